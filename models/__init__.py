@@ -1,0 +1,24 @@
+"""Hooked models and their training. Importing this package does not import torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..tasks.registry import Registry
+
+if TYPE_CHECKING:
+    from ..tasks.task import Task
+
+__all__ = ["create"]
+
+MODELS = Registry("model", __name__)
+MODELS.add("transformer", ".transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
+
+
+def create(name: str, task: Task, seed: int = 0, **options: Any) -> Any:
+    """An untrained hooked model that fits `task`: step 0 of a run with this seed."""
+    from ..tasks.options import parse_options
+
+    kind = MODELS.load(name)
+    architecture = kind(parse_options(kind.Options, options, "model"), task)
+    return architecture.build(architecture.initial_weights(seed))

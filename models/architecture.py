@@ -1,0 +1,74 @@
+"""What every kind of model gives: weights, a hooked model that holds them, and ways to run them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from jaxtyping import Float
+from torch import Tensor
+
+from ..tasks import options
+from ..tasks.task import Split, Task
+
+Weights = dict[str, Tensor]
+"""Trained tensors under their names in the hooked model's `state_dict()`."""
+
+Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Float[Tensor, "example pos d"]]]]
+"""Runs examples through one model: the logits at the read-out, and the activations by site, on the CPU."""
+
+
+class Engine(Protocol):
+    """Computes gradients for a stack of runs. Each run's weights are one row of numbers."""
+
+    def flatten(self, weights: Weights) -> Float[Tensor, " weight"]: ...
+
+    def unflatten(self, row: Float[Tensor, " weight"]) -> Weights: ...
+
+    def gradients(
+        self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
+    ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
+        """Each run's mean cross-entropy on its own batch, and the gradient of that."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the arithmetic is done. All of it changes the rounding, so all of it enters a run's id."""
+
+    device: str = "cpu"
+    tuned: bool = True
+    compile: bool = False
+    precision: str = "float32"
+
+
+class Architecture(ABC):
+    """A kind of model with its options, sized for one task. It holds no weights."""
+
+    Options: ClassVar[type[options.Options]]
+    task: Task
+    sites: tuple[str, ...]
+    """The residual stream's hook names, from the embedding to the last layer."""
+
+    @abstractmethod
+    def initial_weights(self, seed: int) -> Weights: ...
+
+    @abstractmethod
+    def build(self, weights: Weights) -> Any:
+        """An ordinary hooked model, on the CPU, holding a copy of `weights`."""
+
+    def untuned_because(self) -> str | None:
+        """Why only the plain path can run this model, or None if it has a tuned one."""
+        return "this model has no tuned path"
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        """The engine for a stack of runs on `tasks`, which all have the shape of this one's."""
+        from .plain import PlainEngine
+
+        return PlainEngine(self, execution)
+
+    def reader(self, weights: Weights, execution: Execution) -> Reader:
+        from .plain import hooked_reader
+
+        return hooked_reader(self.build(weights).to(execution.device), self.sites, self.task.readout)

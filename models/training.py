@@ -1,0 +1,110 @@
+"""Seeded AdamW training of a stack of runs that share a shape and a recipe, and nothing else."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from .architecture import Architecture, Execution, Weights
+from .schedule import Stage
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """One thread fixes the order of sums. Flushing denormals stops a saturated softmax slowing the CPU."""
+    threads = torch.get_num_threads()
+    was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)  # torch has no getter for this
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
+        torch.set_num_threads(threads)
+
+
+def stacks_exactly(runs: Sequence[Architecture], stage: Stage, execution: Execution) -> bool:
+    """Whether each run's gradient in this stack is, bit for bit, its gradient alone.
+
+    A BLAS picks its kernel by shape, and for some (one head, a batch of one) stacking changes the pick.
+    """
+    if stage.batch_size < 16:  # too few sums: different kernels could agree by chance
+        return False
+
+    def gradients(stack: Sequence[Architecture]) -> Tensor:
+        engine = stack[0].engine([run.task for run in stack], stage.batch_size, execution)
+        rows = torch.stack([engine.flatten(run.initial_weights(run.task.seed)) for run in stack])
+        return engine.gradients(rows, [run.task.batch(run.task.seed, 0, stage.batch_size) for run in stack])[1]
+
+    return torch.equal(gradients(runs), torch.cat([gradients([run]) for run in runs]))
+
+
+class Trainer:
+    """Each run draws its weights and batches from its own task's seed, and is clipped on its own."""
+
+    def __init__(self, runs: Sequence[Architecture], stages: Sequence[Stage], execution: Execution) -> None:
+        self.step = 0
+        self._runs, self._stages = runs, stages
+        tasks = [run.task for run in runs]
+        self._engines = [runs[0].engine(tasks, stage.batch_size, execution) for stage in stages]
+        rows = [self._engines[0].flatten(run.initial_weights(run.task.seed)) for run in runs]
+        self._rows = torch.stack(rows).to(execution.device)
+        self._moments = self._rows.new_zeros(2, *self._rows.shape)
+        self._updates = self._rows.new_zeros(len(runs))
+
+    def advance(self, until: int) -> None:
+        """Train until `until` steps are done, counted across the stages."""
+        start = 0
+        for stage, engine in zip(self._stages, self._engines, strict=True):
+            while start <= self.step < min(until, start + stage.steps):
+                if self.step == start:
+                    self._moments.zero_()
+                    self._updates.zero_()
+                batches = [run.task.batch(run.task.seed, self.step, stage.batch_size) for run in self._runs]
+                self._update(engine.gradients(self._rows, batches)[1], stage, self.step - start)
+                self.step += 1
+            start += stage.steps
+
+    @torch.inference_mode()
+    def _update(self, gradients: Tensor, stage: Stage, step: int) -> None:
+        if stage.clip:
+            norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
+            gradients.mul_((stage.clip / (norms + 1e-6)).clamp_(max=1))
+        # One tensor per run: fused over the whole stack, a weight's rounding depends on its place in it.
+        adamw(
+            list(self._rows.unbind()),
+            list(gradients.unbind()),
+            list(self._moments[0].unbind()),
+            list(self._moments[1].unbind()),
+            [],
+            list(self._updates.unbind()),
+            fused=True,
+            amsgrad=False,
+            beta1=stage.beta1,
+            beta2=stage.beta2,
+            lr=stage.learning_rate(step),
+            weight_decay=stage.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def diverged(self, run: int) -> bool:
+        """A NaN or infinity never leaves the weights, so it is enough to look at checkpoints."""
+        return not bool(self._rows[run].isfinite().all())
+
+    def weights(self, run: int) -> Weights:
+        return self._engines[0].unflatten(self._rows[run].cpu())
+
+    def state(self, run: int) -> dict[str, Tensor]:
+        """What `restore` needs to go on exactly as an unbroken run would."""
+        parts = {"row": self._rows[run], "moments": self._moments[:, run], "updates": self._updates[run]}
+        return {name: part.cpu().clone(memory_format=torch.contiguous_format) for name, part in parts.items()}
+
+    def restore(self, states: Sequence[dict[str, Tensor]], step: int) -> None:
+        self.step = step
+        for run, state in enumerate(states):
+            self._rows[run] = state["row"]
+            self._moments[:, run] = state["moments"]
+            self._updates[run] = state["updates"]

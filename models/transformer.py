@@ -1,0 +1,128 @@
+"""The tiny transformer: TransformerLens's native model, with an initialisation of our own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+
+from ..tasks.options import Options
+from ..tasks.seeding import stream
+from ..tasks.task import Task
+from .architecture import Architecture, Engine, Execution, Reader, Weights
+from .plain import residual_sites
+from .tuned.engine import TunedEngine, tuned_reader
+from .tuned.network import Network
+
+MAX_MLP_WIDTH = 16384
+
+
+class TransformerOptions(Options):
+    d_model: int = Field(32, ge=2, le=2048, description="a residual width, from 2 to 2048")
+    n_layers: int = Field(2, ge=1, le=24, description="a number of blocks, from 1 to 24")
+    n_heads: int = Field(4, ge=1, description="a number of attention heads that divides d_model")
+    d_mlp: PositiveInt | Literal["auto"] = Field("auto", description='an MLP width, or "auto": 4 × d_model')
+    act_fn: Literal["relu", "gelu", "silu"] = Field("relu", description='"relu", "gelu" or "silu"')
+    norm: Literal["LN", "RMS", "none"] = Field("LN", description='"LN", "RMS" or "none"')
+    attn_only: bool = Field(False, description="true (no MLPs) or false")
+    positions: Literal["learned", "rotary"] = Field("learned", description='"learned" or "rotary"')
+    init_scale: float = Field(0.8, gt=0, description="a positive deviation of the weights, times √d_model")
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.d_model % self.n_heads:
+            raise ValueError(
+                f"model.d_model: {self.d_model} is not divisible by model.n_heads = {self.n_heads}; "
+                f"use a multiple of {self.n_heads}, or change model.n_heads"
+            )
+        if self.positions == "rotary" and self.d_model // self.n_heads % 2:
+            raise ValueError(
+                f"model.d_model: rotary positions need heads of even width; "
+                f"use a multiple of {2 * self.n_heads}"
+            )
+        if self.d_mlp != "auto" and self.d_mlp > MAX_MLP_WIDTH:
+            raise ValueError(f"model.d_mlp: got {self.d_mlp}; use at most {MAX_MLP_WIDTH}")
+        return self
+
+
+class Transformer(Architecture):
+    Options = TransformerOptions
+
+    def __init__(self, options: TransformerOptions, task: Task) -> None:
+        self.options, self.task = options, task
+        self.sites = residual_sites(options.n_layers)
+        d_mlp = 4 * options.d_model if options.d_mlp == "auto" else options.d_mlp
+        self.network = Network(
+            n_tokens=task.n_tokens,
+            n_positions=len(task.alphabets),
+            n_classes=task.n_classes,
+            d_model=options.d_model,
+            n_layers=options.n_layers,
+            n_heads=options.n_heads,
+            d_mlp=0 if options.attn_only else d_mlp,
+            act_fn=options.act_fn,
+            norm=options.norm,
+        )
+
+    def initial_weights(self, seed: int) -> Weights:
+        """Normal matrices, with those that write to the residual stream scaled by 1/√(2·layers).
+
+        Drawn here because TransformerLens's default has changed between its releases.
+        """
+        deviation = self.options.init_scale / self.options.d_model**0.5
+        weights = {}
+        for name, shape in self.network.state_shapes().items():
+            if len(shape) == 1:
+                weights[name] = torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)
+                continue
+            writes = name.endswith(("attn.o.weight", "mlp.out.weight"))
+            scale = deviation / (2 * self.options.n_layers) ** 0.5 if writes else deviation
+            weights[name] = torch.from_numpy(stream(seed, name).normal(0, scale, shape)).float()
+        if self.options.positions == "rotary":
+            del weights["pos_embed.weight"]
+        return weights
+
+    def build(self, weights: Weights) -> Any:
+        # Imported here because it takes seconds, and the tuned path never needs it.
+        from transformer_lens.config import TransformerBridgeConfig
+        from transformer_lens.model_bridge import TransformerBridge
+
+        options, network = self.options, self.network
+        config = TransformerBridgeConfig(
+            d_model=options.d_model,
+            d_head=options.d_model // options.n_heads,
+            n_heads=options.n_heads,
+            n_layers=options.n_layers,
+            n_ctx=network.n_positions,
+            d_vocab=network.n_tokens,
+            d_vocab_out=network.n_classes,
+            d_mlp=network.d_mlp or None,
+            act_fn=options.act_fn,
+            normalization_type=None if options.norm == "none" else options.norm,
+            attn_only=options.attn_only,
+            positional_embedding_type="rotary" if options.positions == "rotary" else "standard",
+            seed=0,  # any seed keeps the boot away from the caller's global generator
+        )
+        model = TransformerBridge.boot_native(config, device="cpu")
+        # The bridge adds this bias, which is live but never trained.
+        model.load_state_dict({"unembed.bias": torch.zeros(network.n_classes)} | weights)
+        return model
+
+    def untuned_because(self) -> str | None:
+        if self.options.positions == "rotary":
+            return 'the tuned path lacks model.positions = "rotary"'
+        if self.task.train.extras or self.task.readout != self.network.n_positions - 1:
+            return "the tuned path needs a task that gives only tokens and is read at its last position"
+        return None
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        if not execution.tuned or self.untuned_because():
+            return super().engine(tasks, batch_size, execution)
+        return TunedEngine(self.network, tasks, batch_size, execution)
+
+    def reader(self, weights: Weights, execution: Execution) -> Reader:
+        if not execution.tuned or self.untuned_because():
+            return super().reader(weights, execution)
+        return tuned_reader(self.network, weights, self.task, execution.device)

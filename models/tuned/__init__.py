@@ -1,0 +1,1 @@
+"""The tuned path: the same transformer with repeated work removed and its gradients written out."""

@@ -1,0 +1,84 @@
+"""The tuned network behind the interfaces that training and probing use."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+import torch
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor
+
+from ...tasks.task import Split, Task
+from ..architecture import Execution, Reader, Weights
+from ..plain import residual_sites
+from .network import Network
+from .prefixes import PrefixTree, Routes
+
+TABLES = ("embed.weight", "pos_embed.weight")
+
+
+def _swap_layout(name: str, weight: Tensor) -> Tensor:
+    """Between torch's `d_out d_in` and the `d_in d_out` that multiplies faster. It is its own inverse."""
+    return weight if name in TABLES or weight.ndim == 1 else weight.T
+
+
+class TunedEngine:
+    def __init__(self, network: Network, tasks: Sequence[Task], batch_size: int, how: Execution) -> None:
+        self._network = network
+        self._tree = PrefixTree(tasks, batch_size, how.device)
+        self._dtype = getattr(torch, how.precision)
+        self._heads = network.heads().to(how.device, self._dtype)
+        self._shapes = {
+            name: _swap_layout(name, torch.empty(shape, device="meta")).shape
+            for name, shape in network.state_shapes().items()
+        }
+        self._sizes = [prod(shape) for shape in self._shapes.values()]
+        self._pass = torch.compile(self._differentiate, dynamic=False) if how.compile else self._differentiate
+        self._viewed: Tensor | None = None
+        self._views: Weights = {}
+
+    def flatten(self, weights: Weights) -> Float[Tensor, " weight"]:
+        return torch.cat([_swap_layout(name, weights[name]).flatten() for name in self._shapes])
+
+    def unflatten(self, row: Float[Tensor, " weight"]) -> Weights:
+        return {
+            name: _swap_layout(name, part.view(shape)).clone(memory_format=torch.contiguous_format)
+            for (name, shape), part in zip(self._shapes.items(), row.split(self._sizes), strict=True)
+        }
+
+    @torch.inference_mode()
+    def gradients(
+        self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
+    ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
+        rows = rows.to(self._dtype)
+        if rows is not self._viewed:  # the optimiser works in place, so the views outlive a step
+            self._viewed = rows
+            self._views = {
+                name: part.view(len(rows), -1, shape[-1])
+                for (name, shape), part in zip(self._shapes.items(), rows.split(self._sizes, 1), strict=True)
+            }
+        routes = self._tree.route(np.stack([batch.tokens.numpy() for batch in batches]))
+        return self._pass(self._views, routes, torch.stack([b.labels for b in batches]).to(rows.device))
+
+    def _differentiate(self, weights: Weights, routes: Routes, labels: Tensor) -> tuple[Tensor, Tensor]:
+        losses, gradients = self._network.loss_and_gradients(weights, self._heads, routes, labels)
+        return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).float()
+
+
+def tuned_reader(network: Network, weights: Weights, task: Task, device: str) -> Reader:
+    stack = {name: torch.atleast_2d(_swap_layout(name, w))[None].to(device) for name, w in weights.items()}
+    heads = network.heads().to(device)
+    trees: dict[int, PrefixTree] = {}
+
+    @torch.no_grad()
+    def read(split: Split) -> tuple[Tensor, dict[str, Tensor]]:
+        if len(split) not in trees:
+            trees[len(split)] = PrefixTree([task], len(split), device)
+        routes = trees[len(split)].route(split.tokens.numpy()[None])
+        logits, streams = network.activations(stack, heads, routes)
+        paths = (stream[0].index_select(0, routes.readout_keys).cpu() for stream in streams)
+        by_example = (rearrange(path, "(pos example) d -> example pos d", example=len(split)) for path in paths)
+        return logits[0].cpu(), dict(zip(residual_sites(network.n_layers), by_example, strict=True))
+
+    return read

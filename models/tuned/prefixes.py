@@ -1,0 +1,101 @@
+"""A batch as a tree of prefixes. Under causal attention, examples that start alike share activations.
+
+An *entry* is a (position, symbol) pair: all that the first layer's projections depend on. A *node* is a
+prefix: all that any later activation depends on. Early positions, which have few possible prefixes, get a
+node for each. The others get a node per example. So shapes depend on the task and batch size alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from ...tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Routes:
+    """Where each row of a stack finds its inputs, as flat indices across the stack's runs.
+
+    Nodes are ordered by position, so the last `n_examples` of a run are the read-out's.
+    """
+
+    n_examples: int
+    entry_token: Int[Tensor, " run_entry"]
+    entry_position: Int[Tensor, " run_entry"]
+    node_entry: Int[Tensor, " run_node"]
+    node_keys: Int[Tensor, " run_key_node"]
+    """The node at each position along a node's own prefix."""
+    readout_keys: Int[Tensor, " run_key_example"]
+    causal_mask: Float[Tensor, "key node 1"]
+
+
+class PrefixTree:
+    def __init__(self, tasks: Sequence[Task], n_examples: int, device: str) -> None:
+        sizes = [len(alphabet) for alphabet in tasks[0].alphabets]
+        n_runs, n_positions = len(tasks), len(sizes)
+        prefixes = list(accumulate(sizes, mul))
+        self._sizes, self._n_examples, self._device = sizes, n_examples, device
+        self._shared = sum(count <= n_examples for count in prefixes[:-1])
+        counts = prefixes[: self._shared] + [n_examples] * (n_positions - self._shared)
+        self._first_node = np.cumsum([0, *counts])
+        self._first_entry = np.cumsum([0, *sizes])
+        self._run = np.arange(n_runs)[:, None]
+
+        self._symbol = np.zeros((n_runs, n_positions, tasks[0].n_tokens), dtype=np.int64)
+        for run, task in enumerate(tasks):
+            for position, alphabet in enumerate(task.alphabets):
+                self._symbol[run, position, alphabet.numpy()] = np.arange(len(alphabet))
+        tokens = np.stack([torch.cat(task.alphabets).numpy() for task in tasks])
+        self._entry_token = self._index(tokens + self._run * tasks[0].n_tokens)
+        self._entry_position = self._index(np.repeat(range(n_positions), sizes) + self._run * n_positions)
+
+        n_nodes = self._first_node[-1]
+        later = np.arange(n_positions)[:, None] > np.repeat(range(n_positions), counts)
+        self._mask = torch.tensor(np.where(later, -np.inf, 0)[..., None], dtype=torch.float32, device=device)
+        # What no batch changes: the shared nodes, and masked keys, which point at the node itself.
+        self._entries = np.zeros((n_runs, n_nodes), dtype=np.int64)
+        self._keys = np.tile(np.arange(n_nodes), (n_runs, n_positions, 1))
+        for position in range(self._shared):
+            prefix, nodes = np.arange(counts[position]), self._nodes(position)
+            self._entries[:, nodes] = self._first_entry[position] + prefix % sizes[position]
+            for key in range(position):
+                ancestor = prefix // (counts[position] // counts[key])
+                self._keys[:, key, nodes] = self._first_node[key] + ancestor
+
+    def _nodes(self, position: int) -> slice:
+        return slice(self._first_node[position], self._first_node[position + 1])
+
+    def _index(self, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(rows.ravel()).to(self._device)
+
+    def route(self, tokens: Int[np.ndarray, "run example pos"]) -> Routes:
+        entries, keys = self._entries.copy(), self._keys.copy()
+        prefix: np.ndarray | int = 0
+        path = []
+        for position, size in enumerate(self._sizes):
+            symbols = self._symbol[self._run, position, tokens[..., position]]
+            if position < self._shared:
+                prefix = prefix * size + symbols
+                path.append(self._first_node[position] + prefix)
+                continue
+            nodes = self._nodes(position)
+            entries[:, nodes] = self._first_entry[position] + symbols
+            for key, ancestors in enumerate(path):
+                keys[:, key, nodes] = ancestors
+            path.append(keys[:, position, nodes])
+        keys += self._run[..., None] * self._first_node[-1]
+        return Routes(
+            n_examples=self._n_examples,
+            entry_token=self._entry_token,
+            entry_position=self._entry_position,
+            node_entry=self._index(entries + self._run * self._first_entry[-1]),
+            node_keys=self._index(keys),
+            readout_keys=self._index(keys[..., -self._n_examples :]),
+            causal_mask=self._mask,
+        )

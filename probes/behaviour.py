@@ -1,0 +1,30 @@
+"""What the model's outputs show."""
+
+from torch.nn.functional import cross_entropy
+
+from .checkpoint import Checkpoint
+from .margin import margin, share_positive
+from .probe import Measurement, Probe, Row
+
+
+class Behaviour(Probe):
+    """Accuracy (0 to 1; the audit's floor means nothing learnt), loss (nats) and logit margin (logits)."""
+
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        train, queries, readout = checkpoint.train, checkpoint.queries, self.task.readout
+        accuracy = share_positive(margin(train.logits, train.split.labels))
+        rows = [
+            Row("train_accuracy", accuracy, position=readout),
+            Row("train_loss", float(cross_entropy(train.logits, train.split.labels)), position=readout),
+        ]
+        by_control = checkpoint.examples.by_control
+        margins = by_control(margin(queries.logits, queries.split.labels))
+        losses = by_control(cross_entropy(queries.logits, queries.split.labels, reduction="none"))
+        for control in margins:
+            values = {
+                "heldout_accuracy": share_positive(margins[control]),
+                "heldout_loss": float(losses[control].mean()),
+                "logit_margin": float(margins[control].mean()),
+            }
+            rows.extend(Row(*item, position=readout, control=control) for item in values.items())
+        return Measurement(rows, {"logit_margin": margins["none"].clone()})

@@ -1,0 +1,74 @@
+"""One model's activations on one task, computed once for all probes and in bounded chunks."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ..models.architecture import Reader
+from ..tasks.seeding import stream
+from ..tasks.task import Split, Task
+
+CHUNK = 2048
+SAMPLE_PER_TOKEN = 8
+SMALLEST_SAMPLE = 1024
+
+
+def _training_sample(task: Task) -> Split:
+    """A seeded subsample, topped up so that it has every token and label that the training split has."""
+    order = stream(task.seed, "probe-sample").permutation(len(task.train))
+    columns = [*task.train.tokens.numpy().T, task.train.labels.numpy()]
+    firsts = [np.unique(column[order], return_index=True)[1] for column in columns]
+    size = min(len(order), max(SMALLEST_SAMPLE, SAMPLE_PER_TOKEN * task.n_tokens))
+    return task.train.take(torch.from_numpy(order[np.unique(np.concatenate([np.arange(size), *firsts]))]))
+
+
+class Examples:
+    """What a run's probes look at, the same at every checkpoint."""
+
+    def __init__(self, task: Task) -> None:
+        self.readout = task.readout
+        self.train = _training_sample(task)
+        self._parts = {"none": task.heldout} | task.controls
+        self.queries = Split.join(list(self._parts.values()))
+
+    def by_control(self, values: Float[Tensor, " query"]) -> dict[str, Float[Tensor, " example"]]:
+        """Split values on `queries` into the held-out examples' (`none`) and each control's."""
+        return dict(zip(self._parts, values.chunk(len(self._parts)), strict=True))
+
+
+@dataclass(frozen=True)
+class Reading:
+    split: Split
+    logits: Float[Tensor, "example cls"]
+    activations: dict[str, Float[Tensor, "example *pos d_model"]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    examples: Examples
+    reader: Reader
+    stored: bool
+    """Whether its weights are kept. Bulky arrays are worth returning only then."""
+
+    @cached_property
+    def train(self) -> Reading:
+        """The training sample, at every position."""
+        return self._read(self.examples.train, slice(None))
+
+    @cached_property
+    def queries(self) -> Reading:
+        """The held-out examples and then each control's spoilt copy, at the read-out position."""
+        return self._read(self.examples.queries, self.examples.readout)
+
+    def _read(self, split: Split, position: int | slice) -> Reading:
+        logits, chunks = [], []
+        for rows in torch.arange(len(split)).split(CHUNK):
+            chunk_logits, activations = self.reader(split.take(rows, latents=False))
+            logits.append(chunk_logits)
+            chunks.append({site: values[:, position].contiguous() for site, values in activations.items()})
+        joined = {site: torch.cat([chunk[site] for chunk in chunks]) for site in chunks[0]}
+        return Reading(split, torch.cat(logits), joined)

@@ -1,0 +1,66 @@
+"""Measures of where activations lie: class regions, symbol representations and their separation."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from .margin import margin
+
+
+def group_means(
+    points: Float[Tensor, "example d"], groups: Int[Tensor, " example"], n_groups: int
+) -> tuple[Float[Tensor, "group d"], Bool[Tensor, " group"]]:
+    """Each group's mean (zero where it has no example), and which groups have one."""
+    counts = torch.bincount(groups, minlength=n_groups)
+    # In float64, identical points average to themselves, and a symbol-blind site gives no spurious geometry.
+    totals = torch.zeros(n_groups, points.shape[1], dtype=torch.float64).index_add_(0, groups, points.double())
+    return (totals / counts.clamp(min=1)[:, None]).float(), counts > 0
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Each class's centroid, relative to `origin`, and the mean distance of its members to it."""
+
+    origin: Float[Tensor, " d"]
+    centroids: Float[Tensor, "cls d"]
+    known: Bool[Tensor, " cls"]
+    spread: float
+
+    @classmethod
+    def fit(cls, points: Float[Tensor, "example d"], labels: Int[Tensor, " example"], n: int) -> "Regions":
+        origin = points.mean(0)  # distances from dot products lose digits far from the origin
+        points = points - origin
+        centroids, known = group_means(points, labels, n)
+        spread = (points - centroids.index_select(0, labels)).norm(dim=1).mean()
+        return cls(origin, centroids, known, max(float(spread), 1e-12))
+
+    def score(self, points: Float[Tensor, "query d"], labels: Int[Tensor, " query"]) -> tuple[Tensor, Tensor]:
+        """Distance to the true centroid and target margin, in spreads. NaN for a class never trained on."""
+        distances = torch.cdist(self.centroids, points - self.origin).div_(self.spread)
+        distances[~self.known] = torch.inf
+        scores = distances.gather(0, labels[None])[0], margin(-distances[None], labels[None])[0]
+        distance, target_margin = (x.nan_to_num(torch.nan, torch.nan, torch.nan) for x in scores)
+        return distance, target_margin
+
+
+def centred(symbols: Float[Tensor, "symbol d"], seen: Bool[Tensor, " symbol"]) -> Float[Tensor, "symbol d"]:
+    """Representations about their mean. A symbol that training never showed sits at the centre."""
+    return (symbols - symbols[seen].double().mean(0).float()) * seen[:, None]
+
+
+def cosines(symbols: Float[Tensor, "symbol d"]) -> Float[Tensor, "symbol symbol"]:
+    unit = torch.nn.functional.normalize(symbols, dim=1)
+    return (unit @ unit.T).clamp_(-1, 1).fill_diagonal_(1)
+
+
+def separation(distances: Float[Tensor, "symbol symbol"], hidden: Int[Tensor, " symbol"]) -> float:
+    """One minus (mean distance between symbols that share a hidden value) / (mean between the others).
+
+    0 means that the geometry ignores the value, and 1 that synonyms coincide. NaN if there are no synonyms.
+    """
+    same = hidden[:, None] == hidden
+    between = (distances * ~same).sum() / (~same).sum()
+    within = (distances * same.fill_diagonal_(False)).sum() / same.sum()
+    return float(1 - within / between)

@@ -1,0 +1,140 @@
+"""The retrieval operator: training examples vote for their labels, weighted by symbol similarity.
+
+A voter (c', a', b') gives the query (c, a, b) the weight κ(a, a')·κ(b, b')·[c = c'], with
+κ = exp((cos − 1)/τ). The weight factorises, so all votes are two matrix products on a table of label
+counts. No query × voter matrix is ever built.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from einops import rearrange, repeat
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from .geometry import centred, cosines
+from .margin import margin
+
+TEMPERATURES = (0.03, 0.1, 0.3, 1.0)
+TUNING_QUERIES = 4  # per (A symbol, context), for choosing the temperatures
+SMALLEST_EXPONENT = -40.0  # keeps a product of two kernels within float32
+CHUNK_CELLS = 2**20
+
+
+class Queries(NamedTuple):
+    """Symbol indices and labels."""
+
+    c: Int[Tensor, " query"]
+    a: Int[Tensor, " query"]
+    b: Int[Tensor, " query"]
+    labels: Int[Tensor, " query"]
+
+
+def _kernel(cosine: Tensor, temperature: float) -> Float[Tensor, "symbol symbol"]:
+    return ((cosine - 1) / temperature).clamp_(min=SMALLEST_EXPONENT).exp_()
+
+
+def _others(kernel: Tensor) -> Tensor:
+    return kernel.clone().fill_diagonal_(0)
+
+
+def _vote_margin(votes: Float[Tensor, "query cls ..."], labels: Int[Tensor, "query ..."]) -> Tensor:
+    return margin(votes, labels) / votes.sum(1).clamp_(min=torch.finfo().tiny)
+
+
+@dataclass(frozen=True)
+class Retrieval:
+    """The operator, fitted to one geometry."""
+
+    temperatures: tuple[float, float]
+    kernels: tuple[Tensor, Tensor]
+    own_votes: Float[Tensor, "a context cls b"]
+    other_votes: Float[Tensor, "a context cls b"]
+
+    def margins(self, queries: Queries, *, leave_out: bool = False) -> Float[Tensor, " query"]:
+        """The true label's share of the vote minus the best other share, from −1 to 1; 0 without votes."""
+        votes = self.other_votes if leave_out else self.other_votes + self.own_votes
+        cells = (queries.a * votes.shape[1] + queries.c) * votes.shape[3] + queries.b
+        # Queries innermost: reductions over a few classes vectorise only across queries.
+        votes = rearrange(votes, "a context cls b -> cls (a context b)").index_select(1, cells)
+        return _vote_margin(votes[None], queries.labels[None])[0]
+
+
+class Voters:
+    """A training split, arranged for retrieval. Nothing here ever sees a held-out label."""
+
+    def __init__(self, train: Queries, sizes: tuple[int, int, int, int], rng: np.random.Generator) -> None:
+        n_contexts, n_a, n_b, n_classes = sizes
+        self.train = train
+        self._counts = torch.zeros(n_a, n_contexts, n_classes, n_b)
+        self._counts.index_put_((train.a, train.c, train.labels, train.b), torch.ones(()), accumulate=True)
+        self._rows = torch.full((n_a, n_contexts, n_b), -1)
+        self._rows[train.a, train.c, train.b] = torch.arange(len(train.labels))
+
+        rows = rearrange(self._rows, "a context b -> (a context) b")
+        draws = torch.from_numpy(rng.random(rows.shape)) + (rows < 0)
+        self._tuning_b = draws.argsort(1)[:, :TUNING_QUERIES]
+        tuning_rows = rows.gather(1, self._tuning_b)
+        self._tuning_real, self._tuning_labels = tuning_rows >= 0, train.labels[tuning_rows]
+
+    def fit(self, cos_a: Float[Tensor, "a a"], cos_b: Float[Tensor, "b b"]) -> Retrieval:
+        temperatures = self._choose_temperatures(cos_a, cos_b)
+        kernel_a, kernel_b = _kernel(cos_a, temperatures[0]), _kernel(cos_b, temperatures[1])
+        # Summed without the query's own cell. Subtracting it afterwards would round the rest away.
+        other_votes = self._pool(_others(kernel_a)) @ kernel_b + self._counts @ _others(kernel_b)
+        return Retrieval(temperatures, (kernel_a, kernel_b), self._counts, other_votes)
+
+    def _pool(self, kernel_a: Tensor) -> Float[Tensor, "a context cls b"]:
+        return (kernel_a @ self._counts.flatten(1)).view_as(self._counts)
+
+    def _choose_temperatures(self, cos_a: Tensor, cos_b: Tensor) -> tuple[float, float]:
+        """The pair with the best leave-one-out accuracy on the tuning queries; mean margin breaks ties."""
+        n = len(TEMPERATURES)
+
+        def columns(kernels: list[Tensor]) -> Tensor:
+            picked = torch.stack(kernels, 1).index_select(0, self._tuning_b.flatten())
+            return rearrange(picked, "(group query) tau b -> group b (query tau)", query=TUNING_QUERIES)
+
+        kernels_b = [_kernel(cos_b, temperature) for temperature in TEMPERATURES]
+        every_b = columns(kernels_b)
+        same_a = self._counts.flatten(0, 1) @ columns([_others(kernel) for kernel in kernels_b])
+        votes = [
+            torch.baddbmm(same_a, self._pool(_others(_kernel(cos_a, temperature))).flatten(0, 1), every_b)
+            for temperature in TEMPERATURES
+        ]
+        labels = repeat(self._tuning_labels, "group query -> group (ta query tb)", ta=n, tb=n)
+        margins = _vote_margin(torch.cat(votes, 2), labels)
+        margins = rearrange(margins, "group (ta query tb) -> (ta tb) group query", ta=n, tb=n)
+        margins = margins * self._tuning_real
+        best = int(((margins > 0).sum((1, 2)) + margins.double().mean((1, 2)) / 4).argmax())
+        return TEMPERATURES[best // n], TEMPERATURES[best % n]
+
+    def data_only(self) -> Retrieval:
+        """Retrieval with no network: a symbol is represented by the labels it has in training."""
+        profiles = self._counts - self._counts.mean(2, keepdim=True)
+        by_a = rearrange(profiles, "a context cls b -> a (context cls b)")
+        by_b = rearrange(profiles, "a context cls b -> b (context cls a)")
+        return self.fit(*(cosines(centred(symbols, symbols.any(1))) for symbols in (by_a, by_b)))
+
+    def neighbours(self, retrieval: Retrieval, queries: Queries, k: int) -> tuple[Tensor, Tensor]:
+        """Each query's `k` heaviest voters, as rows of the training split (−1 for none), and their weights.
+
+        They lie among the `k` A symbols whose own best voter is heaviest, so only those are searched.
+        """
+        kernel_a, kernel_b = retrieval.kernels
+        present = (self._rows >= 0).float()
+        n_a, n_b = len(kernel_a), len(kernel_b)
+        chunks = kernel_b.split(max(1, CHUNK_CELLS // present.numel()))
+        best_b = torch.cat([(present * chunk[:, None, None]).amax(-1) for chunk in chunks])
+        rows, weights = [], []
+        for chunk in torch.arange(len(queries.a)).split(CHUNK_CELLS // max(n_a, k * n_b)):
+            c, a, b = queries.c[chunk], queries.a[chunk], queries.b[chunk]
+            near_a = (kernel_a[a] * best_b[b, :, c]).topk(min(k, n_a)).indices
+            candidates = self._rows[near_a, c[:, None]]
+            products = kernel_a[a[:, None], near_a][..., None] * kernel_b[b][:, None] * (candidates >= 0)
+            top = products.flatten(1).topk(k)
+            rows.append(candidates.flatten(1).gather(1, top.indices))
+            weights.append(top.values)
+        return torch.cat(rows).int(), torch.cat(weights)

@@ -1,0 +1,35 @@
+"""Symbol tasks whose hidden structure is known. Importing this package does not import torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError
+from .registry import Registry
+
+if TYPE_CHECKING:
+    from .task import Task
+
+__all__ = ["InputError", "audit", "create"]
+
+TASKS = Registry("task", __name__)
+TASKS.add("fixed", ".alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
+TASKS.add("modulated", ".alien:Modulated", "A picks a polynomial, B its argument, the context its degree")
+
+REGIMES = Registry("control", __name__)
+REGIMES.add("random-labels", ".regimes:random_labels", "Train on shuffled labels")
+
+
+def create(name: str, seed: int = 0, **options: Any) -> Task:
+    """Build a task. The seed draws its hidden values, token ids, labels and training subset."""
+    from .options import parse_options
+
+    kind = TASKS.load(name)
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
+        raise InputError(f"seed: got {seed!r}; use a whole number, 0 or more")
+    return kind(parse_options(kind.Options, options, "task"), int(seed))
+
+
+def audit(task: Task) -> dict[str, Any]:
+    """Leaks, support and shortcuts of a task's split, found without training."""
+    return task.audit()

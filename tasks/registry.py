@@ -1,0 +1,27 @@
+"""Names mapped to import strings, so that listing what exists imports none of it."""
+
+from importlib import import_module
+from typing import Any
+
+from .errors import InputError, suggest
+
+
+class Registry:
+    def __init__(self, kind: str, package: str) -> None:
+        self.kind = kind
+        self.summaries: dict[str, str] = {}
+        self._package = package
+        self._targets: dict[str, str] = {}
+
+    def add(self, name: str, target: str, summary: str) -> None:
+        """Register `module:attribute`; a leading dot is relative to the registry's package."""
+        self._targets[name] = target
+        self.summaries[name] = summary
+
+    def load(self, name: object, key: str | None = None) -> Any:
+        """Import what `name` stands for. `key` is the setting to blame if it stands for nothing."""
+        if not isinstance(name, str) or name not in self._targets:
+            blame = f"{key}: " if key else ""
+            raise InputError(f"{blame}unknown {self.kind} {name!r}; {suggest(str(name), self._targets)}")
+        module, attribute = self._targets[name].split(":")
+        return getattr(import_module(module, self._package), attribute)

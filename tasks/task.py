@@ -1,0 +1,114 @@
+"""What every task gives, and the protocols through which a probe asks for more."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from . import options
+from .seeding import stream
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples with their hidden variables. `extras` are further model inputs, passed by keyword."""
+
+    tokens: Int[Tensor, "example pos"]
+    labels: Int[Tensor, " example"]
+    latents: Mapping[str, Tensor] = field(default_factory=dict)
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @staticmethod
+    def join(splits: Sequence[Split]) -> Split:
+        return Split(
+            torch.cat([split.tokens for split in splits]),
+            torch.cat([split.labels for split in splits]),
+            {name: torch.cat([split.latents[name] for split in splits]) for name in splits[0].latents},
+            {name: torch.cat([split.extras[name] for split in splits]) for name in splits[0].extras},
+        )
+
+    def take(self, rows: Int[Tensor, " row"], *, latents: bool = True) -> Split:
+        def pick(columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return {name: column.index_select(0, rows) for name, column in columns.items()}
+
+        return Split(
+            self.tokens.index_select(0, rows),
+            self.labels.index_select(0, rows),
+            pick(self.latents) if latents else {},
+            pick(self.extras),
+        )
+
+
+class Task(ABC):
+    """A seeded set of examples. The answer is read from the logits at position `readout`."""
+
+    Options: ClassVar[type[options.Options]]
+    amount: ClassVar[str | None] = None
+    """The option that sets how much training data there is. Control regimes run at its highest value."""
+
+    seed: int
+    splits: dict[str, Split]
+    controls: dict[str, Split]
+    """Spoilt copies of the held-out inputs, row for row, that keep the held-out labels."""
+    alphabets: tuple[Int[Tensor, " symbol"], ...]
+    """The tokens that can stand at each position."""
+    n_tokens: int
+    n_classes: int
+    readout: int
+
+    @property
+    def train(self) -> Split:
+        return self.splits["train"]
+
+    @property
+    def heldout(self) -> Split:
+        return self.splits["heldout"]
+
+    def batch(self, seed: int, step: int, size: int = 256) -> Split:
+        """Training examples drawn with replacement, without latents. It depends on its arguments alone."""
+        rows = stream(seed, "batch", step).integers(len(self.train), size=size)
+        return self.train.take(torch.from_numpy(rows), latents=False)
+
+    def fingerprint(self) -> str:
+        """A hash of every input and label."""
+        digest = hashlib.sha256()
+        for split in self.splits.values():
+            for column in (split.tokens, split.labels, *split.extras.values()):
+                digest.update(column.numpy().tobytes())
+        return digest.hexdigest()
+
+    @abstractmethod
+    def audit(self) -> dict[str, Any]:
+        """JSON-ready facts about the split: at least `train`, `heldout`, `leaked`, `floor` and `ceiling`."""
+
+    @abstractmethod
+    def words(self) -> dict[str, Any]:
+        """What the report calls things: `description`, and a word for each of the `positions`."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One input position. `name` is the latent that holds its symbol's index."""
+
+    name: str
+    position: int
+    size: int
+    hidden: Mapping[str, Int[Tensor, " symbol"]] = field(default_factory=dict)
+
+
+@runtime_checkable
+class Composite(Protocol):
+    """a task whose queries are two constituents and a context"""
+
+    context: Slot
+    constituents: tuple[Slot, Slot]
