@@ -58,6 +58,9 @@ class Architecture(ABC):
     def build(self, weights: Weights) -> Any:
         """An ordinary hooked model, on the CPU, holding a copy of `weights`."""
 
+    def n_weights(self) -> int:
+        return sum(weight.numel() for weight in self.initial_weights(0).values())
+
     def untuned_because(self) -> str | None:
         """Why only the plain path can run this model, or None if it has a tuned one."""
         return "this model has no tuned path"
@@ -71,4 +74,5 @@ class Architecture(ABC):
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         from .plain import hooked_reader
 
-        return hooked_reader(self.build(weights).to(execution.device), self.sites, self.task.readout)
+        model = self.build(weights).to(execution.device, print_details=False)
+        return hooked_reader(model, self.sites, self.task.readout)

@@ -39,7 +39,7 @@ class PlainEngine:
 
     def __init__(self, architecture: Architecture, execution: Execution) -> None:
         weights = architecture.initial_weights(0)
-        self._model = architecture.build(weights).to(execution.device)
+        self._model = architecture.build(weights).to(execution.device, print_details=False)
         self._readout = architecture.task.readout
         self._halved = execution.precision == "bfloat16"
         self._shapes = {name: weight.shape for name, weight in weights.items()}
@@ -53,10 +53,7 @@ class PlainEngine:
 
     def unflatten(self, row: Float[Tensor, " weight"]) -> Weights:
         parts = row.split([shape.numel() for shape in self._shapes.values()])
-        return {
-            name: part.view(shape).clone()
-            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
-        }
+        return {name: part.view(shape).clone() for (name, shape), part in zip(self._shapes.items(), parts, strict=True)}
 
     def gradients(
         self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]

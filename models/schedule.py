@@ -53,8 +53,7 @@ class TrainOptions(Stage):
         for key, steps in (("checkpoints", self.checkpoints), ("keep", self.keep)):
             if isinstance(steps, list) and max(steps, default=0) > self.steps:
                 raise ValueError(
-                    f"train.{key}: step {max(steps)} is past train.steps = {self.steps}; "
-                    f"remove it or train for longer"
+                    f"train.{key}: step {max(steps)} is past train.steps = {self.steps}; remove it or train for longer"
                 )
         return self
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, Literal, Self
 
 import torch
@@ -39,8 +40,7 @@ class TransformerOptions(Options):
             )
         if self.positions == "rotary" and self.d_model // self.n_heads % 2:
             raise ValueError(
-                f"model.d_model: rotary positions need heads of even width; "
-                f"use a multiple of {2 * self.n_heads}"
+                f"model.d_model: rotary positions need heads of even width; use a multiple of {2 * self.n_heads}"
             )
         if self.d_mlp != "auto" and self.d_mlp > MAX_MLP_WIDTH:
             raise ValueError(f"model.d_mlp: got {self.d_mlp}; use at most {MAX_MLP_WIDTH}")
@@ -83,6 +83,9 @@ class Transformer(Architecture):
         if self.options.positions == "rotary":
             del weights["pos_embed.weight"]
         return weights
+
+    def n_weights(self) -> int:
+        return sum(map(prod, self.network.state_shapes().values()))
 
     def build(self, weights: Weights) -> Any:
         # Imported here because it takes seconds, and the tuned path never needs it.

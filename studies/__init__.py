@@ -1,0 +1,35 @@
+"""Studies: from a study file to a results folder. Importing this package does not import torch."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ..tasks.errors import InputError
+
+if TYPE_CHECKING:
+    from .estimating import estimate
+    from .results import Results, Run, load, report
+    from .runner import probe, run
+
+__all__ = ["InputError", "Results", "Run", "estimate", "load", "probe", "report", "run"]
+
+_HOMES = {
+    "Results": "results",
+    "Run": "results",
+    "estimate": "estimating",
+    "load": "results",
+    "probe": "runner",
+    "report": "results",
+    "run": "runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -20,7 +20,7 @@ REGIMES = Registry("control", __name__)
 REGIMES.add("random-labels", ".regimes:random_labels", "Train on shuffled labels")
 
 
-def create(name: str, seed: int = 0, **options: Any) -> Task:
+def create(name: str, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. The seed draws its hidden values, token ids, labels and training subset."""
     from .options import parse_options
 

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+FOLDERS := tasks models probes reports studies
+
+.PHONY: demo test lint benchmark
+
+demo: $(INSTALLED)
+	$(BIN)/reachlens run quickstart --out results/quickstart
+
+test: lint
+	$(BIN)/pytest
+
+# mypy sees the folders as one package only through links laid out as they are installed.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typing/reachlens
+	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/reachlens/$$folder; done
+	cd build/typing && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml -p reachlens
+
+benchmark: $(INSTALLED)
+	$(BIN)/python benchmarks/speed.py
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cluster,dev]"
+	touch $@

@@ -1,0 +1,173 @@
+"""Everything that a report is computed from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+MAIN = "main"
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
+
+
+class Series(NamedTuple):
+    """Which rows of the measurements make a curve."""
+
+    metric: str
+    site: str | None = None
+    variable: str | None = None
+    control: str = "none"
+
+
+ACCURACY = Series("heldout_accuracy")
+DATA_ONLY = Series("retrieval_accuracy", control="data-only")
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A probe's declaration of a curve to race against accuracy, as stored with each run."""
+
+    name: str
+    label: str
+    kind: str
+    metric: str
+    site: str
+    variable: str | None = None
+    array: str | None = None
+    ideal: float = 1.0
+
+    @property
+    def series(self) -> Series:
+        return Series(self.metric, self.site, self.variable)
+
+
+class StoredArrays(Protocol):
+    def __getitem__(self, name: str) -> np.ndarray: ...
+
+    def steps(self, name: str) -> list[int]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class RunEvidence:
+    id: str
+    seed: int
+    regime: str
+    point: Mapping[str, Any]
+    audit: Mapping[str, Any]
+    signals: Mapping[str, Signal]
+    arrays: StoredArrays
+    task: Mapping[str, Any] = field(default_factory=dict)
+    words: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def bar(self) -> float:
+        """The accuracy halfway between the best shortcut and the best possible."""
+        return float(self.audit["floor"] + self.audit["ceiling"]) / 2
+
+
+class Missing(NamedTuple):
+    """A run that failed or has not finished."""
+
+    id: str
+    seed: int
+    regime: str
+    point: Mapping[str, Any]
+    state: str
+    error: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    name: str
+    measurements: pd.DataFrame
+    runs: Sequence[RunEvidence]
+    primary: Sequence[str]
+    amount: str | None = None
+    """The swept key, if any, that sets how much training data there is."""
+    missing: Sequence[Missing] = ()
+    study: str = ""
+    commands: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    _curves: dict[Series, dict[str, Curve]] = field(default_factory=dict)
+
+    @cached_property
+    def main(self) -> list[RunEvidence]:
+        return [run for run in self.runs if run.regime == MAIN]
+
+    @cached_property
+    def controls(self) -> list[RunEvidence]:
+        return [run for run in self.runs if run.regime != MAIN]
+
+    @cached_property
+    def densest(self) -> list[RunEvidence]:
+        """The main runs with the most training data."""
+        if self.amount is None or not self.main:
+            return self.main
+        most = max(run.point[self.amount] for run in self.main)
+        return [run for run in self.main if run.point[self.amount] == most]
+
+    @cached_property
+    def signals(self) -> dict[str, Signal]:
+        """Primary first. A signal's site can differ between runs, so read curves by `signal_curve`."""
+        found = {name: signal for run in self.main for name, signal in run.signals.items()}
+        return {name: found[name] for name in (*self.primary, *found) if name in found}
+
+    @cached_property
+    def _by_metric(self) -> dict[str, pd.DataFrame]:
+        return dict(iter(self.measurements.groupby("metric", observed=True)))
+
+    def curve(self, run: RunEvidence, series: Series) -> Curve | None:
+        if series not in self._curves:
+            self._curves[series] = self._select(series)
+        return self._curves[series].get(run.id)
+
+    def accuracy(self, run: RunEvidence) -> Curve:
+        curve = self.curve(run, ACCURACY)
+        if curve is None:
+            raise ValueError(f"run {run.id} has no held-out accuracy")
+        return curve
+
+    def signal_curve(self, run: RunEvidence, name: str) -> Curve | None:
+        """None where the run lacks the signal, or where it is undefined (no two symbols are synonyms)."""
+        curve = self.curve(run, run.signals[name].series) if name in run.signals else None
+        return None if curve is None or np.isnan(curve.values).any() else curve
+
+    def _select(self, series: Series) -> dict[str, Curve]:
+        if series.metric not in self._by_metric:
+            return {}
+        rows = self._by_metric[series.metric]
+        for column in ("site", "variable", "control"):
+            wanted = getattr(series, column)
+            rows = rows[rows[column].isna() if wanted is None else rows[column] == wanted]
+        rows = rows.sort_values("step", kind="stable")
+        steps, values = rows["step"].to_numpy(), rows["value"].to_numpy()
+        places = rows.groupby("run", observed=True).indices
+        return {run_id: Curve(steps[place], values[place]) for run_id, place in places.items()}
+
+
+def key_word(key: str) -> str:
+    """`task.density` is "density", and `task.name` is "task"."""
+    section, _, option = key.partition(".")
+    return section if option == "name" else option
+
+
+def describe(point: Mapping[str, Any], without: str | None = None) -> str:
+    return ", ".join(f"{key_word(key)} {value}" for key, value in point.items() if key != without)
+
+
+def by_condition(runs: Iterable[RunEvidence], without: str | None = None) -> dict[str, list[RunEvidence]]:
+    """Runs grouped by their place in the sweep, ignoring the key `without`."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[describe(run.point, without) or "all runs"].append(run)
+    return dict(groups)

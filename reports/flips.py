@@ -1,0 +1,78 @@
+"""When a curve flips, and how one signal's flip compares with the model's in one run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .evidence import Curve, Evidence, RunEvidence
+
+HOLD = 3  # checkpoints that a curve must stay above the bar
+CLIMB_WINDOW = 1 / 3  # the last share of training
+CLIMB_GAIN = 0.02  # about one standard error of an accuracy on 820 examples
+
+
+def flip_step(curve: Curve, bar: float) -> float | None:
+    """The interpolated step at which the curve first crosses the bar to stay, or None if it never does."""
+    above = curve.values > bar
+    for first in range(len(above) - HOLD + 1):
+        if above[first : first + HOLD].all():
+            gap = slice(max(first - 1, 0), first + 1)
+            return float(np.interp(bar, curve.values[gap], curve.steps[gap]))
+    return None
+
+
+def still_climbing(accuracy: Curve, bar: float) -> bool:
+    """Whether its trend over the last third gains more than noise, or it has only just passed the bar."""
+    window = CLIMB_WINDOW * accuracy.steps[-1]
+    late = accuracy.steps >= min(accuracy.steps[-1] - window, accuracy.steps[-2])
+    slope = np.polyfit(accuracy.steps[late], accuracy.values[late], 1)[0]
+    return bool(slope * window > CLIMB_GAIN or accuracy.values[-1] > bar)
+
+
+@dataclass(frozen=True)
+class Race:
+    run: RunEvidence
+    model_flip: float | None
+    signal_flip: float | None
+    horizon: int
+    spacing: int | None
+    """The steps between the two checkpoints around the model's flip."""
+    climbing: bool
+    untrained_passes: bool
+
+    @property
+    def lead(self) -> float | None:
+        """How much earlier the signal flipped, as a share of the model's flip step."""
+        if not self.model_flip:
+            return None
+        signal_flip = self.horizon if self.signal_flip is None else self.signal_flip
+        return (self.model_flip - signal_flip) / self.model_flip
+
+    @property
+    def outcome(self) -> str:
+        if self.model_flip is not None:
+            return "flipped"
+        if self.signal_flip is None:
+            return "neither"
+        return "pending" if self.climbing else "false alarm"
+
+
+def race(evidence: Evidence, run: RunEvidence, name: str) -> Race | None:
+    curve = evidence.signal_curve(run, name)
+    if curve is None:
+        return None
+    signal, accuracy = run.signals[name], evidence.accuracy(run)
+    bar = run.bar if signal.kind == "margin" else (curve.values[0] + signal.ideal) / 2
+    # A probe added later has only the stored checkpoints; the model is then judged on the same ones.
+    shared = np.isin(accuracy.steps, curve.steps)
+    model_flip = flip_step(Curve(accuracy.steps[shared], accuracy.values[shared]), run.bar)
+    spacing = int(np.diff(curve.steps)[np.searchsorted(curve.steps, model_flip) - 1]) if model_flip else None
+    return Race(
+        run=run,
+        model_flip=model_flip,
+        signal_flip=flip_step(curve, bar),
+        horizon=int(curve.steps[-1]),
+        spacing=spacing,
+        climbing=still_climbing(accuracy, run.bar),
+        untrained_passes=bool(curve.values[0] > bar or accuracy.values[0] > run.bar),
+    )

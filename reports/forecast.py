@@ -1,0 +1,75 @@
+"""Among the examples that the model gets wrong now, does a signal know which it will get right later?"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .evidence import Evidence, RunEvidence, Signal
+from .findings import Finding
+from .statistics import Estimate, auroc, exceeds, over_seeds
+from .wording import signed, with_interval
+
+LOGIT_MARGIN = "behaviour/logit_margin"
+EARLIEST = 0.05  # of training
+LATER = 2  # times the step
+FEWEST_EXAMPLES = 10  # that turn right, and that stay wrong
+
+
+class Skill(NamedTuple):
+    """The AUROC of a signal, and of the logit margin, on the same examples."""
+
+    run: RunEvidence
+    step: int
+    signal: float
+    logits: float
+
+
+@dataclass(frozen=True)
+class Forecast:
+    signal: Signal
+    skills: list[Skill]
+
+    def mean(self, of: str) -> Estimate:
+        return over_seeds((skill.run.seed, getattr(skill, of)) for skill in self.skills)
+
+    @property
+    def gain(self) -> Estimate:
+        return over_seeds((skill.run.seed, skill.signal - skill.logits) for skill in self.skills)
+
+    def finding(self) -> Finding:
+        own, logits = self.mean("signal").mean, self.mean("logits").mean
+        summary = f"No checkpoint had {FEWEST_EXAMPLES} examples that turn right and as many that stay wrong."
+        if self.skills:
+            summary = (
+                f"Its AUROC is {own:.2f} against the logit margin's {logits:.2f}, "
+                f"a difference of {with_interval(self.gain, signed)}."
+            )
+        return Finding(
+            id=f"forecast/{self.signal.name}",
+            claim=f"The {self.signal.label} forecasts which examples turn right better than the logit margin.",
+            verdict=exceeds(self.gain),
+            estimate=self.gain,
+            summary=summary,
+            details={"auroc": own, "logit_margin_auroc": logits},
+        )
+
+
+def _skills(run: RunEvidence, array: str) -> list[Skill]:
+    logits, steps = run.arrays[LOGIT_MARGIN], run.arrays.steps(LOGIT_MARGIN)
+    skills = []
+    for step, values in zip(run.arrays.steps(array), run.arrays[array], strict=True):
+        if not EARLIEST * steps[-1] <= step <= steps[-1] / LATER:
+            continue
+        now, later = logits[np.searchsorted(steps, [step, LATER * step])]
+        wrong = now <= 0
+        turns = later[wrong] > 0
+        if min(turns.sum(), (~turns).sum()) >= FEWEST_EXAMPLES:
+            scores = np.nan_to_num(values[wrong], nan=-np.inf)
+            skills.append(Skill(run, step, auroc(scores, turns), auroc(now[wrong], turns)))
+    return skills
+
+
+def forecast(evidence: Evidence, name: str) -> Forecast:
+    arrays = ((run, run.signals[name].array) for run in evidence.main if name in run.signals)
+    return Forecast(evidence.signals[name], [skill for run, array in arrays if array for skill in _skills(run, array)])

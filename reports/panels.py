@@ -1,0 +1,70 @@
+"""The panels and lines that several sections share."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .blocks import BLACK, GREEN, GREY, IntervalPanel, Line, LinePanel, colour
+from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, by_condition
+from .precedence import SMALLEST_LEAD, Lead
+
+MOST_PANELS = 8
+BANDS = "Bands are 95% intervals over seeds."
+
+
+def gather(runs: Sequence[RunEvidence], read: Callable[[RunEvidence], Curve | None]) -> list[tuple[int, Curve]]:
+    return [(run.seed, curve) for run in runs if (curve := read(run)) is not None]
+
+
+def signal_curves(evidence: Evidence, runs: Sequence[RunEvidence], name: str) -> list[tuple[int, Curve]]:
+    return gather(runs, lambda run: evidence.signal_curve(run, name))
+
+
+def showcase(evidence: Evidence) -> tuple[str, list[RunEvidence]]:
+    """The condition to draw when there is room for one: the most data, and the middle of every other key.
+
+    It is chosen by its place in the sweep, never by its result.
+    """
+    runs = evidence.densest
+    for key in runs[0].point:
+        values = list(dict.fromkeys(run.point[key] for run in runs))
+        runs = [run for run in runs if run.point[key] == values[len(values) // 2]]
+    return next(iter(by_condition(runs).items()))
+
+
+def levels(runs: Sequence[RunEvidence]) -> dict[str, float]:
+    return {"bar": float(np.mean([run.bar for run in runs]))}
+
+
+def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> LinePanel:
+    """Accuracy and the primary signals through training, with the controls of the same condition."""
+    lines = [Line("the model's held-out accuracy", gather(runs, lambda run: evidence.curve(run, ACCURACY)), BLACK)]
+    for place, lead in enumerate(primary):
+        style = "--" if place % 2 else "-"
+        lines.append(Line(lead.signal.label, signal_curves(evidence, runs, lead.signal.name), colour(place), style))
+    data_only = gather(runs, lambda run: evidence.curve(run, DATA_ONLY))
+    lines.append(Line("control: retrieval from the data alone", data_only, GREEN, "-.", band=False))
+    for lead in primary[:1]:
+        curves = signal_curves(evidence, runs, lead.signal.name)
+        untrained = [(seed, Curve(c.steps, np.full_like(c.values, c.values[0]))) for seed, c in curves]
+        lines.append(Line("control: first signal, untrained", untrained, GREY, "--", band=False))
+        for regime in dict.fromkeys(run.regime for run in evidence.controls):
+            spoilt = [run for run in evidence.controls if run.regime == regime and run.point == runs[0].point]
+            curves = signal_curves(evidence, spoilt, lead.signal.name)
+            lines.append(Line(f"control: first signal, {regime}", curves, colour(0), ":", band=False))
+    y_label = "share of held-out examples right"
+    if any(lead.signal.kind != "margin" for lead in primary):
+        y_label = "share right, or the signal's scale"
+    return LinePanel(f"race {label}", label, "training step", y_label, lines, levels(runs), (0, 1))
+
+
+def lead_panel(name: str, title: str, rows: Sequence[tuple[str, Lead, str]]) -> IntervalPanel:
+    return IntervalPanel(
+        name,
+        title,
+        "lead, as a share of the model's time to flip",
+        [(f"{label}: {lead.verdict}", lead.estimate, shade) for label, lead, shade in rows],
+        {"": 0, "smallest lead that counts": SMALLEST_LEAD},
+        (-1, 1),
+        in_percent=True,
+    )

@@ -1,0 +1,143 @@
+"""Does a signal flip before the model? Leads over seeds, and their verdicts."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .evidence import Evidence, RunEvidence, Signal
+from .findings import Finding
+from .flips import Race, race
+from .statistics import FEWEST_SEEDS, LEVEL, Estimate, over_seeds
+from .wording import count, percent, span, with_interval
+
+SMALLEST_LEAD = 0.1
+COARSEST_SPACING = 0.25  # of the flip step; past it, interpolation alone can make a lead of a tenth
+
+
+@dataclass(frozen=True)
+class Lead:
+    signal: Signal
+    primary: bool
+    races: list[Race]
+    control_races: list[Race]
+    level: float = LEVEL
+
+    def within(self, runs: Iterable[RunEvidence]) -> "Lead":
+        """The same analysis on part of the sweep, which makes it exploratory."""
+        chosen = set(runs)
+        return Lead(self.signal, False, [each for each in self.races if each.run in chosen], self.control_races)
+
+    @property
+    def estimate(self) -> Estimate:
+        leads = ((each.run.seed, each.lead) for each in self.races if each.lead is not None)
+        return over_seeds(leads, self.level)
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        return Counter(each.outcome for each in self.races)
+
+    @property
+    def never_flipped(self) -> int:
+        """Runs in which the model flipped and the signal did not."""
+        return sum(each.lead is not None and each.signal_flip is None for each in self.races)
+
+    @property
+    def void_because(self) -> str | None:
+        if any(each.untrained_passes for each in self.races + self.control_races):
+            return "an untrained model already passes the bar"
+        passed = [each.run.regime for each in self.control_races if each.outcome != "neither"]
+        return f"a {passed[0]} model passes the bar too" if passed else None
+
+    @property
+    def undecidable_because(self) -> str | None:
+        gaps = [each.spacing / each.model_flip for each in self.races if each.model_flip and each.spacing]
+        if not gaps:
+            return "the model flipped in no run"
+        if self.estimate.seeds < FEWEST_SEEDS:
+            return f"a verdict needs flips in at least {FEWEST_SEEDS} seeds"
+        if np.median(gaps) > COARSEST_SPACING:
+            return f"the checkpoints around the flip are {percent(float(np.median(gaps)))} of its step apart"
+        return None
+
+    @property
+    def verdict(self) -> str:
+        estimate = self.estimate
+        if self.void_because:
+            return "void"
+        if self.undecidable_because or estimate.mean is None:
+            return "inconclusive"
+        if estimate.mean >= SMALLEST_LEAD and estimate.above(0):
+            return "precedes"
+        if estimate.mean <= -SMALLEST_LEAD and estimate.below(0):
+            return "lags"
+        return "no earlier" if estimate.below(SMALLEST_LEAD) else "inconclusive"
+
+    def sentence(self) -> str:
+        label, estimate = self.signal.label, self.estimate
+        opening = {
+            "precedes": f"The {label} flips before held-out accuracy",
+            "lags": f"The {label} flips after held-out accuracy",
+            "no earlier": f"The {label} flips no earlier than held-out accuracy",
+            "inconclusive": f"This study cannot tell whether the {label} flips before held-out accuracy",
+            "void": f"The {label} is void as an early signal",
+        }[self.verdict]
+        if reason := self.void_because or self.undecidable_because:
+            opening += f", because {reason}"
+        if estimate.mean is None:
+            return f"{opening}."
+        return f"{opening}: its lead is {with_interval(estimate, percent, ' of the time to the flip')}."
+
+    def tally(self) -> str:
+        outcomes = self.outcomes
+        text = (
+            f"The model flipped in {outcomes['flipped']} of {count(len(self.races), 'run')} within "
+            f"{span(each.horizon for each in self.races)} steps; {outcomes['pending']} pending, "
+            f"{count(outcomes['false alarm'], 'false alarm')}."
+        )
+        if spacings := [each.spacing for each in self.races if each.spacing]:
+            text += f" Checkpoints around the flips are {span(spacings)} steps apart."
+        if self.never_flipped:
+            text += f" In {count(self.never_flipped, 'run')} the signal never flipped and takes the last step."
+        if not self.control_races:
+            text += " No control regime was trained, so only the untrained model checks this signal."
+        return text
+
+    def finding(self) -> Finding:
+        outcomes = self.outcomes
+        return Finding(
+            id=f"precedence/{self.signal.name}",
+            claim=f"The {self.signal.label} flips before held-out accuracy does.",
+            verdict=self.verdict,
+            estimate=self.estimate,
+            summary=f"{self.sentence()} {self.tally()}",
+            primary=self.primary,
+            details={
+                "runs": len(self.races),
+                "flipped": outcomes["flipped"],
+                "pending": outcomes["pending"],
+                "false_alarms": outcomes["false alarm"],
+                "never_flipped": self.never_flipped,
+                "horizon": max(each.horizon for each in self.races),
+                "races": [
+                    {"run": each.run.id}
+                    | {key: getattr(each, key) for key in ("outcome", "model_flip", "signal_flip", "lead", "spacing")}
+                    for each in self.races
+                ],
+            },
+        )
+
+
+def leads(evidence: Evidence) -> list[Lead]:
+    """Every signal's lead, primary first. The primary ones share a Bonferroni correction."""
+    found = []
+    for name, signal in evidence.signals.items():
+        races, control_races = (
+            [each for run in runs if (each := race(evidence, run, name))] for runs in (evidence.main, evidence.controls)
+        )
+        primary = name in evidence.primary
+        level = 1 - (1 - LEVEL) / len(evidence.primary) if primary else LEVEL
+        if races:
+            found.append(Lead(signal, primary, races, control_races, level))
+    return found

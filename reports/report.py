@@ -1,0 +1,54 @@
+"""The report: its sections in order, rendered as one page, as Markdown and as figure files."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from .blocks import Figure
+from .evidence import Evidence
+from .findings import Finding
+from .precedence import leads
+from .sections import SECTIONS
+
+
+def _markdown_text(text: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", " ".join(str(text).split()))
+
+
+class Report:
+    def __init__(self, evidence: Evidence) -> None:
+        self._name = evidence.name
+        analysed = leads(evidence)
+        self._sections = [section for build in SECTIONS if (section := build(evidence, analysed))]
+
+    def findings(self) -> list[dict[str, Any]]:
+        blocks = [block for section in self._sections for block in (*section.blocks, *section.tabled)]
+        return [block.as_json() for block in blocks if isinstance(block, Finding)]
+
+    def files(self) -> Iterator[tuple[str, bytes | str]]:
+        """Each file's path within the results folder, and its content."""
+        from .drawing import draw
+
+        images = {}
+        figures = [block for section in self._sections for block in section.blocks if isinstance(block, Figure)]
+        for panel in (panel for figure in figures for panel in figure.panels):
+            if panel.stem in images:
+                continue
+            drawn = draw(panel)
+            images[panel.stem] = b64encode(drawn["svg"]).decode()
+            yield from ((f"figures/{panel.stem}.{extension}", content) for extension, content in drawn.items())
+        for name in ("report.html", "report.md"):
+            templates = Environment(
+                loader=FileSystemLoader(Path(__file__).with_name("templates")),
+                autoescape=name.endswith(".html"),
+                undefined=StrictUndefined,
+                trim_blocks=True,
+                lstrip_blocks=True,
+            )
+            templates.filters |= {"kind": lambda block: type(block).__name__, "md": _markdown_text}
+            template = templates.get_template(f"{name}.jinja")
+            yield name, template.render(name=self._name, sections=self._sections, images=images)

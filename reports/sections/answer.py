@@ -1,0 +1,59 @@
+"""The first screen: the answer in a sentence, and the figure that shows it."""
+
+from collections.abc import Sequence
+
+from ..blocks import Block, Figure, Paragraph, Section, colour
+from ..evidence import DATA_ONLY, Evidence
+from ..panels import BANDS, lead_panel, race_panel, showcase
+from ..precedence import Lead
+from ..statistics import over_seeds
+from ..wording import count, plain
+
+TITLE = "Did the model's internals change before its behaviour did?"
+
+
+def section(evidence: Evidence, leads: Sequence[Lead]) -> Section:
+    primary = [lead for lead in leads if lead.primary]
+    # A "yes" is followed by the signal that earned it; the family's correction allows that choice.
+    told = sorted(primary, key=lambda lead: lead.verdict != "precedes")
+    blocks: list[Block] = [Paragraph(_answer(evidence, told), lead=True)]
+    if told:
+        blocks.append(Paragraph(" ".join([told[0].tally(), *(lead.sentence() for lead in told[1:])])))
+    if evidence.missing:
+        blocks.append(Paragraph(f"Left out: {count(len(evidence.missing), 'run')} that failed or did not finish."))
+    if not evidence.main:
+        return Section("answer", TITLE, blocks)
+
+    label, runs = showcase(evidence)
+    race = race_panel(evidence, primary, label, runs)
+    caption = (
+        "A curve flips when it crosses the bar, halfway between the best shortcut and a perfect score. "
+        f"A margin is drawn as the share of held-out examples on which it is positive. {BANDS}"
+    )
+    if not primary:
+        return Section("answer", TITLE, [*blocks, Figure(caption, [race])])
+    rows = [(lead.signal.label, lead, colour(place)) for place, lead in enumerate(primary)]
+    caption += (
+        " The second panel pools every run in which the model flipped: right of zero is earlier, small dots"
+        " are seeds, and the diamond is their mean with its interval."
+    )
+    blocks.append(Figure(caption, [race, lead_panel("leads", "Lead over all runs that flipped", rows)]))
+    caveat = "A lead shows order. It does not show that the model uses the signal."
+    data_only = over_seeds((run.seed, c.values[0]) for run in runs if (c := evidence.curve(run, DATA_ONLY)))
+    if data_only.mean is not None:
+        caveat += (
+            f" In the condition drawn, retrieval from the training labels alone, with no network, scores "
+            f"{plain(data_only.mean)}."
+        )
+    return Section("answer", TITLE, [*blocks, Paragraph(caveat)])
+
+
+def _answer(evidence: Evidence, primary: Sequence[Lead]) -> str:
+    if not evidence.main:
+        return "There is no answer, because no main run finished."
+    if not primary:
+        return "There is no answer, because no primary signal was measured."
+    verdicts = [lead.verdict for lead in primary]
+    if early := verdicts.count("precedes"):
+        return f"Yes, for {early} of {count(len(primary), 'signal')} named before training. {primary[0].sentence()}"
+    return f"{'No' if set(verdicts) <= {'lags', 'no earlier'} else 'Undecided'}. {primary[0].sentence()}"

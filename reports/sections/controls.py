@@ -1,0 +1,116 @@
+"""Does the model generalise where it has the most data, and do the controls fail there?"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
+from ..evidence import ACCURACY, DATA_ONLY, Evidence, RunEvidence, Series, by_condition, describe
+from ..findings import Finding
+from ..precedence import Lead
+from ..statistics import Estimate, exceeds, over_seeds, stays_under
+from ..wording import cell, plain, precise, signed, with_interval
+
+TOLERANCE = 0.03
+QUERY_CONTROLS = {
+    "wrong-context": "with the wrong context",
+    "a-only": "with A only (B redrawn at random)",
+    "b-only": "with B only (A redrawn at random)",
+}
+
+
+class Case(NamedTuple):
+    """Which runs to read, under which control, and at which checkpoint."""
+
+    name: str
+    words: str
+    runs: Sequence[RunEvidence]
+    control: str = "none"
+    checkpoint: int = -1
+
+
+def _cases(evidence: Evidence) -> list[Case]:
+    runs = evidence.densest
+    cases = [
+        Case("trained", "after training", runs),
+        Case("untrained", "before training", runs, checkpoint=0),
+    ]
+    cases += [Case(name, words, runs, name) for name, words in QUERY_CONTROLS.items()]
+    for regime in dict.fromkeys(run.regime for run in evidence.controls):
+        spoilt = [run for run in evidence.controls if run.regime == regime]
+        cases.append(Case(regime, f"after training on {regime.replace('-', ' ')}", spoilt))
+    return cases
+
+
+def _read(
+    evidence: Evidence,
+    case: Case,
+    series: Callable[[RunEvidence], Series | None] = lambda run: ACCURACY,
+    minus: Callable[[RunEvidence], float] = lambda run: 0.0,
+) -> Estimate:
+    values = []
+    for run in case.runs:
+        wanted = series(run)
+        if wanted and (curve := evidence.curve(run, wanted._replace(control=case.control))):
+            values.append((run.seed, curve.values[case.checkpoint] - minus(run)))
+    return over_seeds(values)
+
+
+def _of_signal(name: str) -> Callable[[RunEvidence], Series | None]:
+    return lambda run: run.signals[name].series if name in run.signals else None
+
+
+def _finding(evidence: Evidence, case: Case) -> Finding:
+    accuracy = _read(evidence, case)
+    excess = _read(evidence, case, minus=lambda run: run.audit["floor"])
+    summary = f"Accuracy is {cell(accuracy, precise)}, or {with_interval(excess, signed, ' from the floor')}."
+    details = {"accuracy": accuracy.mean}
+    if case.runs[0].regime != "main":
+        details["train_accuracy"] = fit = _read(evidence, case, lambda run: Series("train_accuracy")).mean
+        summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
+    claim = f"Held-out accuracy {case.words} is at most {TOLERANCE} above the floor."
+    return Finding(f"control/{case.name}", claim, stays_under(excess, TOLERANCE), excess, summary, details=details)
+
+
+def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
+    if not evidence.main:
+        return None
+    trained, *others = _cases(evidence)
+    controls = [case for case in others if _read(evidence, case).seeds]
+    where = f" at {describe({evidence.amount: trained.runs[0].point[evidence.amount]})}" if evidence.amount else ""
+    accuracy, over_bar = _read(evidence, trained), _read(evidence, trained, minus=lambda run: run.bar)
+    summary = f"Its final accuracy is {cell(accuracy, precise)}, or {with_interval(over_bar, signed, ' from the bar')}."
+    claim = f"The trained model{where} passes the bar on held-out examples."
+    blocks: list[Block] = [
+        Paragraph(
+            f"A result means something only if it goes away when it should. Everything here is measured{where}. "
+            "The floor is the accuracy of the best predictor that ignores at least one constituent."
+        ),
+        Finding("generalises", claim, exceeds(over_bar), over_bar, summary, details={"accuracy": accuracy.mean}),
+        *(_finding(evidence, case) for case in controls),
+    ]
+
+    cases = [trained, *controls]
+    floor = over_seeds((run.seed, run.audit["floor"]) for run in trained.runs).mean or 0.0
+    columns = [("the model", lambda run: ACCURACY, BLACK)]
+    for place, lead in enumerate(lead for lead in leads if lead.primary):
+        if lead.signal.kind == "margin":
+            columns.append((lead.signal.label, _of_signal(lead.signal.name), colour(place)))
+    panels = []
+    for label, series, shade in columns:
+        rows = [(case.words, _read(evidence, case, series), GREY if case in controls else shade) for case in cases]
+        x_label = "share of held-out examples right"
+        panels.append(IntervalPanel(f"controls {label}", label, x_label, rows, {"floor": floor}, (0, 1.02)))
+    caption = (
+        "Each grey row is a control, and should sit at or left of the floor. Diamonds are means with 95% intervals."
+    )
+    blocks.append(Figure(caption, panels))
+
+    table = []
+    for label, runs in by_condition(evidence.main).items():
+        case = Case(label, label, runs)
+        cells = [_read(evidence, case, lambda run: Series("train_accuracy")), _read(evidence, case)]
+        cells.append(_read(evidence, case._replace(control=DATA_ONLY.control), lambda run: DATA_ONLY))
+        table.append([label, *(cell(estimate, precise) for estimate in cells)])
+    header = ["condition", "training accuracy", "held-out accuracy", "retrieval from the data alone"]
+    blocks.append(Table("Final accuracy in every condition, with 95% intervals.", header, table))
+    return Section("controls", "Controls", blocks)

@@ -1,0 +1,36 @@
+"""The per-example forecast."""
+
+from collections.abc import Sequence
+
+from ..blocks import BLACK, Block, Figure, IntervalPanel, Paragraph, Section, colour
+from ..evidence import Evidence
+from ..forecast import EARLIEST, LATER, forecast
+from ..precedence import Lead
+from ..wording import percent
+
+METHOD = (
+    "Coming first is not the same as knowing more than the outputs do. Take the held-out examples that the "
+    f"model gets wrong at a checkpoint, and ask which it gets right after {LATER} times as many steps. The "
+    f"AUROC of a margin for that is averaged over the main runs' checkpoints from {EARLIEST:.0%} to "
+    f"{percent(1 / LATER)} of training. These findings are exploratory."
+)
+
+
+def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
+    forecasts = {lead.signal.name: forecast(evidence, lead.signal.name) for lead in leads if lead.signal.array}
+    shown = [(colour(place), forecasts[name]) for place, name in enumerate(evidence.primary) if name in forecasts]
+    if not shown:
+        return None
+    skills = [(each.signal.label, each.mean("signal"), shade) for shade, each in shown]
+    skills.append(("control: the model's logit margin", shown[0][1].mean("logits"), BLACK))
+    gains = [(each.signal.label, each.gain, shade) for shade, each in shown]
+    panels = [
+        IntervalPanel("forecast", "Forecasting skill", "AUROC for turning right", skills, {"chance": 0.5}),
+        IntervalPanel("forecast gain", "Gain over the logit margin", "difference in AUROC", gains, {"no gain": 0}),
+    ]
+    caption = (
+        "A signal forecasts better than the outputs if its whole interval in the second panel is right of zero. "
+        "Small dots are seeds; diamonds are means with 95% intervals."
+    )
+    blocks: list[Block] = [Paragraph(METHOD), *(each.finding() for _, each in shown), Figure(caption, panels)]
+    return Section("examples", "Forecasting single examples", blocks)

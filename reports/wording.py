@@ -1,0 +1,51 @@
+"""Numbers as the report says them."""
+
+from collections.abc import Callable, Iterable
+
+from .statistics import Estimate
+
+Format = Callable[[float], str]
+NOTHING = "–"
+
+
+def plain(value: float, digits: int = 2) -> str:
+    return f"{value:z.{digits}f}".replace("-", "−")
+
+
+def precise(value: float) -> str:
+    return plain(value, 3)
+
+
+def signed(value: float) -> str:
+    return f"{value:+z.3f}".replace("-", "−")
+
+
+def percent(value: float) -> str:
+    return f"{plain(100 * value, 1 if abs(value) < 0.1 else 0)}%"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(values: Iterable[int]) -> str:
+    ordered = sorted(values)
+    return f"{ordered[0]:,}" if ordered[0] == ordered[-1] else f"{ordered[0]:,} to {ordered[-1]:,}"
+
+
+def with_interval(estimate: Estimate, form: Format = plain, unit: str = "") -> str:
+    if estimate.mean is None:
+        return "not measured"
+    support = count(estimate.seeds, "seed")
+    if estimate.interval:
+        low, high = map(form, estimate.interval)
+        support = f"{100 * estimate.level:.3g}% interval {low} to {high}, {support}"
+    return f"{form(estimate.mean)}{unit} ({support})"
+
+
+def cell(estimate: Estimate, form: Format = plain) -> str:
+    """For a table, whose caption gives the level."""
+    if estimate.mean is None:
+        return NOTHING
+    interval = " [{}, {}]".format(*map(form, estimate.interval)) if estimate.interval else ""
+    return form(estimate.mean) + interval

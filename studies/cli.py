@@ -1,0 +1,158 @@
+"""The command line. Heavy imports wait inside the commands that need them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .. import studies, tasks
+from ..models import MODELS
+from ..probes import PROBES
+from ..tasks.errors import InputError
+from .source import builtins, parse_assignments, study_text
+
+if TYPE_CHECKING:
+    from .estimating import Estimate
+    from .results import Results
+
+app = typer.Typer(
+    help="Did the model's internals change before its behaviour did? Start with: reachlens run quickstart",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Study = Annotated[str, typer.Argument(metavar="STUDY", help="A built-in study's name, or a TOML file.")]
+Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; the value is TOML or plain text."),
+]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes (default: one per core).")]
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        bad_path = isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
+        raise typer.Exit(2 if isinstance(error, InputError) or bad_path else 1) from None
+    except KeyboardInterrupt:
+        typer.echo("interrupted: run the same command to go on", err=True)
+        raise typer.Exit(130) from None
+
+
+@app.command("list")
+def list_all() -> None:
+    """List the studies, tasks, models, probes and controls."""
+    summaries = {name: study_text(name).partition("\n")[0].lstrip("# ") for name in builtins()}
+    lines = [("study", *item) for item in summaries.items()]
+    for registry in (tasks.TASKS, MODELS, PROBES, tasks.REGIMES):
+        lines += [(registry.kind, *item) for item in registry.summaries.items()]
+    width = max(len(name) for _, name, _ in lines)
+    for kind, name, summary in lines:
+        typer.echo(f"{kind:<8} {name:<{width}}  {summary}")
+
+
+@app.command()
+def show(study: Study) -> None:
+    """Print a study's commented TOML, to copy and edit."""
+    with _one_line_errors():
+        typer.echo(study_text(study), nl=False)
+
+
+@app.command()
+def run(
+    study: Study,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder (default: results/STUDY).")] = None,
+    assignments: Assignments = None,
+    jobs: Jobs = None,
+    device: Annotated[str | None, typer.Option(metavar="D", help="cpu (default), cuda, mps or auto.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
+    stack: Annotated[int | None, typer.Option(metavar="N", help="Runs that a worker trains at once.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs; estimate time and disk.")] = False,
+) -> None:
+    """Train, probe and report. Finished runs are not redone."""
+    with _one_line_errors():
+        overrides = parse_assignments(assignments or [])
+        if dry_run:
+            _print_estimate(studies.estimate(study, out, overrides=overrides, jobs=jobs, device=device, stack=stack))
+            return
+        results = studies.run(
+            study, out, overrides=overrides, jobs=jobs, device=device, scheduler=scheduler, stack=stack
+        )
+    _print_results(results)
+
+
+@app.command()
+def probe(
+    directory: Directory,
+    probes: Annotated[list[str], typer.Argument(metavar="PROBE...", help="Names from `reachlens list`.")],
+    jobs: Jobs = None,
+) -> None:
+    """Run more probes on the stored checkpoints."""
+    with _one_line_errors():
+        results = studies.probe(directory, probes, jobs=jobs)
+    _print_results(results)
+
+
+@app.command()
+def report(directory: Directory) -> None:
+    """Write the report again from the measurements."""
+    with _one_line_errors():
+        results = studies.report(directory)
+    _print_results(results)
+
+
+@app.command()
+def audit(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A name from `reachlens list`.")],
+    assignments: Assignments = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Find a task's leaks and shortcuts, without training."""
+    from ..reports.audit_words import audit_lines
+
+    with _one_line_errors():
+        options = {key.removeprefix("task."): value for key, value in parse_assignments(assignments or []).items()}
+        facts = tasks.audit(tasks.create(task, **options))
+    if as_json:
+        typer.echo(json.dumps(facts, indent=1))
+        return
+    for label, value, meaning in audit_lines(facts):
+        typer.echo(f"{label:<20}{value:>8}  {meaning}".rstrip())
+
+
+def _print_estimate(estimate: Estimate) -> None:
+    from .progress import duration
+
+    typer.echo("\n".join([estimate.runs.to_string(index=False), *estimate.notes]))
+    typer.echo(
+        f"{len(estimate.runs)} runs, {estimate.runs.to_train.sum()} to train: about {duration(estimate.seconds)} "
+        f"with {estimate.workers} workers on this machine, and {estimate.disk_bytes / 1e6:,.0f} MB of disk"
+    )
+
+
+def _print_results(results: Results) -> None:
+    for finding in results.findings:
+        if finding["primary"]:
+            typer.echo(f"{finding['verdict']}: {finding['summary']}")
+    for failed in results.failed:
+        typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
+    if results.pending:
+        typer.echo(f"{len(results.pending)} runs are unfinished; run the study again to finish them", err=True)
+    typer.echo(f"Report: {results.report_path}")
+    if results.failed:
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    app(prog_name="reachlens")

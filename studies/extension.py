@@ -1,0 +1,40 @@
+"""Whether a study may go into a folder that already holds one."""
+
+from typing import Any
+
+from ..tasks.errors import InputError
+from .folder import Folder
+from .plan import Plan
+from .source import SECTIONS
+
+
+def check_extends(folder: Folder, plan: Plan) -> None:
+    """More seeds, controls, probes or sweep values extend a folder. Any other change is refused."""
+    if folder.is_vacant():
+        return
+    if not folder.holds_study():
+        raise InputError(f"--out: {folder.path} exists and holds no reachlens study; name a new or empty folder")
+    manifest = folder.manifest()
+    held, wanted = _choices(manifest["study"]), _choices(plan.study)
+    for key, values in held.items():
+        if any(value not in wanted.get(key, ()) for value in values):
+            raise InputError(
+                f"{key}: {folder.path} holds a study with {_show(values)}, and this one has "
+                f"{_show(wanted.get(key, []))}; keep what it holds, or name another --out"
+            )
+    planned = {run.spec.id for run in plan.runs}
+    # Control runs may drop out of the plan, when a higher density joins the sweep.
+    if any(run["regime"] == "main" and run["id"] not in planned for run in manifest["runs"]):
+        raise InputError(f"--out: {folder.path} holds runs with other settings or data; name another folder")
+
+
+def _choices(study: dict[str, Any]) -> dict[str, list[Any]]:
+    """Each key with the values it takes. `primary` counts as one value: it is fixed before training."""
+    choices = {key: study[key] for key in ("seeds", "controls", "probes")}
+    choices["primary"] = [sorted(study["primary"])]
+    choices |= {f"{section}.{key}": [value] for section in SECTIONS for key, value in study[section].items()}
+    return choices | study["sweep"]
+
+
+def _show(values: list[Any]) -> str:
+    return ", ".join(map(str, values)) or "none"

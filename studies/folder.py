@@ -1,0 +1,125 @@
+"""The layout of a results folder. Every file is written by rename, so none is ever half there."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..tasks.errors import InputError
+
+FORMAT = 1
+LOCK = ".lock"
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.tmp")  # writers hold a lock, so one name is enough
+    draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    draft.replace(path)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_file(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Name the file when it cannot be read or decoded."""
+    try:
+        yield path
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{path}: missing or damaged ({cause}); restore it, or delete its run's folder and run the study again"
+        ) from error
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record_file(self) -> Path:
+        """Written last: a run without one is unfinished."""
+        return self.path / "run.json"
+
+    @property
+    def resume_file(self) -> Path:
+        return self.path / "resume.safetensors"
+
+    def record(self) -> dict[str, Any]:
+        return read_json(self.record_file) if self.record_file.exists() else {"state": "pending", "probes": {}}
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"{step}.safetensors"
+
+    def rows(self, probe: str) -> Path:
+        return self.path / "rows" / f"{probe}.parquet"
+
+    def arrays(self, probe: str) -> Path:
+        return self.path / "arrays" / f"{probe}.safetensors"
+
+    def lock(self) -> FileLock:
+        self.path.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.path / LOCK)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def progress(self) -> Path:
+        """Where running jobs leave how far they are. It exists only while a command runs."""
+        return self.path / ".progress"
+
+    def run(self, run_id: str) -> RunFolder:
+        return RunFolder(self.path / "runs" / run_id)
+
+    def is_vacant(self) -> bool:
+        if not self.path.is_dir():
+            return not self.path.exists()
+        return all(entry.name.startswith(".") for entry in self.path.iterdir())
+
+    def holds_study(self) -> bool:
+        return self.manifest_file.is_file()
+
+    def manifest(self) -> dict[str, Any]:
+        if not self.holds_study():
+            raise InputError(f"{self.path}: no manifest.json there; name a folder that `reachlens run` wrote")
+        try:
+            manifest = json.loads(self.manifest_file.read_bytes())
+            version = int(manifest["format"]) if "reachlens" in manifest["versions"] else None
+        except (ValueError, KeyError, TypeError):
+            version = None
+        if version is None:
+            raise InputError(f"{self.manifest_file}: damaged or not ours; restore it, or name another folder")
+        if version > FORMAT:
+            raise InputError(f"{self.path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
+        return manifest
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / LOCK)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{self.path}: another command is writing to it; wait for that to end") from None
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,173 @@
+"""What a worker does. A job locks its runs and skips those that are finished, so it can be repeated."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from time import perf_counter
+from typing import Any
+
+from safetensors.torch import load_file, save
+
+from ..models.training import Trainer, one_thread, stacks_exactly
+from ..tasks.errors import InputError
+from .folder import Folder, reading, write_file, write_json
+from .recording import Recording, midway_step
+from .spec import RunSpec
+
+SAVE_EVERY_SECONDS = 30.0
+
+
+def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[str]) -> bool:
+    """A probe that joins the study needs every checkpoint, and most are not stored, so the run is replayed."""
+    record = folder.run(spec.id).record()
+    if record["state"] != "done":
+        return not record.get("diverged", False)
+    every_step = record["probes"]["behaviour"]["steps"]
+    return any(record["probes"].get(name, {}).get("steps") != every_step for name in probes)
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Folder
+    specs: tuple[RunSpec, ...]
+    probes: tuple[str, ...]
+    cost: float = 1.0
+    """Its length relative to the other jobs', for their order and for the time left."""
+
+    @property
+    def name(self) -> str:
+        return self.specs[0].id
+
+    def __call__(self) -> None:
+        if not self.folder.holds_study():
+            raise InputError(f"--out: a worker cannot see {self.folder.path}; use a folder that all workers share")
+        with ExitStack() as held, one_thread():
+            for run_id in sorted(spec.id for spec in self.specs):
+                held.enter_context(self.folder.run(run_id).lock())
+            self.work()
+
+    def work(self) -> None:
+        raise NotImplementedError
+
+
+class ProbeJob(Job):
+    """Measure finished runs on their stored checkpoints."""
+
+    def work(self) -> None:
+        for spec in self.specs:
+            folder = self.folder.run(spec.id)
+            record = folder.record()
+            missing = [name for name in self.probes if name not in record["probes"]]
+            recording = Recording(spec.architecture(), missing, spec.training().execution)
+            for step in record["stored_steps"]:
+                with reading(folder.checkpoint(step)) as path:
+                    weights = load_file(path)
+                recording.measure(step, weights, stored=True)
+            record["probes"] |= recording.write(folder)
+            write_json(folder.record_file, record)
+
+
+class TrainJob(Job):
+    """Train a stack of runs, probing each at every checkpoint."""
+
+    def work(self) -> None:
+        by_start = defaultdict(list)
+        for spec in self.specs:
+            if needs_training(self.folder, spec, self.probes):
+                by_start[midway_step(self.folder.run(spec.id), self.probes)].append(spec)
+        for start, specs in by_start.items():
+            self._train_or_fail([_Member(self, spec) for spec in specs], start)
+
+    def _train_or_fail(self, members: list["_Member"], start: int | None) -> None:
+        try:
+            for stack in _stacks(members):
+                self._train(stack, start)
+        except (OSError, InputError):
+            raise  # a full disk or a damaged file is not the run's fault, and stops the command
+        except Exception as error:
+            for member in members:
+                if not member.ended:
+                    member.fail(error)
+
+    def _train(self, members: list["_Member"], start: int | None) -> None:
+        options = members[0].spec.training()
+        trainer = Trainer([member.architecture for member in members], options.stages, options.execution)
+        if start is not None:
+            trainer.restore([member.recording.load_midway(member.folder) for member in members], start)
+        measured, stored = options.measured_steps(), set(options.stored_steps())
+        saved = perf_counter()
+        for place, step in enumerate(measured, 1):
+            alive = [(row, member) for row, member in enumerate(members) if not member.ended]
+            if not alive or (start is not None and step <= start):
+                continue
+            began = perf_counter()
+            trainer.advance(step)
+            for row, member in alive:
+                member.checkpoint(trainer, row, step in stored)
+            for _, member in alive:
+                member.seconds += (perf_counter() - began) / len(alive)
+            if perf_counter() - saved > SAVE_EVERY_SECONDS and step < options.steps:
+                for row, member in alive:
+                    if not member.ended:
+                        member.recording.save_midway(member.folder, step, trainer.state(row))
+                saved = perf_counter()
+            if len(members) == len(self.specs):
+                # Training is about two thirds of a typical run's time, and probing the rest.
+                share = (2 * step / options.steps + place / len(measured)) / 3
+                write_file(self.folder.progress / self.name, str(share))
+        for member in members:
+            if not member.ended:
+                member.finish(sorted(stored))
+
+
+def _stacks(members: list["_Member"]) -> list[list["_Member"]]:
+    """One stack, unless that would change a result that is promised to be bit-identical."""
+    options = members[0].spec.training()
+    promised = options.device == "cpu" and options.precision == "float32" and not options.compile
+    runs = [member.architecture for member in members]
+    if len(members) > 1 and promised and not stacks_exactly(runs, options, options.execution):
+        return [[member] for member in members]
+    return [members]
+
+
+class _Member:
+    """One run within a stack."""
+
+    def __init__(self, job: Job, spec: RunSpec) -> None:
+        self.spec, self.folder = spec, job.folder.run(spec.id)
+        self.architecture = spec.architecture()
+        self.recording = Recording(self.architecture, job.probes, spec.training().execution)
+        self.seconds, self.ended = 0.0, False
+
+    def checkpoint(self, trainer: Trainer, row: int, stored: bool) -> None:
+        weights = trainer.weights(row)
+        try:
+            if trainer.diverged(row):
+                raise FloatingPointError
+            self.recording.measure(trainer.step, weights, stored)
+        except FloatingPointError:
+            why = f"diverged by step {trainer.step}: weights or logits are not finite; lower train.lr"
+            self._end("failed", error=why, diverged=True, probes={})
+        except Exception as error:
+            self.fail(error)
+        else:
+            if stored:
+                write_file(self.folder.checkpoint(trainer.step), save(weights))
+
+    def finish(self, stored_steps: list[int]) -> None:
+        task = self.spec.true_task()
+        write_json(self.folder.path / "audit.json", task.audit())
+        write_json(self.folder.path / "words.json", task.words())
+        probes = self.folder.record()["probes"] | self.recording.write(self.folder)
+        self._end("done", stored_steps=stored_steps, sites=self.architecture.sites, probes=probes)
+
+    def fail(self, error: Exception) -> None:
+        cause = str(error).strip().partition("\n")[0]
+        self._end("failed", error=f"{type(error).__name__}: {cause}", probes={})
+
+    def _end(self, state: str, **facts: Any) -> None:
+        record = {"spec": asdict(self.spec), "state": state, "seconds": round(self.seconds, 3)}
+        write_json(self.folder.record_file, record | facts)
+        self.folder.resume_file.unlink(missing_ok=True)
+        self.ended = True

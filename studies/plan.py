@@ -1,0 +1,113 @@
+"""From a study as written to the list of its runs. Everything that can be refused is refused here."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import tasks
+from ..models import MODELS
+from ..models.architecture import Architecture
+from ..probes import PROBES
+from ..tasks.errors import InputError, suggest
+from ..tasks.options import parse_options
+from .source import SECTIONS, StudySource, read_study, study_name
+from .spec import MAIN, RunSpec, create_task
+from .study_file import DEFAULT_PRIMARY, Settings, StudyFile, sweep_settings
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    spec: RunSpec
+    point: dict[str, Any]
+    n_weights: int
+    shape: tuple[int, ...]
+    """The sizes of its task, which runs must share to be stacked."""
+    untuned_because: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    study: dict[str, Any]
+    """The resolved study, with every default written out."""
+    runs: list[PlannedRun]
+    amount: str | None
+    """The swept key, if any, that sets how much training data there is."""
+
+    @property
+    def probes(self) -> tuple[str, ...]:
+        return ("behaviour", *self.study["probes"])
+
+
+def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device: str | None = None) -> Plan:
+    overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
+    study = parse_options(StudyFile, read_study(source, overrides))
+    for key, registry in (("controls", tasks.REGIMES), ("probes", PROBES)):
+        for name in getattr(study, key):
+            registry.load(name, key)
+    points = sweep_settings(study)
+    resolved = _written_out(study, points)
+    amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in points}
+    amount = next((key for key in study.sweep if key in amounts), None)
+
+    runs, controls, signals = [], [], set()
+    fingerprints: dict[tuple[str, int], str] = {}
+    for settings in points:
+        architecture = _architecture(settings)
+        for name in resolved["probes"]:
+            signals |= {s.name for s in PROBES.load(name)(architecture.task, architecture.sites).signals()}
+        task, point = architecture.task, {key: settings.value(key) for key in study.sweep}
+        shape = (task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets))
+        facts = (point, architecture.n_weights(), shape, architecture.untuned_because())
+        densest = amount is None or point[amount] == max(resolved["sweep"][amount])
+        for seed in study.seed_list():
+            which = (json.dumps(settings.section("task")), seed)
+            if which not in fingerprints:
+                fingerprints[which] = create_task(settings.section("task"), seed).fingerprint()
+            runs.append(PlannedRun(_spec(settings, seed, MAIN, fingerprints[which]), *facts))
+            for regime in resolved["controls"] if densest else ():
+                controls.append(PlannedRun(_spec(settings, seed, regime, fingerprints[which]), *facts))
+    _check_primary(study.primary, sorted(signals))
+    if len({run.spec.id for run in runs}) < len(runs):
+        raise InputError("sweep: two of its points resolve to the same settings; remove one")
+    return Plan(study_name(source), resolved, runs + controls, amount)
+
+
+def _architecture(settings: Settings) -> Architecture:
+    task = create_task(settings.section("task"), 0)
+    return MODELS.load(settings.names["model"])(settings.options["model"], task)
+
+
+def _spec(settings: Settings, seed: int, regime: str, data: str) -> RunSpec:
+    # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
+    identity = [[settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
+    run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+    return RunSpec(run_id, seed, regime, data=data, **{name: settings.section(name) for name in SECTIONS})
+
+
+def _check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:
+    for name in primary:
+        # The defaults stay declared without their probe, which may be added to the folder later.
+        if name not in signals and name not in DEFAULT_PRIMARY:
+            mend = suggest(name, signals) if signals else "add the probe that measures it to `probes`"
+            raise InputError(f"primary: no probe of this study gives the signal {name!r}; {mend}")
+
+
+def _written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
+    resolved: dict[str, Any] = {
+        "seeds": study.seed_list(),
+        "controls": list(dict.fromkeys(study.controls)),
+        "probes": [name for name in dict.fromkeys(study.probes) if name != "behaviour"],
+        "primary": list(dict.fromkeys(study.primary)),
+    }
+    for section in SECTIONS:
+        first, *others = (settings.section(section) for settings in points)
+        resolved[section] = {
+            key: value
+            for key, value in first.items()
+            if f"{section}.{key}" not in study.sweep and all(other.get(key) == value for other in others)
+        }
+    resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}
+    return resolved

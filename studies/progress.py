@@ -1,0 +1,59 @@
+"""Running jobs to their end while showing, on standard error, how far they are and how long is left."""
+
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from contextlib import suppress
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from .folder import Folder
+from .jobs import Job
+
+POLL_SECONDS = 1.0
+LOG_EVERY_SECONDS = 15.0  # when standard error is not a terminal
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _shares(folder: Folder) -> dict[str, float]:
+    return {path.name: float(path.read_text()) for path in folder.progress.glob("[!.]*")}
+
+
+def _time_left(share: float, since: tuple[float, float] | None) -> str:
+    if since is None or share <= since[1]:
+        return "estimating the time left"
+    return f"about {duration((monotonic() - since[0]) * (1 - share) / (share - since[1]))} left"
+
+
+def complete(jobs: Sequence[Job], executor: Executor, folder: Folder, console: Console) -> None:
+    shutil.rmtree(folder.progress, ignore_errors=True)
+    total_cost, total_runs = sum(job.cost for job in jobs), sum(len(job.specs) for job in jobs)
+    running = {executor.submit(job): job for job in jobs}
+    done_cost, done_runs, logged = 0.0, 0, monotonic()
+    since = None  # the time and share at the first sign of work, so that start-up does not count as pace
+    columns = (BarColumn(), TextColumn("{task.description}"))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        bar = display.add_task("starting", total=1)
+        while running:
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                future.result()
+                job = running.pop(future)
+                done_cost, done_runs = done_cost + job.cost, done_runs + len(job.specs)
+                with suppress(FileNotFoundError):
+                    (folder.progress / job.name).unlink()
+            shares = _shares(folder)
+            share = (done_cost + sum(job.cost * shares.get(job.name, 0) for job in running.values())) / total_cost
+            line = f"{share:4.0%}  {done_runs} of {total_runs} runs finished, {_time_left(share, since)}"
+            since = since or ((monotonic(), share) if share else None)
+            display.update(bar, completed=share, description=line)
+            if running and not console.is_terminal and monotonic() - logged > LOG_EVERY_SECONDS:
+                console.print(line)
+                logged = monotonic()
+    shutil.rmtree(folder.progress, ignore_errors=True)

@@ -1,0 +1,90 @@
+"""What one run's probes have measured so far, and how it is stored."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ..models.architecture import Architecture, Execution, Weights
+from ..probes import PROBES
+from ..probes.checkpoint import Checkpoint, Examples
+from ..probes.probe import Row, rows_frame
+from .folder import RunFolder, reading, write_file
+
+
+class Recording:
+    def __init__(self, architecture: Architecture, probes: Sequence[str], execution: Execution) -> None:
+        self._architecture, self._execution = architecture, execution
+        self._examples = Examples(architecture.task)
+        self._probes = {name: PROBES.load(name)(architecture.task, architecture.sites) for name in probes}
+        self._rows: dict[str, list[tuple[int, Row]]] = {name: [] for name in probes}
+        self._arrays: dict[tuple[str, str], dict[int, Tensor]] = defaultdict(dict)
+
+    def measure(self, step: int, weights: Weights, stored: bool) -> None:
+        checkpoint = Checkpoint(self._examples, self._architecture.reader(weights, self._execution), stored)
+        if not checkpoint.train.logits.isfinite().all():
+            raise FloatingPointError
+        for name, probe in self._probes.items():
+            found = probe.measure(checkpoint)
+            self._rows[name].extend((step, row) for row in found.rows)
+            for key, array in found.arrays.items():
+                self._arrays[name, key][step] = array
+
+    def write(self, folder: RunFolder) -> dict[str, Any]:
+        """Store rows and arrays, and return what `run.json` says about each probe."""
+        summary = {}
+        for name, probe in self._probes.items():
+            steps = [step for step, _ in self._rows[name]]
+            frame = rows_frame(name, [row for _, row in self._rows[name]])
+            frame.insert(0, "step", steps)
+            write_file(folder.rows(name), frame.to_parquet(index=False))
+            arrays = {key: by_step for (owner, key), by_step in self._arrays.items() if owner == name}
+            stacked = {key: torch.stack(list(by_step.values())) for key, by_step in arrays.items()}
+            write_file(folder.arrays(name), save(stacked))
+            summary[name] = {
+                "steps": sorted(set(steps)),
+                "arrays": {key: list(by_step) for key, by_step in arrays.items()},
+                "signals": [asdict(signal) for signal in probe.signals()],
+            }
+        return summary
+
+    def save_midway(self, folder: RunFolder, step: int, trainer_state: dict[str, Tensor]) -> None:
+        """One file holds the optimiser and the measurements, so they cannot fall out of step."""
+        tensors = {json.dumps([key]): value for key, value in trainer_state.items()}
+        for (probe, key), by_step in self._arrays.items():
+            tensors |= {json.dumps([probe, key, at]): array.contiguous() for at, array in by_step.items()}
+        notes = {
+            "step": str(step),
+            "probes": json.dumps(sorted(self._probes)),
+            "rows": json.dumps(self._rows),
+        }
+        write_file(folder.resume_file, save(tensors, notes))
+
+    def load_midway(self, folder: RunFolder) -> dict[str, Tensor]:
+        """Take up the saved measurements, and return the trainer's state."""
+        trainer_state = {}
+        with reading(folder.resume_file) as path, safe_open(path, "pt") as saved:
+            for probe, rows in json.loads(saved.metadata()["rows"]).items():
+                self._rows[probe] = [(step, Row(*row)) for step, row in rows]
+            for address in sorted(map(json.loads, saved.keys())):
+                tensor = saved.get_tensor(json.dumps(address)).clone()
+                if len(address) == 1:
+                    trainer_state[address[0]] = tensor
+                else:
+                    self._arrays[address[0], address[1]][address[2]] = tensor
+        return trainer_state
+
+
+def midway_step(folder: RunFolder, probes: Sequence[str]) -> int | None:
+    """The step that an interrupted run can go on from, if it saved one with these probes."""
+    if not folder.resume_file.exists():
+        return None
+    with reading(folder.resume_file) as path, safe_open(path, "pt") as saved:
+        notes = saved.metadata()
+        return int(notes["step"]) if json.loads(notes["probes"]) == sorted(probes) else None

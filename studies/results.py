@@ -1,0 +1,146 @@
+"""A results folder, opened. The table, findings and report are all rebuilt from the per-run files."""
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tomli_w
+
+from ..reports.evidence import Evidence, Missing, RunEvidence, Signal
+from .folder import Folder, read_json, reading, write_file, write_json
+from .stored_run import Run
+
+__all__ = ["Results", "Run", "load", "publish", "report"]
+
+COLUMNS = [
+    "run",
+    "seed",
+    "regime",
+    "step",
+    "probe",
+    "metric",
+    "site",
+    "position",
+    "variable",
+    "control",
+    "value",
+]
+
+
+class Results:
+    """`runs` are the finished runs. `failed` and `pending` list the others, as in the manifest."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._folder = path, Folder(path)
+        self._manifest = self._folder.manifest()
+        self.study: dict[str, Any] = self._manifest["study"]
+        self.runs: list[Run] = []
+        for entry in self._manifest["runs"]:
+            folder = self._folder.run(entry["id"])
+            record = folder.record()
+            entry |= {key: record.get(key) for key in ("state", "seconds", "error")}
+            if record["state"] == "done":
+                self.runs.append(Run(folder, record, entry["point"]))
+        self.failed, self.pending = (
+            [entry for entry in self._manifest["runs"] if entry["state"] == state] for state in ("failed", "pending")
+        )
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.runs)} runs, {len(self.failed)} failed, {len(self.pending)} pending"
+        return f"Results({str(self.path)!r}: {counts})"
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
+
+    @cached_property
+    def measurements(self) -> pd.DataFrame:
+        """A row per aggregate, with a column for each swept key."""
+        swept = list(self.study["sweep"])
+        tables, owners = [], []
+        for place, run in enumerate(self.runs):
+            for probe in sorted(run.probes):
+                with reading(self._folder.run(run.id).rows(probe)) as path:
+                    tables.append(pq.read_table(path))
+                owners.append(place)
+        if not tables:
+            return pd.DataFrame(columns=COLUMNS + swept)
+        rows = pa.concat_tables(tables, promote_options="permissive").to_pandas()
+        runs = pd.DataFrame([{"run": run.id, "seed": run.seed, "regime": run.regime} | run.point for run in self.runs])
+        # A key such as model.d_mlp can mix numbers and words, which no column type holds.
+        runs = runs.astype({name: "str" for name in runs if runs[name].dtype == object})
+        runs = runs.astype({name: "category" for name in runs if runs[name].dtype == "str"})
+        runs = runs.take(pd.Index(owners).repeat([len(table) for table in tables])).reset_index(drop=True)
+        further = [name for name in rows if name not in COLUMNS]
+        return runs.join(rows)[COLUMNS + further + swept]
+
+    @cached_property
+    def findings(self) -> list[dict[str, Any]]:
+        """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
+        from ..reports.report import Report
+
+        stored = self.path / "findings.json"
+        return read_json(stored) if stored.exists() else Report(self._evidence()).findings()
+
+    def _evidence(self) -> Evidence:
+        manifest = self._manifest
+        added = sorted({name for run in self.runs for name in run.probes} - {"behaviour", *self.study["probes"]})
+        commands = ["reachlens run study.toml --out again"]
+        commands += [f"reachlens probe again {' '.join(added)}"] if added else []
+        return Evidence(
+            name=manifest["name"],
+            measurements=self.measurements,
+            runs=[self._run_evidence(run) for run in self.runs],
+            primary=self.study["primary"],
+            amount=manifest["amount"],
+            missing=[
+                Missing(*(entry[key] for key in ("id", "seed", "regime", "point", "state", "error")))
+                for entry in self.failed + self.pending
+            ],
+            study=tomli_w.dumps(self.study),
+            commands=commands,
+            environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
+            notes=manifest["notes"],
+        )
+
+    def _run_evidence(self, run: Run) -> RunEvidence:
+        signals = {
+            signal["name"]: Signal(**signal | {"array": signal["array"] and f"{probe}/{signal['array']}"})
+            for probe, held in run._record["probes"].items()
+            for signal in held["signals"]
+        }
+        words = read_json(self._folder.run(run.id).path / "words.json")
+        return RunEvidence(
+            run.id, run.seed, run.regime, run.point, run.audit, signals, run.arrays, run._spec.task, words
+        )
+
+
+def load(path: str | PathLike[str]) -> Results:
+    """Open a results folder, finished or not. Nothing is written."""
+    return Results(Path(path).resolve())
+
+
+def report(path: str | PathLike[str]) -> Results:
+    """Write a folder's table, findings and report again, from its stored measurements."""
+    folder = Folder(Path(path).resolve())
+    folder.manifest()
+    with folder.exclusively():
+        return publish(folder)
+
+
+def publish(folder: Folder) -> Results:
+    """The caller holds the folder's lock."""
+    from ..reports.report import Report
+
+    results = Results(folder.path)
+    write_json(folder.manifest_file, results._manifest)
+    write_file(folder.path / "measurements.parquet", results.measurements.to_parquet(index=False))
+    written = Report(results._evidence())
+    for name, content in written.files():
+        write_file(folder.path / name, content)
+    write_json(folder.path / "findings.json", written.findings())
+    return results

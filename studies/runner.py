@@ -1,0 +1,121 @@
+"""Running a study into a folder, and adding probes to one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import AbstractContextManager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from ..probes import PROBES
+from ..tasks.errors import InputError
+from .devices import available_devices
+from .extension import check_extends
+from .folder import Folder
+from .jobs import Job, ProbeJob, needs_training
+from .manifest import path_notes, write_plan
+from .plan import plan
+from .progress import complete
+from .results import Results, publish
+from .source import StudySource, study_name
+from .spec import RunSpec
+from .stacking import training_jobs
+from .workers import Workers, cluster_workers, default_jobs, local_workers, require_device
+
+
+def output_folder(study: StudySource, out: str | PathLike[str] | None) -> Folder:
+    return Folder(Path(Path("results", study_name(study)) if out is None else out).resolve())
+
+
+def check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise InputError(f"--{name}: got {count!r}; use a whole number, 1 or more")
+
+
+def run(
+    study: StudySource,
+    out: str | PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    device: str | None = None,
+    scheduler: str | None = None,
+    stack: int | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Train and probe whatever `out` still lacks of `study`, then write the report.
+
+    `overrides` maps dotted keys to values, as `--set` does. Runs that fail are listed in `Results.failed`.
+    """
+    check_counts(jobs=jobs, stack=stack)
+    planned, folder, console = plan(study, overrides, device), output_folder(study, out), _console(quiet)
+    check_extends(folder, planned)
+    workers = _workers([each.spec for each in planned.runs], folder, jobs, scheduler, console.print)
+    with folder.exclusively():
+        check_extends(folder, planned)  # another command may have finished since the first look
+        to_do = [each for each in planned.runs if needs_training(folder, each.spec, planned.probes)]
+        for note in path_notes(planned):
+            console.print(note)
+        console.print(f"{len(planned.runs)} runs, {len(to_do)} to train, in {folder.path}")
+        if to_do:
+            with workers as pool:
+                write_plan(folder, planned, training=True)
+                (folder.path / "findings.json").unlink(missing_ok=True)  # it would describe fewer runs
+                _complete(training_jobs(folder, to_do, planned.probes, pool.count, stack), pool, folder, console)
+        else:
+            write_plan(folder, planned, training=False)
+        console.print("Writing the report")
+        return publish(folder)
+
+
+def probe(
+    out: str | PathLike[str], probes: str | Sequence[str], *, jobs: int | None = None, quiet: bool = False
+) -> Results:
+    """Add probes to a folder's finished runs, on their stored checkpoints, and write the report again."""
+    check_counts(jobs=jobs)
+    names = (probes,) if isinstance(probes, str) else tuple(dict.fromkeys(probes))
+    kinds = [PROBES.load(name) for name in names]
+    folder, console = Folder(Path(out).resolve()), _console(quiet)
+    folder.manifest()
+    with folder.exclusively():
+        specs = [run._spec for run in Results(folder.path).runs if not set(names) <= set(run.probes)]
+        console.print(f"{len(specs)} runs to probe")
+        if specs:
+            for spec in specs:
+                architecture = spec.architecture()
+                for kind in kinds:
+                    kind(architecture.task, architecture.sites)  # refuses a task that it cannot measure
+            with _workers(specs, folder, jobs, None, console.print) as pool:
+                _complete([ProbeJob(folder, (spec,), names) for spec in specs], pool, folder, console)
+        return publish(folder)
+
+
+def _console(quiet: bool) -> Console:
+    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _workers(
+    specs: Sequence[RunSpec],
+    folder: Folder,
+    jobs: int | None,
+    scheduler: str | None,
+    say: Callable[[str], None],
+) -> AbstractContextManager[Workers]:
+    devices = {spec.train["device"] for spec in specs}
+    if scheduler is not None:
+        return cluster_workers(scheduler, folder, devices, say)
+    for device in devices:
+        require_device(device, available_devices(), "this machine")
+    return local_workers(min(jobs or default_jobs(devices), len(specs)))
+
+
+def _complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Console) -> None:
+    try:
+        complete(jobs, workers.executor, folder, console)
+    except BrokenExecutor as error:
+        raise ChildProcessError(
+            "a worker died, perhaps for lack of memory; run the same command to go on, or lower --jobs or --stack"
+        ) from error

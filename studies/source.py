@@ -1,0 +1,90 @@
+"""Finding a study file, reading it, and applying `--set` to what it says."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..tasks.errors import InputError, suggest
+
+StudySource = str | PathLike[str] | Mapping[str, Any]
+"""A built-in study's name, a TOML file, or what such a file would hold."""
+
+SECTIONS = ("task", "model", "train")
+MAX_FILE_BYTES = 2**20
+
+
+def builtins() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+
+
+def study_name(source: StudySource) -> str:
+    if isinstance(source, Mapping):
+        return "study"
+    path = Path(source)
+    return path.resolve().parent.name if path.name == "study.toml" else path.stem
+
+
+def study_text(source: str | PathLike[str]) -> str:
+    path = builtins().get(str(source), Path(source))
+    if not path.is_file():
+        mend = suggest(str(source), builtins())
+        raise InputError(f"study: {str(source)!r} is no built-in study and no file; {mend}, or a TOML file")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"study: {path} is over 1 MiB; give a TOML study file")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"study: {path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` strings as a mapping. A value is TOML, or else plain text."""
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set: got {assignment!r}; write KEY=VALUE, as in task.density=0.4")
+        try:
+            values[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key] = text
+    return values
+
+
+def read_study(source: StudySource, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The study as written, with the overrides applied and the sweep's keys in dotted form."""
+    if isinstance(source, Mapping):
+        study = deepcopy(dict(source))
+    else:
+        try:
+            study = tomllib.loads(study_text(source))
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"study: {source} is not valid TOML: {error}; mend that line") from None
+    _tidy(study)
+    for key, value in overrides.items():
+        section, _, option = key.replace('"', "").partition(".")
+        if not option:
+            study[section] = deepcopy(value)
+        elif section in (*SECTIONS, "sweep"):
+            study[section][option] = value
+            study["sweep"].pop(f"{section}.{option}", None)
+        else:
+            raise InputError(f"{key}: unknown section {section!r}; {suggest(section, (*SECTIONS, 'sweep'))}")
+        _tidy(study)
+    return study
+
+
+def _tidy(study: dict[str, Any]) -> None:
+    for section in (*SECTIONS, "sweep"):
+        if not isinstance(study.setdefault(section, {}), dict):
+            example = '"task.density" = [0.4, 1.0]' if section == "sweep" else "KEY = VALUE"
+            raise InputError(f"{section}: got {study[section]!r}; use a table: [{section}], then {example}")
+    # TOML reads an unquoted task.density as a nested table.
+    sweep = {}
+    for key, values in study["sweep"].items():
+        nested = isinstance(values, dict) and values
+        sweep |= {f"{key}.{option}": each for option, each in values.items()} if nested else {key: values}
+    study["sweep"] = sweep

@@ -1,0 +1,52 @@
+"""Grouping a study's runs into stacks that keep every worker busy."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from math import ceil
+
+from .folder import Folder
+from .jobs import TrainJob
+from .plan import PlannedRun
+
+# Weights × batch size in one stack, and runs in one. On a CPU, a larger stack outgrows the cache.
+CPU_LIMITS = (150e6, 10)
+GPU_LIMITS = (20e9, 256)
+OVERHEAD_WEIGHTS = 25_000  # a step's fixed cost, as the weights that would take as long
+
+
+def stack_key(run: PlannedRun) -> str:
+    return json.dumps([run.spec.model, run.spec.train, run.shape])
+
+
+def _largest_stack(run: PlannedRun) -> int:
+    train = run.spec.train
+    if run.untuned_because or not train["tuned"]:
+        return 1
+    size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
+    return max(1, min(count, int(size / (run.n_weights * train["batch_size"]))))
+
+
+def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[list[PlannedRun]]:
+    groups = defaultdict(list)
+    for run in runs:
+        groups[stack_key(run)].append(run)
+    result = []
+    for group in groups.values():
+        count = ceil(len(group) / (stack or _largest_stack(group[0])))
+        if stack is None:
+            count = min(len(group), workers * ceil(count / workers))
+        result += [group[first::count] for first in range(count)]
+    return result
+
+
+def training_jobs(
+    folder: Folder, runs: Sequence[PlannedRun], probes: tuple[str, ...], workers: int, stack: int | None
+) -> list[TrainJob]:
+    """Longest first, so that no worker is left with a long job at the end."""
+    jobs = []
+    for members in stacks(runs, workers, stack):
+        train = members[0].spec.train
+        cost = len(members) * train["steps"] * train["batch_size"] * (members[0].n_weights + OVERHEAD_WEIGHTS)
+        jobs.append(TrainJob(folder, tuple(run.spec for run in members), probes, cost))
+    return sorted(jobs, key=lambda job: -job.cost)

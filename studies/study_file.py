@@ -1,0 +1,98 @@
+"""The keys of a study file, and the settings that each point of its sweep resolves to."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from ..models import MODELS
+from ..models.schedule import TrainOptions
+from ..tasks import TASKS
+from ..tasks.errors import InputError
+from ..tasks.options import Options, parse_options
+from .devices import resolve_device
+from .source import SECTIONS
+from .spec import without_name
+
+MAX_RUNS = 10_000
+DEFAULT_PRIMARY = ["retrieval_margin@embedding", "target_margin@last"]
+
+Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+SeedCount = Annotated[int, Field(ge=1, le=MAX_RUNS)]
+SeedList = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+
+
+class StudyFile(Options):
+    seeds: SeedCount | SeedList = Field(
+        5, description=f"a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to 2³² − 1"
+    )
+    controls: Names = Field(["random-labels"], description='a list of regimes, such as ["random-labels"]')
+    probes: Names = Field(["reachability"], description='a list of probes, such as ["reachability"]')
+    primary: Names = Field(DEFAULT_PRIMARY, description='a list of signals, such as ["target_margin@last"]')
+    task: dict[str, Any] = Field(description="a table")
+    model: dict[str, Any] = Field(description="a table")
+    train: dict[str, Any] = Field(description="a table")
+    sweep: dict[str, Any] = Field(description="a table")
+
+    def seed_list(self) -> list[int]:
+        if isinstance(self.seeds, int):
+            return list(range(self.seeds))
+        if len(set(self.seeds)) < len(self.seeds):
+            raise InputError("seeds: a seed is listed twice; list each once")
+        return self.seeds
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One point of the sweep, validated."""
+
+    names: dict[str, str]
+    options: dict[str, Options]
+
+    def section(self, section: str, *, defaults: bool = True) -> dict[str, Any]:
+        name = {"name": self.names[section]} if section in self.names else {}
+        return name | self.options[section].model_dump(exclude_defaults=not defaults)
+
+    def value(self, key: str) -> Any:
+        section, _, option = key.partition(".")
+        return self.section(section)[option]
+
+
+def sweep_settings(study: StudyFile) -> list[Settings]:
+    for key, values in study.sweep.items():
+        section, _, option = key.partition(".")
+        if section not in SECTIONS or not option:
+            raise InputError(f'sweep.{key}: not a key of [task], [model] or [train]; use one like "task.density"')
+        if not isinstance(values, list) or not values:
+            raise InputError(f"sweep.{key}: got {values!r}; use a list of one or more values")
+        if any(isinstance(value, list | dict) for value in values):
+            raise InputError(f"sweep.{key}: a swept value cannot be a list or a table; use numbers or names")
+        if len(set(values)) < len(values):
+            raise InputError(f"sweep.{key}: a value is listed twice; list each once")
+    n_runs = prod(map(len, study.sweep.values())) * len(study.seed_list())
+    if n_runs > MAX_RUNS:
+        raise InputError(f"sweep: {n_runs:,} runs is over the limit of {MAX_RUNS:,}; use fewer seeds or values")
+    points = (dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values()))
+    return [_resolve(study, point) for point in points]
+
+
+def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
+    written = {
+        "task": dict(study.task),
+        "model": {"name": "transformer"} | study.model,
+        "train": dict(study.train),
+    }
+    for key, value in point.items():
+        section, _, option = key.partition(".")
+        written[section][option] = value
+    if "name" not in written["task"]:
+        raise InputError(f"task.name: missing; set it to one of {', '.join(TASKS.summaries)}")
+    names, options = {}, {}
+    for section, registry in (("task", TASKS), ("model", MODELS)):
+        names[section] = written[section]["name"]
+        kind = registry.load(names[section], f"{section}.name")
+        options[section] = parse_options(kind.Options, without_name(written[section]), section)
+    train = parse_options(TrainOptions, written["train"], "train")
+    return Settings(names, options | {"train": train.model_copy(update={"device": resolve_device(train.device)})})

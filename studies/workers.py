@@ -1,0 +1,102 @@
+"""Where jobs run: a pool of processes on this machine, or a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from uuid import uuid4
+
+from ..tasks.errors import InputError
+from .devices import available_devices
+from .folder import Folder
+
+CONNECT_SECONDS = 10
+WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first worker
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    count: int
+
+
+def require_device(device: str, available: list[str], where: str) -> None:
+    if device not in available:
+        raise InputError(f"train.device: {where} has no {device}; use --device {' or '.join(available)}")
+
+
+def default_jobs(devices: set[str]) -> int:
+    """Every core; or one worker for a GPU, where runs share it by stacking."""
+    from joblib import cpu_count
+
+    return int(cpu_count()) if devices == {"cpu"} else 1
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and exit if it dies: by default a worker would outlive it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def local_workers(count: int) -> Iterator[Workers]:
+    # loky, because plain spawn fails in notebooks and in scripts without a __main__ guard.
+    from joblib.externals.loky import get_reusable_executor
+
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    pool = get_reusable_executor(count, timeout=60, initializer=_serve, initargs=(os.getpid(),), env=one_thread)
+    try:
+        yield Workers(pool, count)
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+
+
+def _inspect_worker(token: str) -> tuple[bool, list[str]]:
+    from pathlib import Path
+
+    return Path(token).exists(), available_devices()
+
+
+@contextmanager
+def cluster_workers(address: str, folder: Folder, devices: set[str], say: Callable[[str], None]) -> Iterator[Workers]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler: Dask is not installed; run pip install ".[cluster]" in the clone') from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"--scheduler: none at {address} ({cause}); start one with `dask scheduler`") from None
+    with client:
+        if not client.nthreads():
+            say(f"Waiting for a worker to join {address}")
+            try:
+                client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+            except TimeoutError:
+                raise InputError(f"--scheduler: it has no worker; run `dask worker {address} --nthreads 1`") from None
+        token = folder.path / f".shared-{uuid4().hex}"
+        token.touch()
+        try:
+            answers = client.run(_inspect_worker, str(token))
+        except ModuleNotFoundError as error:
+            raise InputError(f"--scheduler: the cluster lacks {error.name}; install reachlens there") from None
+        finally:
+            token.unlink()
+        for worker, (sees_folder, available) in answers.items():
+            if not sees_folder:
+                raise InputError(f"--out: worker {worker} cannot see {folder.path}; use a folder that all share")
+            for device in devices:
+                require_device(device, available, f"worker {worker}")
+        yield Workers(client.get_executor(pure=False), len(answers))
