@@ -1,5 +1,7 @@
 """Seeded AdamW training of a stack of runs that share a shape and a recipe, and nothing else."""
 
+import ctypes
+import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -23,6 +25,14 @@ def one_thread() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(was_flushing)
         torch.set_num_threads(threads)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc handing each step's buffers back to the kernel, only to fault them in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
 def stacks_exactly(runs: Sequence[Architecture], stage: Stage, execution: Execution) -> bool:

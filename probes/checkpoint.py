@@ -12,7 +12,7 @@ from ..models.architecture import Reader
 from ..tasks.seeding import stream
 from ..tasks.task import Split, Task
 
-CHUNK = 2048
+CHUNK = 4096
 SAMPLE_PER_TOKEN = 8
 SMALLEST_SAMPLE = 1024
 

@@ -45,6 +45,7 @@ class Reachability(Probe):
                 signals.append(Signal(name, label, "scale", "separation", site, hidden))
         return signals
 
+    @torch.inference_mode()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         found = Measurement(list(self._data_only))
         for site in self.sites:

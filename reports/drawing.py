@@ -66,11 +66,11 @@ def _seed_means(line: Line) -> tuple[np.ndarray, np.ndarray]:
 
 def _lines(panel: LinePanel) -> Figure:
     lines = [line for line in panel.lines if line.curves]
-    figure, axes = _frame(panel, height=2.0, left=0.62, below=0.165 * len(lines) + 0.05)
+    figure, axes = _frame(panel, height=2.0, left=0.72, below=0.165 * len(lines) - 0.03)
     for place, line in enumerate(lines):
         steps, values = _seed_means(line)
         mean, marker = values.mean(0), "o" if len(steps) <= 12 and line.band else None
-        style = {"color": line.colour, "lw": 1.7 if line.band else 1.1, "zorder": 3 - place / 100}
+        style: dict[str, Any] = {"color": line.colour, "lw": 1.7 if line.band else 1.1, "zorder": 3 - place / 100}
         axes.plot(steps, mean, linestyle=line.style, marker=marker, ms=3, label=line.label, **style)
         if line.band and len(values) > 1:
             half = half_width(values)
@@ -81,7 +81,7 @@ def _lines(panel: LinePanel) -> Figure:
             axes.minorticks_off()
     for label, level in panel.levels.items():
         axes.axhline(level, color=GREY, lw=0.6, zorder=0)
-        place_label = {"xy": (1, level), "xycoords": axes.get_yaxis_transform(), "xytext": (0, 2)}
+        place_label: dict[str, Any] = {"xy": (1, level), "xycoords": axes.get_yaxis_transform(), "xytext": (0, 2)}
         axes.annotate(label, textcoords="offset points", ha="right", color="#555555", fontsize=8, **place_label)
     if panel.limits:
         axes.set_ylim(panel.limits[0] - 0.02, panel.limits[1] + 0.03)
@@ -90,7 +90,7 @@ def _lines(panel: LinePanel) -> Figure:
     axes.margins(x=0.02)
     axes.set_ylabel(panel.y_label)
     if lines:
-        figure.legend(loc="lower left", bbox_to_anchor=(0.1, 0), borderaxespad=0)
+        figure.legend(loc="lower left", bbox_to_anchor=(0.15, 0), borderaxespad=0)
     return figure
 
 
@@ -109,11 +109,13 @@ def _intervals(panel: IntervalPanel) -> Figure:
             axes.plot(estimate.interval, [place] * 2, color=colour, lw=2, solid_capstyle="butt")
         marker = "<" if estimate.mean < low else ">" if estimate.mean > high else "D"
         axes.plot(np.clip(estimate.mean, low, high), place, marker, color=colour, ms=5, clip_on=False)
-    for order, (label, mark) in enumerate(panel.marks.items()):
+    for order, mark in enumerate(panel.marks.values()):
         axes.axvline(mark, color=GREY if order else BLACK, lw=0.7, ls="--" if order else "-", zorder=0)
-        axes.annotate(label, (mark, len(panel.rows) - 0.25), (2, 0), textcoords="offset points", fontsize=8)
-    if panel.limits:
-        axes.set_xlim(*panel.limits)
+    left, right = axes.set_xlim(panel.limits or axes.get_xlim())
+    for label, mark in panel.marks.items():
+        shift, side = (2, "left") if mark < left + 0.75 * (right - left) else (-2, "right")
+        spot = (mark, len(panel.rows) - 0.25)
+        axes.annotate(label, spot, (shift, 0), textcoords="offset points", fontsize=8, ha=side)
     if panel.in_percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

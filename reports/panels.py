@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .blocks import BLACK, GREEN, GREY, IntervalPanel, Line, LinePanel, colour
-from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, by_condition
+from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, by_condition, describe
 from .precedence import SMALLEST_LEAD, Lead
 
 MOST_PANELS = 8
@@ -36,6 +36,12 @@ def levels(runs: Sequence[RunEvidence]) -> dict[str, float]:
     return {"bar": float(np.mean([run.bar for run in runs]))}
 
 
+def title(run: RunEvidence, without: str | None = None) -> str:
+    """A condition in words, always starting with its task."""
+    point = {key: value for key, value in run.point.items() if key != "task.name"}
+    return ", ".join(filter(None, [run.task["name"], describe(point, without)]))
+
+
 def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> LinePanel:
     """Accuracy and the primary signals through training, with the controls of the same condition."""
     lines = [Line("the model's held-out accuracy", gather(runs, lambda run: evidence.curve(run, ACCURACY)), BLACK)]
@@ -47,15 +53,16 @@ def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Se
     for lead in primary[:1]:
         curves = signal_curves(evidence, runs, lead.signal.name)
         untrained = [(seed, Curve(c.steps, np.full_like(c.values, c.values[0]))) for seed, c in curves]
-        lines.append(Line("control: first signal, untrained", untrained, GREY, "--", band=False))
+        measure = lead.signal.label.partition(" at ")[0]
+        lines.append(Line(f"control: {measure}, untrained", untrained, GREY, "--", band=False))
         for regime in dict.fromkeys(run.regime for run in evidence.controls):
             spoilt = [run for run in evidence.controls if run.regime == regime and run.point == runs[0].point]
             curves = signal_curves(evidence, spoilt, lead.signal.name)
-            lines.append(Line(f"control: first signal, {regime}", curves, colour(0), ":", band=False))
+            lines.append(Line(f"control: {measure}, {regime.replace('-', ' ')}", curves, colour(0), ":", band=False))
     y_label = "share of held-out examples right"
     if any(lead.signal.kind != "margin" for lead in primary):
         y_label = "share right, or the signal's scale"
-    return LinePanel(f"race {label}", label, "training step", y_label, lines, levels(runs), (0, 1))
+    return LinePanel(f"race {label}", title(runs[0]), "training step", y_label, lines, levels(runs), (0, 1))
 
 
 def lead_panel(name: str, title: str, rows: Sequence[tuple[str, Lead, str]]) -> IntervalPanel:

@@ -93,8 +93,9 @@ class Lead:
         outcomes = self.outcomes
         text = (
             f"The model flipped in {outcomes['flipped']} of {count(len(self.races), 'run')} within "
-            f"{span(each.horizon for each in self.races)} steps; {outcomes['pending']} pending, "
-            f"{count(outcomes['false alarm'], 'false alarm')}."
+            f"{span(each.horizon for each in self.races)} steps. "
+            f"The signal alone flipped in {outcomes['pending'] + outcomes['false alarm']}: {outcomes['pending']} "
+            f"pending (accuracy still climbing) and {count(outcomes['false alarm'], 'false alarm')}."
         )
         if spacings := [each.spacing for each in self.races if each.spacing]:
             text += f" Checkpoints around the flips are {span(spacings)} steps apart."

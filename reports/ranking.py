@@ -10,7 +10,7 @@ from .evidence import Curve, Evidence, RunEvidence, Series, Signal, key_word
 from .findings import Finding
 from .flips import flip_step
 from .statistics import Estimate, exceeds, over_seeds, spearman
-from .wording import signed, with_interval
+from .wording import listed, signed, with_interval
 
 EARLY = 0.1  # of training
 FEWEST_POINTS = 3
@@ -44,7 +44,7 @@ class Ranking:
         return Finding(
             id=f"ranking/{self.outcome}/{self.signal.name}",
             claim=f"Early on, the {self.signal.label} ranks the runs by {OUTCOMES[self.outcome]} better than "
-            f"each of {', '.join(self.rivals)}.",
+            f"{listed(self.rivals)} do.",
             verdict=verdicts[rival],
             estimate=gains[rival],
             summary=summary,

@@ -12,8 +12,9 @@ def plain(value: float, digits: int = 2) -> str:
     return f"{value:z.{digits}f}".replace("-", "−")
 
 
-def precise(value: float) -> str:
-    return plain(value, 3)
+def share(value: float) -> str:
+    """An accuracy. A t-interval around one can pass 0 or 1, and is cut there."""
+    return plain(min(max(value, 0), 1), 3)
 
 
 def signed(value: float) -> str:
@@ -26,6 +27,11 @@ def percent(value: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def span(values: Iterable[int]) -> str:

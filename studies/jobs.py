@@ -9,7 +9,7 @@ from typing import Any
 
 from safetensors.torch import load_file, save
 
-from ..models.training import Trainer, one_thread, stacks_exactly
+from ..models.training import Trainer, keep_freed_memory, one_thread, stacks_exactly
 from ..tasks.errors import InputError
 from .folder import Folder, reading, write_file, write_json
 from .recording import Recording, midway_step
@@ -42,6 +42,7 @@ class Job:
     def __call__(self) -> None:
         if not self.folder.holds_study():
             raise InputError(f"--out: a worker cannot see {self.folder.path}; use a folder that all workers share")
+        keep_freed_memory()
         with ExitStack() as held, one_thread():
             for run_id in sorted(spec.id for spec in self.specs):
                 held.enter_context(self.folder.run(run_id).lock())

@@ -83,7 +83,7 @@ def _tidy(study: dict[str, Any]) -> None:
             example = '"task.density" = [0.4, 1.0]' if section == "sweep" else "KEY = VALUE"
             raise InputError(f"{section}: got {study[section]!r}; use a table: [{section}], then {example}")
     # TOML reads an unquoted task.density as a nested table.
-    sweep = {}
+    sweep: dict[str, Any] = {}
     for key, values in study["sweep"].items():
         nested = isinstance(values, dict) and values
         sweep |= {f"{key}.{option}": each for option, each in values.items()} if nested else {key: values}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, ClassVar, Self
 
@@ -71,7 +72,8 @@ class Alien(Task):
         # A prefix of one order, so that the training sets are nested across densities.
         train = pool.take(self._permutation("density", len(pool))[:kept].sort().values)
         self.splits = {"train": train, "heldout": self._examples(c[held], a[held], b[held])}
-        self.controls = self._spoil(c[held], a[held], b[held])
+        self._spoilt = self._spoil(c[held], a[held], b[held])
+        self.controls = {name: replace(each, labels=self.heldout.labels) for name, each in self._spoilt.items()}
 
     def _permutation(self, purpose: str, size: int) -> Tensor:
         return torch.from_numpy(stream(self.seed, purpose).permutation(size))
@@ -88,15 +90,16 @@ class Alien(Task):
         rng = stream(self.seed, "one-sided")
         any_a, any_b = (torch.from_numpy(rng.integers(slot.size, size=len(c))) for slot in self.constituents)
         queries = {"wrong-context": (1 - c, a, b), "a-only": (c, a, any_b), "b-only": (c, any_a, b)}
-        spoilt = {name: self._examples(*query) for name, query in queries.items()}
-        return {name: Split(each.tokens, self.heldout.labels, each.latents) for name, each in spoilt.items()}
+        return {name: self._examples(*query) for name, query in queries.items()}
 
     def _spread(self, rng: np.random.Generator, size: int) -> Tensor:
         """Values that cover the field as evenly as `size` allows."""
         return torch.from_numpy(rng.permutation(np.resize(rng.permutation(self.n_classes), size)))
 
     def audit(self) -> dict[str, Any]:
-        return audit_composite(self.train, self.heldout, self.context, self.constituents, self.n_classes)
+        facts = audit_composite(self.train, self.heldout, self.context, self.constituents, self.n_classes)
+        same = {name: (each.labels == self.heldout.labels).numpy() for name, each in self._spoilt.items()}
+        return facts | {"same_answer": {name: float(agrees.mean()) for name, agrees in same.items()}}
 
     def words(self) -> dict[str, Any]:
         return {"description": f"{self.law}, mod {self.n_classes}", "positions": ["context", "A", "B"]}

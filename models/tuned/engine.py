@@ -71,7 +71,7 @@ def tuned_reader(network: Network, weights: Weights, task: Task, device: str) ->
     heads = network.heads().to(device)
     trees: dict[int, PrefixTree] = {}
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def read(split: Split) -> tuple[Tensor, dict[str, Tensor]]:
         if len(split) not in trees:
             trees[len(split)] = PrefixTree([task], len(split), device)

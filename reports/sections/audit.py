@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..audit_words import audit_lines
 from ..blocks import Block, Paragraph, Section, Table
-from ..evidence import Evidence, RunEvidence, describe
+from ..evidence import Evidence, RunEvidence, describe, key_word
 from ..findings import Finding
 from ..precedence import Lead
 from ..statistics import over_seeds
@@ -52,18 +52,24 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not evidence.main:
         return None
+    laws = dict.fromkeys(f"In {run.task['name']}, {run.words['description']}." for run in evidence.main)
+    return Section("audit", "Audit", [Paragraph(" ".join(laws)), *_holdout_findings(evidence), _table(evidence)])
+
+
+def _table(evidence: Evidence) -> Table:
     seed = min(run.seed for run in evidence.main)
-    columns, descriptions = {}, {}
-    for run in evidence.main:
-        descriptions[f"In {run.task['name']}, {run.words['description']}."] = None
-        if run.seed == seed:
-            label = describe({key: value for key, value in run.point.items() if key.startswith("task.")})
-            columns[label or run.task["name"]] = audit_lines(run.audit)
-    meanings = {label: meaning for lines in columns.values() for label, _, meaning in lines}
-    rows = []
-    for name, lines in columns.items():
-        values = {label: value for label, value, _ in lines}
-        rows.append([name, *(values.get(label, "") for label in meanings)])
-    legend = "; ".join(f"{label}: {meaning}" for label, meaning in meanings.items() if meaning)
-    table = Table(f"The audit of seed {seed}, from the data alone. Columns are {legend}.", ["task", *meanings], rows)
-    return Section("audit", "Audit", [Paragraph(" ".join(descriptions)), *_holdout_findings(evidence), table])
+    runs = [run for run in evidence.main if run.seed == seed]
+    caption = f"The audit of seed {seed}, from the data alone."
+    if amount := evidence.amount:
+        amounts = [run.point[amount] for run in runs]
+        runs = [run for run in runs if run.point[amount] in (min(amounts), max(amounts))]
+        caption = f"The audit of seed {seed} at the lowest and highest {key_word(amount)}, from the data alone."
+    columns: dict[str, dict[str, str]] = {}
+    meanings: dict[str, str] = {}
+    for run in runs:
+        label = describe({key: value for key, value in run.point.items() if key.startswith("task.")})
+        lines = audit_lines(run.audit)
+        columns[label or run.task["name"]] = {fact: value for fact, value, _ in lines}
+        meanings |= {fact: meaning for fact, _, meaning in lines}
+    rows = [[fact, *(each.get(fact, "") for each in columns.values()), meaning] for fact, meaning in meanings.items()]
+    return Table(caption, ["fact", *columns, "meaning"], rows)

@@ -8,7 +8,7 @@ from ..evidence import ACCURACY, DATA_ONLY, Evidence, RunEvidence, Series, by_co
 from ..findings import Finding
 from ..precedence import Lead
 from ..statistics import Estimate, exceeds, over_seeds, stays_under
-from ..wording import cell, plain, precise, signed, with_interval
+from ..wording import NOTHING, cell, plain, share, signed, with_interval
 
 TOLERANCE = 0.03
 QUERY_CONTROLS = {
@@ -62,11 +62,15 @@ def _of_signal(name: str) -> Callable[[RunEvidence], Series | None]:
 def _finding(evidence: Evidence, case: Case) -> Finding:
     accuracy = _read(evidence, case)
     excess = _read(evidence, case, minus=lambda run: run.audit["floor"])
-    summary = f"Accuracy is {cell(accuracy, precise)}, or {with_interval(excess, signed, ' from the floor')}."
+    summary = f"Accuracy is {cell(accuracy, share)}, or {with_interval(excess, signed, ' from the floor')}."
     details = {"accuracy": accuracy.mean}
     if case.runs[0].regime != "main":
         details["train_accuracy"] = fit = _read(evidence, case, lambda run: Series("train_accuracy")).mean
         summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
+    agreements = ((run.seed, run.audit.get("same_answer", {}).get(case.control)) for run in case.runs)
+    if (same := over_seeds(each for each in agreements if each[1] is not None).mean) is not None:
+        details["same_answer"] = same
+        summary += f" A perfect model would score {share(same)}: that often, the changed input has the same answer."
     claim = f"Held-out accuracy {case.words} is at most {TOLERANCE} above the floor."
     return Finding(f"control/{case.name}", claim, stays_under(excess, TOLERANCE), excess, summary, details=details)
 
@@ -78,39 +82,59 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     controls = [case for case in others if _read(evidence, case).seeds]
     where = f" at {describe({evidence.amount: trained.runs[0].point[evidence.amount]})}" if evidence.amount else ""
     accuracy, over_bar = _read(evidence, trained), _read(evidence, trained, minus=lambda run: run.bar)
-    summary = f"Its final accuracy is {cell(accuracy, precise)}, or {with_interval(over_bar, signed, ' from the bar')}."
+    summary = f"Its final accuracy is {cell(accuracy, share)}, or {with_interval(over_bar, signed, ' from the bar')}."
     claim = f"The trained model{where} passes the bar on held-out examples."
     blocks: list[Block] = [
         Paragraph(
             f"A result means something only if it goes away when it should. Everything here is measured{where}. "
-            "The floor is the accuracy of the best predictor that ignores at least one constituent."
+            "The floor is the held-out accuracy of the best predictor, fitted on the training split, that ignores "
+            "at least one constituent."
         ),
         Finding("generalises", claim, exceeds(over_bar), over_bar, summary, details={"accuracy": accuracy.mean}),
         *(_finding(evidence, case) for case in controls),
     ]
 
-    cases = [trained, *controls]
-    floor = over_seeds((run.seed, run.audit["floor"]) for run in trained.runs).mean or 0.0
-    columns = [("the model", lambda run: ACCURACY, BLACK)]
+    blocks += [_figure(evidence, leads, trained, controls), _accuracy_table(evidence)]
+    if len(by_condition(trained.runs)) > 1:
+        blocks.append(_control_table(evidence, trained, controls))
+    return Section("controls", "Controls", blocks)
+
+
+def _floor(runs: Sequence[RunEvidence]) -> float:
+    return over_seeds((run.seed, run.audit["floor"]) for run in runs).mean or 0.0
+
+
+def _figure(evidence: Evidence, leads: Sequence[Lead], trained: Case, controls: Sequence[Case]) -> Figure:
+    def panel(label: str, series: Callable[[RunEvidence], Series | None], shade: str) -> IntervalPanel:
+        rows = [(trained.words, _read(evidence, trained, series), shade)]
+        rows += [(case.words, _read(evidence, case, series), GREY) for case in controls]
+        x_label, marks = "share of held-out examples right", {"floor": _floor(trained.runs)}
+        return IntervalPanel(f"controls {label}", label, x_label, rows, marks, (0, 1.02))
+
+    panels = [panel("the model", lambda run: ACCURACY, BLACK)]
     for place, lead in enumerate(lead for lead in leads if lead.primary):
         if lead.signal.kind == "margin":
-            columns.append((lead.signal.label, _of_signal(lead.signal.name), colour(place)))
-    panels = []
-    for label, series, shade in columns:
-        rows = [(case.words, _read(evidence, case, series), GREY if case in controls else shade) for case in cases]
-        x_label = "share of held-out examples right"
-        panels.append(IntervalPanel(f"controls {label}", label, x_label, rows, {"floor": floor}, (0, 1.02)))
-    caption = (
-        "Each grey row is a control, and should sit at or left of the floor. Diamonds are means with 95% intervals."
-    )
-    blocks.append(Figure(caption, panels))
+            panels.append(panel(lead.signal.label, _of_signal(lead.signal.name), colour(place)))
+    caption = "Each grey row is a control, and should sit near the floor. Diamonds are means with 95% intervals."
+    return Figure(caption, panels)
 
-    table = []
+
+def _accuracy_table(evidence: Evidence) -> Table:
+    rows = []
     for label, runs in by_condition(evidence.main).items():
         case = Case(label, label, runs)
         cells = [_read(evidence, case, lambda run: Series("train_accuracy")), _read(evidence, case)]
         cells.append(_read(evidence, case._replace(control=DATA_ONLY.control), lambda run: DATA_ONLY))
-        table.append([label, *(cell(estimate, precise) for estimate in cells)])
+        rows.append([label, *(cell(estimate, share) for estimate in cells)])
     header = ["condition", "training accuracy", "held-out accuracy", "retrieval from the data alone"]
-    blocks.append(Table("Final accuracy in every condition, with 95% intervals.", header, table))
-    return Section("controls", "Controls", blocks)
+    return Table("Final accuracy in every condition, with 95% intervals.", header, rows)
+
+
+def _control_table(evidence: Evidence, trained: Case, controls: Sequence[Case]) -> Table:
+    rows = []
+    for label, runs in by_condition(trained.runs).items():
+        cases = [case._replace(runs=by_condition(case.runs).get(label, [])) for case in (trained, *controls)]
+        means = [_floor(runs), *(_read(evidence, case).mean for case in cases)]
+        rows.append([label, *(NOTHING if mean is None else share(mean) for mean in means)])
+    header = ["condition", "floor", *(case.name for case in (trained, *controls))]
+    return Table("Mean held-out accuracy under each control, condition by condition.", header, rows)

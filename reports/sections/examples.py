@@ -10,7 +10,7 @@ from ..wording import percent
 
 METHOD = (
     "Coming first is not the same as knowing more than the outputs do. Take the held-out examples that the "
-    f"model gets wrong at a checkpoint, and ask which it gets right after {LATER} times as many steps. The "
+    f"model gets wrong at step t, and ask which it gets right at step {LATER}t. The "
     f"AUROC of a margin for that is averaged over the main runs' checkpoints from {EARLIEST:.0%} to "
     f"{percent(1 / LATER)} of training. These findings are exploratory."
 )

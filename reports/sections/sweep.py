@@ -19,10 +19,10 @@ from ..blocks import (
     colour,
 )
 from ..evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, Series, by_condition, key_word
-from ..panels import BANDS, MOST_PANELS, levels
+from ..panels import BANDS, MOST_PANELS, levels, title
 from ..precedence import Lead
 from ..ranking import EARLY, FEWEST_POINTS, OUTCOMES, ranking
-from ..wording import percent
+from ..wording import listed, percent
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
@@ -37,11 +37,19 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         )
         if len(groups) > MOST_PANELS:
             caption += f" The first {MOST_PANELS} of {len(groups)} groups are drawn."
-        blocks.append(Figure(caption, panels))
+        blocks += [Paragraph(_threshold(evidence, evidence.amount)), Figure(caption, panels)]
     n_conditions = len(by_condition(evidence.main))
     if primary and n_conditions >= FEWEST_POINTS:
         blocks += _rankings(evidence, primary, n_conditions)
     return Section("sweep", "Across the sweep", blocks) if blocks else None
+
+
+def _threshold(evidence: Evidence, amount: str) -> str:
+    passed = defaultdict(list)
+    for run in evidence.main:
+        passed[run.point[amount]].append(evidence.accuracy(run).values[-1] > run.bar)
+    tallies = [f"{sum(each)} of {len(each)} at {value}" for value, each in sorted(passed.items())]
+    return f"Runs that end above the bar, by {key_word(amount)}: {listed(tallies)}."
 
 
 def _final_panel(
@@ -66,7 +74,9 @@ def _final_panel(
     lines.append(Line("control: retrieval from the data alone", of(DATA_ONLY), GREEN, "-.", band=False))
     lines.append(Line("the model's training accuracy", of(Series("train_accuracy")), GREY, ":", band=False))
     x_label, y_label = key_word(amount), "share of examples right"
-    return LinePanel(f"final {label}", label, x_label, y_label, lines, levels(runs), (0, 1), log_x=True)
+    return LinePanel(
+        f"final {label}", title(runs[0], amount), x_label, y_label, lines, levels(runs), (0, 1), log_x=True
+    )
 
 
 def _rankings(evidence: Evidence, primary: Sequence[Lead], n_conditions: int) -> list[Block]:
@@ -84,7 +94,7 @@ def _rankings(evidence: Evidence, primary: Sequence[Lead], n_conditions: int) ->
         blocks += [each.finding() for each in rankings]
         rows = [(each.signal.label, each.own, colour(place)) for place, each in enumerate(rankings)]
         rows += [(f"control: {name}", estimate, BLACK) for name, estimate in rankings[0].rivals.items()]
-        title, x_label = f"Ranking {words}", "Spearman correlation within a seed"
-        panels.append(IntervalPanel(f"ranking {outcome}", title, x_label, rows, {"no skill": 0}, (-1.05, 1.05)))
+        heading, x_label = f"Ranking {words}", "Spearman correlation within a seed"
+        panels.append(IntervalPanel(f"ranking {outcome}", heading, x_label, rows, {"no skill": 0}, (-1.05, 1.05)))
     caption = "A correlation of 1 is a perfect ranking. Small dots are seeds; diamonds are means with 95% intervals."
     return [*blocks, Figure(caption, panels)]

@@ -1,0 +1,192 @@
+"""Measure reachlens against what users write today, in turn and in one process, on one thread.
+
+python benchmarks/speed.py [--only training opt-in probing profile scaling] [--device cpu]
+"""
+
+import argparse
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+from itertools import count
+from statistics import median
+from time import perf_counter
+
+import torch
+from torch.nn.functional import cross_entropy
+from torch.utils.flop_counter import FlopCounterMode
+
+from reachlens import models, studies, tasks
+from reachlens.models.architecture import Execution
+from reachlens.models.schedule import Stage
+from reachlens.models.training import Trainer, keep_freed_memory, one_thread
+from reachlens.studies.plan import plan
+from reachlens.studies.recording import Recording
+from reachlens.studies.stacking import stacks
+
+ROUNDS = 15
+RECIPE = Stage(steps=10**6)
+Work = tuple[Callable[[], object], float]  # a function, and the units of work in one call
+
+
+def in_turn(contenders: dict[str, Work], device: str = "cpu") -> dict[str, list[float]]:
+    """Seconds per unit in each round. Short alternating rounds share out a noisy machine's slow spells."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS + 1):
+        for name, (work, units) in contenders.items():
+            began = perf_counter()
+            work()
+            if device != "cpu":
+                torch.accelerator.synchronize()
+            times[name].append((perf_counter() - began) / units)
+    return {name: rounds[1:] for name, rounds in times.items()}  # the first round warms up and compiles
+
+
+def ratio(slow: list[float], fast: list[float]) -> str:
+    ratios = sorted(a / b for a, b in zip(slow, fast, strict=True))
+    return f"{median(ratios):.1f}× ({ratios[len(ratios) // 4]:.1f}–{ratios[-1 - len(ratios) // 4]:.1f})"
+
+
+def baseline(width: int, layers: int, device: str, steps: int = 10) -> Work:
+    task = tasks.create("modulated")
+    model = models.create("transformer", task, d_model=width, n_layers=layers).to(device, print_details=False)
+    betas = (RECIPE.beta1, RECIPE.beta2)
+    optimiser = torch.optim.AdamW(model.parameters(), RECIPE.lr, betas, weight_decay=RECIPE.weight_decay)
+    clock = count()
+
+    def work() -> None:
+        for _ in range(steps):
+            batch = task.batch(0, next(clock), RECIPE.batch_size)
+            optimiser.zero_grad()
+            cross_entropy(model(batch.tokens.to(device))[:, -1], batch.labels.to(device)).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), RECIPE.clip)
+            optimiser.step()
+
+    return work, steps
+
+
+def default_stack(width: int, layers: int, device: str) -> list:
+    """The runs that a worker of a 60-run sweep would train together."""
+    settings = {"seeds": 20, "controls": [], "model.d_model": width, "model.n_layers": layers}
+    return [run.spec.architecture() for run in stacks(plan("quickstart", settings, device).runs, 1, None)[0]]
+
+
+def product(runs: list, execution: Execution, steps: int = 10) -> Work:
+    trainer = Trainer(runs, [RECIPE], execution)
+    return lambda: trainer.advance(trainer.step + steps), steps * len(runs)
+
+
+def matrix_products(device: str, side: int = 512, repeats: int = 20) -> Work:
+    matrix = torch.randn(side, side, device=device)
+    return lambda: [matrix @ matrix for _ in range(repeats)], 2 * side**3 * repeats
+
+
+def training(device: str) -> None:
+    print("| width | layers | baseline, ms | stack | default, ms | ratio | unstacked | MFLOP | peak GFLOP/s | share |")
+    for width, layers in ((64, 1), (64, 2), (32, 1), (32, 2)):
+        runs, execution = default_stack(width, layers, device), Execution(device)
+        contenders = {
+            "baseline": baseline(width, layers, device),
+            "default": product(runs, execution),
+            "alone": product(runs[:1], execution, steps=30),
+            "peak": matrix_products(device),
+        }
+        times = in_turn(contenders, device)
+        with FlopCounterMode(display=False) as counter:
+            product(runs[:1], execution, steps=1)[0]()
+        flops = counter.get_total_flops()
+        share = median(flops * peak / step for peak, step in zip(times["peak"], times["default"], strict=True))
+        print(
+            f"| {width} | {layers} | {1e3 * median(times['baseline']):.1f} | {len(runs)} "
+            f"| {1e3 * median(times['default']):.2f} | {ratio(times['baseline'], times['default'])} "
+            f"| {ratio(times['baseline'], times['alone'])} | {flops / 1e6:.0f} "
+            f"| {1e-9 / median(times['peak']):.0f} | {share:.0%} |"
+        )
+
+
+def opt_in(device: str) -> None:
+    print("| width | layers | baseline, ms | setting | ms | ratio |")
+    for layers in (1, 2):
+        runs = default_stack(64, layers, device)
+        settings = {
+            "compile": product(runs, Execution(device, compile=True)),
+            "bfloat16": product(runs, Execution(device, precision="bfloat16"), steps=3),
+        }
+        times = in_turn({"baseline": baseline(64, layers, device)} | settings, device)
+        for name in settings:
+            print(
+                f"| 64 | {layers} | {1e3 * median(times['baseline']):.1f} | {name} "
+                f"| {1e3 * median(times[name]):.2f} | {ratio(times['baseline'], times[name])} |"
+            )
+        if layers == 2:
+            profile_of(settings["compile"], "compile")
+
+
+def profile_of(work: Work, name: str) -> None:
+    work[0]()
+    with torch.profiler.profile() as profiler:
+        work[0]()
+    spent = {event.key: event.self_cpu_time_total for event in profiler.key_averages()}
+    shares = sorted(((time / sum(spent.values()), key[:24]) for key, time in spent.items()), reverse=True)
+    print(f"Profile at width 64, 2 layers, {name}:", ", ".join(f"{key} {share:.0%}" for share, key in shares[:10]))
+
+
+def profile(device: str) -> None:
+    profile_of(product(default_stack(64, 2, device), Execution(device)), "default")
+
+
+def probing(device: str) -> None:
+    print("| width | plain cached pass, ms | reachlens's pass and both probes, ms | ratio |")
+    for width in (32, 64):
+        run = default_stack(width, 2, device)[0]
+        weights = run.initial_weights(0)
+        model = run.build(weights).to(device, print_details=False)
+        tokens = torch.cat([run.task.train.tokens, run.task.heldout.tokens]).to(device)
+        recording = Recording(run, ["behaviour", "reachability"], Execution(device))
+        contenders: dict[str, Work] = {
+            "plain": (torch.no_grad()(lambda model=model, tokens=tokens: model.run_with_cache(tokens)), 1),
+            "ours": (lambda recording=recording, weights=weights: recording.measure(0, weights, False), 1),
+        }
+        times = in_turn(contenders, device)
+        print(
+            f"| {width} | {1e3 * median(times['plain']):.0f} | {1e3 * median(times['ours']):.0f} "
+            f"| {ratio(times['plain'], times['ours'])} |"
+        )
+
+
+def scaling(device: str) -> None:
+    """Whole studies, report included, on a pool that is already warm."""
+
+    def seconds(settings: dict) -> float:
+        small = {"seeds": 10, "controls": [], "task.density": 1.0, "train.steps": 90, "train.checkpoints": 3}
+        with tempfile.TemporaryDirectory() as out:
+            began = perf_counter()
+            studies.run("quickstart", out, overrides=small | settings, device=device, quiet=True)
+            return perf_counter() - began
+
+    seconds({"train.steps": 2})
+    unit = seconds({})
+    print(f"| study | seconds | ratio |\n| 10 runs, 8,192 examples | {unit:.1f} | 1.0 |")
+    larger = {"100 runs": {"seeds": 100}, "82,012 examples": {"task.n_a": 202, "task.n_b": 203}}
+    for name, settings in larger.items():
+        time = seconds(settings)
+        print(f"| {name} | {time:.1f} | {time / unit:.1f} |")
+
+
+def main() -> None:
+    parts = {"training": training, "opt-in": opt_in, "profile": profile, "probing": probing, "scaling": scaling}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    capability = torch.backends.cpu.get_cpu_capability()
+    print(f"{platform.machine()} {capability}, {os.cpu_count()} cores, torch {torch.__version__}, {arguments.device}")
+    keep_freed_memory()  # as workers do; the baseline gets the same benefit
+    with one_thread():
+        for name in arguments.only:
+            print(f"\n{name}")
+            parts[name](arguments.device)
+
+
+if __name__ == "__main__":
+    main()
