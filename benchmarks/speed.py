@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 from reachlens import models, studies, tasks
-from reachlens.models.architecture import Execution
+from reachlens.models.architecture import Architecture, Execution
 from reachlens.models.schedule import Stage
 from reachlens.models.training import Trainer, keep_freed_memory, one_thread
 from reachlens.studies.plan import plan
@@ -26,6 +26,8 @@ from reachlens.studies.stacking import stacks
 
 ROUNDS = 15
 RECIPE = Stage(steps=10**6)
+SMALL = {"seeds": 10, "controls": [], "task.density": 1.0, "train.steps": 450, "train.checkpoints": 10}
+TENFOLD = {"task.n_a": 202, "task.n_b": 203}
 Work = tuple[Callable[[], object], float]  # a function, and the units of work in one call
 
 
@@ -65,9 +67,10 @@ def baseline(width: int, layers: int, device: str, steps: int = 10) -> Work:
     return work, steps
 
 
-def default_stack(width: int, layers: int, device: str) -> list:
+def default_stack(width: int, layers: int, device: str, precision: str = "float32") -> list:
     """The runs that a worker of a 60-run sweep would train together."""
-    settings = {"seeds": 20, "controls": [], "model.d_model": width, "model.n_layers": layers}
+    settings = {"seeds": 60, "controls": [], "task.density": 1.0, "train.precision": precision}
+    settings |= {"model.d_model": width, "model.n_layers": layers}
     return [run.spec.architecture() for run in stacks(plan("quickstart", settings, device).runs, 1, None)[0]]
 
 
@@ -107,10 +110,11 @@ def training(device: str) -> None:
 def opt_in(device: str) -> None:
     print("| width | layers | baseline, ms | setting | ms | ratio |")
     for layers in (1, 2):
-        runs = default_stack(64, layers, device)
+        runs, halved = (default_stack(64, layers, device, precision) for precision in ("float32", "bfloat16"))
         settings = {
             "compile": product(runs, Execution(device, compile=True)),
-            "bfloat16": product(runs, Execution(device, precision="bfloat16"), steps=3),
+            "bfloat16": product(halved, Execution(device, precision="bfloat16")),
+            "both": product(halved, Execution(device, compile=True, precision="bfloat16")),
         }
         times = in_turn({"baseline": baseline(64, layers, device)} | settings, device)
         for name in settings:
@@ -119,7 +123,7 @@ def opt_in(device: str) -> None:
                 f"| {1e3 * median(times[name]):.2f} | {ratio(times['baseline'], times[name])} |"
             )
         if layers == 2:
-            profile_of(settings["compile"], "compile")
+            profile_of(settings["both"], "compile and bfloat16")
 
 
 def profile_of(work: Work, name: str) -> None:
@@ -135,17 +139,20 @@ def profile(device: str) -> None:
     profile_of(product(default_stack(64, 2, device), Execution(device)), "default")
 
 
+def one_checkpoint(run: Architecture, device: str) -> Work:
+    recording, weights = Recording(run, ["behaviour", "reachability"], Execution(device)), run.initial_weights(0)
+    return lambda: recording.measure(0, weights, stored=False), 1
+
+
 def probing(device: str) -> None:
     print("| width | plain cached pass, ms | reachlens's pass and both probes, ms | ratio |")
     for width in (32, 64):
         run = default_stack(width, 2, device)[0]
-        weights = run.initial_weights(0)
-        model = run.build(weights).to(device, print_details=False)
+        model = run.build(run.initial_weights(0)).to(device, print_details=False)
         tokens = torch.cat([run.task.train.tokens, run.task.heldout.tokens]).to(device)
-        recording = Recording(run, ["behaviour", "reachability"], Execution(device))
         contenders: dict[str, Work] = {
             "plain": (torch.no_grad()(lambda model=model, tokens=tokens: model.run_with_cache(tokens)), 1),
-            "ours": (lambda recording=recording, weights=weights: recording.measure(0, weights, False), 1),
+            "ours": one_checkpoint(run, device),
         }
         times = in_turn(contenders, device)
         print(
@@ -158,19 +165,24 @@ def scaling(device: str) -> None:
     """Whole studies, report included, on a pool that is already warm."""
 
     def seconds(settings: dict) -> float:
-        small = {"seeds": 10, "controls": [], "task.density": 1.0, "train.steps": 90, "train.checkpoints": 3}
         with tempfile.TemporaryDirectory() as out:
             began = perf_counter()
-            studies.run("quickstart", out, overrides=small | settings, device=device, quiet=True)
+            studies.run("quickstart", out, overrides=SMALL | settings, device=device, quiet=True)
             return perf_counter() - began
 
     seconds({"train.steps": 2})
     unit = seconds({})
     print(f"| study | seconds | ratio |\n| 10 runs, 8,192 examples | {unit:.1f} | 1.0 |")
-    larger = {"100 runs": {"seeds": 100}, "82,012 examples": {"task.n_a": 202, "task.n_b": 203}}
+    larger = {"100 runs": {"seeds": 100}, "82,012 examples": TENFOLD}
     for name, settings in larger.items():
         time = seconds(settings)
         print(f"| {name} | {time:.1f} | {time / unit:.1f} |")
+
+    # A training step costs the same whatever the task's size, so a whole study would hide how probing grows.
+    runs = [plan("quickstart", SMALL | sizes, device).runs[0].spec.architecture() for sizes in ({}, TENFOLD)]
+    times = in_turn({str(place): one_checkpoint(run, device) for place, run in enumerate(runs)}, device)
+    print(f"| probing alone, 8,192 examples | {median(times['0']):.3f} | 1.0 |")
+    print(f"| probing alone, 82,012 examples | {median(times['1']):.3f} | {ratio(times['1'], times['0'])} |")
 
 
 def main() -> None:

@@ -11,11 +11,11 @@ class Behaviour(Probe):
     """Accuracy (0 to 1; the audit's floor means nothing learnt), loss (nats) and logit margin (logits)."""
 
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        train, queries, readout = checkpoint.train, checkpoint.queries, self.task.readout
-        accuracy = share_positive(margin(train.logits, train.split.labels))
+        queries, readout = checkpoint.queries, self.task.readout
+        logits, labels = checkpoint.all_train_logits, self.task.train.labels
         rows = [
-            Row("train_accuracy", accuracy, position=readout),
-            Row("train_loss", float(cross_entropy(train.logits, train.split.labels)), position=readout),
+            Row("train_accuracy", share_positive(margin(logits, labels)), position=readout),
+            Row("train_loss", float(cross_entropy(logits, labels)), position=readout),
         ]
         by_control = checkpoint.examples.by_control
         margins = by_control(margin(queries.logits, queries.split.labels))

@@ -7,9 +7,9 @@ from typing import cast
 import torch
 
 from ..tasks.seeding import stream
-from ..tasks.task import Composite, Split, Task
+from ..tasks.task import Composite, Slot, Split, Task
 from .checkpoint import Checkpoint
-from .geometry import Regions, centred, cosines, group_means, separation
+from .geometry import Regions, centred, cosines, separation, stratified_means
 from .margin import share_positive
 from .probe import Measurement, Probe, Row, Signal
 from .retrieval import Queries, Retrieval, Voters
@@ -70,9 +70,10 @@ class Reachability(Probe):
 
     def _symbols(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
         train, similarities = checkpoint.train, []
-        for slot in self._slots:
+        for slot, support in zip(self._slots, self._supports, strict=True):
+            # By context: otherwise the sample's chance mix of contexts would pass for a symbol's own geometry.
             points = train.activations[site][:, slot.position]
-            means, seen = group_means(points, train.split.latents[slot.name], slot.size)
+            means, seen = stratified_means(points, self._cells(train.split, slot), support)
             symbols = centred(means, seen)
             similarities.append(cosines(symbols))
             distances = torch.cdist(symbols[seen], symbols[seen])
@@ -99,6 +100,17 @@ class Reachability(Probe):
     def _queries(self, split: Split) -> Queries:
         c, a, b = (split.latents[slot.name] for slot in (self._context, *self._slots))
         return Queries(c, a, b, split.labels)
+
+    def _cells(self, split: Split, slot: Slot) -> torch.Tensor:
+        return split.latents[slot.name] * self._context.size + split.latents[self._context.name]
+
+    @cached_property
+    def _supports(self) -> list[torch.Tensor]:
+        """For each slot, the training examples per symbol and context."""
+        return [
+            self._cells(self.task.train, slot).bincount(minlength=slot.size * self._context.size).view(slot.size, -1)
+            for slot in self._slots
+        ]
 
     @cached_property
     def _voters(self) -> Voters:

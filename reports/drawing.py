@@ -1,11 +1,11 @@
 """Panels as SVG and PDF. Each is a small figure of its own, so that a phone can stack them."""
 
-from collections import defaultdict
 from io import BytesIO
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -55,25 +55,26 @@ def _frame(panel: LinePanel | IntervalPanel, height: float, left: float, below: 
     return figure, axes
 
 
-def _seed_means(line: Line) -> tuple[np.ndarray, np.ndarray]:
-    """The steps that every curve has, and each seed's mean there."""
-    steps = np.array(sorted(set.intersection(*(set(curve.steps) for _, curve in line.curves))))
-    by_seed = defaultdict(list)
-    for seed, curve in line.curves:
-        by_seed[seed].append(curve.values[np.isin(curve.steps, steps)])
-    return steps, np.array([np.mean(values, axis=0) for values in by_seed.values()])
+def _over_seeds(line: Line) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every step that some curve has, with the mean and the interval's half-width over the seeds that have it."""
+    points = pd.DataFrame(
+        [(seed, *point) for seed, curve in line.curves for point in zip(*curve, strict=True)],
+        columns=["seed", "step", "value"],
+    )
+    by_step = points.groupby(["step", "seed"]).value.mean().groupby("step").agg(["mean", "std", "count"])
+    half = half_width(by_step["std"].to_numpy(), by_step["count"].to_numpy())
+    return by_step.index.to_numpy(), by_step["mean"].to_numpy(), half
 
 
 def _lines(panel: LinePanel) -> Figure:
     lines = [line for line in panel.lines if line.curves]
     figure, axes = _frame(panel, height=2.0, left=0.72, below=0.165 * len(lines) - 0.03)
     for place, line in enumerate(lines):
-        steps, values = _seed_means(line)
-        mean, marker = values.mean(0), "o" if len(steps) <= 12 and line.band else None
+        steps, mean, half = _over_seeds(line)
+        marker = "o" if len(steps) <= 12 and line.band else None
         style: dict[str, Any] = {"color": line.colour, "lw": 1.7 if line.band else 1.1, "zorder": 3 - place / 100}
         axes.plot(steps, mean, linestyle=line.style, marker=marker, ms=3, label=line.label, **style)
-        if line.band and len(values) > 1:
-            half = half_width(values)
+        if line.band:
             axes.fill_between(steps, mean - half, mean + half, color=line.colour, alpha=0.15, lw=0)
         if panel.log_x and place == 0:
             axes.set_xscale("log")

@@ -67,6 +67,8 @@ class RunEvidence:
     arrays: StoredArrays
     task: Mapping[str, Any] = field(default_factory=dict)
     words: Mapping[str, Any] = field(default_factory=dict)
+    cooldown: float = 0.0
+    """The last share of training, over which the learning rate decays."""
 
     @property
     def bar(self) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .evidence import Evidence, RunEvidence, Signal
 from .findings import Finding
+from .flips import flip_step
 from .statistics import Estimate, auroc, exceeds, over_seeds
 from .wording import signed, with_interval
 
@@ -17,10 +18,10 @@ FEWEST_EXAMPLES = 10  # that turn right, and that stay wrong
 
 
 class Skill(NamedTuple):
-    """The AUROC of a signal, and of the logit margin, on the same examples."""
+    """One run's mean AUROC of a signal, and of the logit margin, on the same examples."""
 
     run: RunEvidence
-    step: int
+    flipped: bool
     signal: float
     logits: float
 
@@ -37,6 +38,12 @@ class Forecast:
     def gain(self) -> Estimate:
         return over_seeds((skill.run.seed, skill.signal - skill.logits) for skill in self.skills)
 
+    @property
+    def gain_where_flipped(self) -> Estimate:
+        """In a run that learns nothing, an example turns right by chance, and no signal can know which."""
+        flipped = (skill for skill in self.skills if skill.flipped)
+        return over_seeds((skill.run.seed, skill.signal - skill.logits) for skill in flipped)
+
     def finding(self) -> Finding:
         own, logits = self.mean("signal").mean, self.mean("logits").mean
         summary = f"No checkpoint had {FEWEST_EXAMPLES} examples that turn right and as many that stay wrong."
@@ -45,19 +52,22 @@ class Forecast:
                 f"Its AUROC is {own:.2f} against the logit margin's {logits:.2f}, "
                 f"a difference of {with_interval(self.gain, signed)}."
             )
+        if 0 < sum(skill.flipped for skill in self.skills) < len(self.skills):
+            summary += f" In the runs that flipped, the difference is {with_interval(self.gain_where_flipped, signed)}."
         return Finding(
             id=f"forecast/{self.signal.name}",
             claim=f"The {self.signal.label} forecasts which examples turn right better than the logit margin.",
             verdict=exceeds(self.gain),
             estimate=self.gain,
             summary=summary,
-            details={"auroc": own, "logit_margin_auroc": logits},
+            details={"auroc": own, "logit_margin_auroc": logits, "where_flipped": self.gain_where_flipped.mean},
         )
 
 
-def _skills(run: RunEvidence, array: str) -> list[Skill]:
+def _aurocs(run: RunEvidence, array: str) -> list[tuple[float, float]]:
+    """The signal's and the logit margin's, at each checkpoint that has enough examples of both fates."""
     logits, steps = run.arrays[LOGIT_MARGIN], run.arrays.steps(LOGIT_MARGIN)
-    skills = []
+    aurocs = []
     for step, values in zip(run.arrays.steps(array), run.arrays[array], strict=True):
         if not EARLIEST * steps[-1] <= step <= steps[-1] / LATER:
             continue
@@ -66,10 +76,14 @@ def _skills(run: RunEvidence, array: str) -> list[Skill]:
         turns = later[wrong] > 0
         if min(turns.sum(), (~turns).sum()) >= FEWEST_EXAMPLES:
             scores = np.nan_to_num(values[wrong], nan=-np.inf)
-            skills.append(Skill(run, step, auroc(scores, turns), auroc(now[wrong], turns)))
-    return skills
+            aurocs.append((auroc(scores, turns), auroc(now[wrong], turns)))
+    return aurocs
 
 
 def forecast(evidence: Evidence, name: str) -> Forecast:
-    arrays = ((run, run.signals[name].array) for run in evidence.main if name in run.signals)
-    return Forecast(evidence.signals[name], [skill for run, array in arrays if array for skill in _skills(run, array)])
+    skills = []
+    for run in evidence.main:
+        if name in run.signals and (array := run.signals[name].array) and (aurocs := _aurocs(run, array)):
+            flipped = flip_step(evidence.accuracy(run), run.bar) is not None
+            skills.append(Skill(run, flipped, *np.mean(aurocs, axis=0)))
+    return Forecast(evidence.signals[name], skills)

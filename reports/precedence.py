@@ -53,8 +53,10 @@ class Lead:
     @property
     def undecidable_because(self) -> str | None:
         gaps = [each.spacing / each.model_flip for each in self.races if each.model_flip and each.spacing]
-        if not gaps:
+        if not self.outcomes["flipped"]:
             return "the model flipped in no run"
+        if any(each.model_flipped and each.model_flip is None for each in self.races):
+            return "it was measured at too few checkpoints to place every flip"
         if self.estimate.seeds < FEWEST_SEEDS:
             return f"a verdict needs flips in at least {FEWEST_SEEDS} seeds"
         if np.median(gaps) > COARSEST_SPACING:
@@ -79,10 +81,12 @@ class Lead:
         opening = {
             "precedes": f"The {label} flips before held-out accuracy",
             "lags": f"The {label} flips after held-out accuracy",
-            "no earlier": f"The {label} flips no earlier than held-out accuracy",
+            "no earlier": f"The {label} flips no earlier than held-out accuracy, or by less than a tenth",
             "inconclusive": f"This study cannot tell whether the {label} flips before held-out accuracy",
             "void": f"The {label} is void as an early signal",
         }[self.verdict]
+        if self.verdict == "lags" and self.never_flipped == sum(each.lead is not None for each in self.races):
+            opening = f"The {label} never flips where held-out accuracy does, and so takes the last step"
         if reason := self.void_because or self.undecidable_because:
             opening += f", because {reason}"
         if estimate.mean is None:
@@ -102,7 +106,7 @@ class Lead:
         if self.never_flipped:
             text += f" In {count(self.never_flipped, 'run')} the signal never flipped and takes the last step."
         if not self.control_races:
-            text += " No control regime was trained, so only the untrained model checks this signal."
+            text += " No run of a control regime measured it, so only the untrained model checks this signal."
         return text
 
     def finding(self) -> Finding:

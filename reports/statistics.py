@@ -31,10 +31,9 @@ class Estimate:
         return self.seeds >= FEWEST_SEEDS and self.interval is not None and self.interval[1] < threshold
 
 
-def half_width(values: np.ndarray, level: float = LEVEL) -> np.ndarray:
-    """Of the t-interval for the mean over the first axis."""
-    n = len(values)
-    return stats.t.ppf((1 + level) / 2, n - 1) * values.std(axis=0, ddof=1) / n**0.5
+def half_width(deviation: np.ndarray, n: np.ndarray | int, level: float = LEVEL) -> np.ndarray:
+    """Of the t-interval for the mean of `n` values with this sample deviation. NaN for a single value."""
+    return stats.t.ppf((1 + level) / 2, n - 1) * deviation / n**0.5
 
 
 def over_seeds(values: Iterable[tuple[int, float]], level: float = LEVEL) -> Estimate:
@@ -49,7 +48,7 @@ def over_seeds(values: Iterable[tuple[int, float]], level: float = LEVEL) -> Est
     mean = float(means.mean())
     if len(means) == 1:
         return Estimate(per_seed, mean, None, level)
-    half = float(half_width(means, level))
+    half = float(half_width(means.std(ddof=1), len(means), level))
     return Estimate(per_seed, mean, (mean - half, mean + half), level)
 
 

@@ -84,6 +84,8 @@ def run(
     with _one_line_errors():
         overrides = parse_assignments(assignments or [])
         if dry_run:
+            if scheduler:
+                typer.echo("The estimate is for this machine, and not for the cluster.", err=True)
             _print_estimate(studies.estimate(study, out, overrides=overrides, jobs=jobs, device=device, stack=stack))
             return
         results = studies.run(

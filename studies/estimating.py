@@ -15,7 +15,6 @@ from ..probes.checkpoint import Checkpoint, Examples
 from .devices import available_devices
 from .extension import check_extends
 from .jobs import needs_training
-from .manifest import path_notes
 from .plan import PlannedRun, plan
 from .runner import check_counts, output_folder
 from .source import StudySource
@@ -50,7 +49,7 @@ def estimate(
     check_counts(jobs=jobs, stack=stack)
     planned, folder = plan(study, overrides, device), output_folder(study, out)
     check_extends(folder, planned)
-    devices = {run.spec.train["device"] for run in planned.runs}
+    devices = set(planned.devices)
     for name in devices:
         require_device(name, available_devices(), "this machine")
     to_train = [needs_training(folder, run.spec, planned.probes) for run in planned.runs]
@@ -65,7 +64,7 @@ def estimate(
         disk += costs[key][1] * len(members)
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
     seconds = max(*loads, sum(loads) / min(workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
-    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, workers, path_notes(planned))
+    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, workers, planned.notes)
 
 
 @one_thread()

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..tasks.errors import InputError
 from .folder import Folder
+from .manifest import NoStudyError, read_manifest
 from .plan import Plan
 from .source import SECTIONS
 
@@ -12,9 +13,10 @@ def check_extends(folder: Folder, plan: Plan) -> None:
     """More seeds, controls, probes or sweep values extend a folder. Any other change is refused."""
     if folder.is_vacant():
         return
-    if not folder.holds_study():
-        raise InputError(f"--out: {folder.path} exists and holds no reachlens study; name a new or empty folder")
-    manifest = folder.manifest()
+    try:
+        manifest = read_manifest(folder)
+    except NoStudyError:
+        raise InputError(f"--out: {folder.path} holds no reachlens study; name a new or empty folder") from None
     held, wanted = _choices(manifest["study"]), _choices(plan.study)
     for key, values in held.items():
         if any(value not in wanted.get(key, ()) for value in values):

@@ -43,6 +43,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
+def check_format(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -57,7 +62,13 @@ class RunFolder:
         return self.path / "resume.safetensors"
 
     def record(self) -> dict[str, Any]:
-        return read_json(self.record_file) if self.record_file.exists() else {"state": "pending", "probes": {}}
+        if not self.record_file.exists():
+            return {"state": "pending", "probes": {}}
+        with reading(self.record_file) as path:
+            record = json.loads(path.read_bytes())
+            version = int(record["format"])
+        check_format(self.path, version)
+        return record
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"{step}.safetensors"
@@ -82,6 +93,10 @@ class Folder:
         return self.path / "manifest.json"
 
     @property
+    def study_file(self) -> Path:
+        return self.path / "study.toml"
+
+    @property
     def progress(self) -> Path:
         """Where running jobs leave how far they are. It exists only while a command runs."""
         return self.path / ".progress"
@@ -93,23 +108,6 @@ class Folder:
         if not self.path.is_dir():
             return not self.path.exists()
         return all(entry.name.startswith(".") for entry in self.path.iterdir())
-
-    def holds_study(self) -> bool:
-        return self.manifest_file.is_file()
-
-    def manifest(self) -> dict[str, Any]:
-        if not self.holds_study():
-            raise InputError(f"{self.path}: no manifest.json there; name a folder that `reachlens run` wrote")
-        try:
-            manifest = json.loads(self.manifest_file.read_bytes())
-            version = int(manifest["format"]) if "reachlens" in manifest["versions"] else None
-        except (ValueError, KeyError, TypeError):
-            version = None
-        if version is None:
-            raise InputError(f"{self.manifest_file}: damaged or not ours; restore it, or name another folder")
-        if version > FORMAT:
-            raise InputError(f"{self.path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
-        return manifest
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:

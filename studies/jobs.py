@@ -1,8 +1,8 @@
 """What a worker does. A job locks its runs and skips those that are finished, so it can be repeated."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from time import perf_counter
 from typing import Any
@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save
 
 from ..models.training import Trainer, keep_freed_memory, one_thread, stacks_exactly
 from ..tasks.errors import InputError
-from .folder import Folder, reading, write_file, write_json
+from .environment import environment
+from .folder import FORMAT, Folder, reading, write_file, write_json
 from .recording import Recording, midway_step
 from .spec import RunSpec
 
@@ -40,7 +41,7 @@ class Job:
         return self.specs[0].id
 
     def __call__(self) -> None:
-        if not self.folder.holds_study():
+        if self.folder.is_vacant():
             raise InputError(f"--out: a worker cannot see {self.folder.path}; use a folder that all workers share")
         keep_freed_memory()
         with ExitStack() as held, one_thread():
@@ -81,15 +82,12 @@ class TrainJob(Job):
             self._train_or_fail([_Member(self, spec) for spec in specs], start)
 
     def _train_or_fail(self, members: list["_Member"], start: int | None) -> None:
-        try:
-            for stack in _stacks(members):
+        stacks = []
+        with _failing(members):
+            stacks = _stacks(members)
+        for stack in stacks:
+            with _failing(stack):
                 self._train(stack, start)
-        except (OSError, InputError):
-            raise  # a full disk or a damaged file is not the run's fault, and stops the command
-        except Exception as error:
-            for member in members:
-                if not member.ended:
-                    member.fail(error)
 
     def _train(self, members: list["_Member"], start: int | None) -> None:
         options = members[0].spec.training()
@@ -107,7 +105,7 @@ class TrainJob(Job):
             for row, member in alive:
                 member.checkpoint(trainer, row, step in stored)
             for _, member in alive:
-                member.seconds += (perf_counter() - began) / len(alive)
+                member.recording.seconds += (perf_counter() - began) / len(alive)
             if perf_counter() - saved > SAVE_EVERY_SECONDS and step < options.steps:
                 for row, member in alive:
                     if not member.ended:
@@ -120,6 +118,20 @@ class TrainJob(Job):
         for member in members:
             if not member.ended:
                 member.finish(sorted(stored))
+
+
+@contextmanager
+def _failing(members: list["_Member"]) -> Iterator[None]:
+    """List these runs as failed if the block raises, and go on."""
+    try:
+        yield
+    except (OSError, InputError):
+        raise  # a full disk or a damaged file is not the run's fault, and stops the command
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        for member in members:
+            if not member.ended:
+                member.fail(f"{type(error).__name__}: {cause}")
 
 
 def _stacks(members: list["_Member"]) -> list[list["_Member"]]:
@@ -139,20 +151,18 @@ class _Member:
         self.spec, self.folder = spec, job.folder.run(spec.id)
         self.architecture = spec.architecture()
         self.recording = Recording(self.architecture, job.probes, spec.training().execution)
-        self.seconds, self.ended = 0.0, False
+        self.ended = False
 
     def checkpoint(self, trainer: Trainer, row: int, stored: bool) -> None:
         weights = trainer.weights(row)
-        try:
-            if trainer.diverged(row):
-                raise FloatingPointError
-            self.recording.measure(trainer.step, weights, stored)
-        except FloatingPointError:
-            why = f"diverged by step {trainer.step}: weights or logits are not finite; lower train.lr"
-            self._end("failed", error=why, diverged=True, probes={})
-        except Exception as error:
-            self.fail(error)
-        else:
+        with _failing([self]):
+            try:
+                if trainer.diverged(row):
+                    raise FloatingPointError
+                self.recording.measure(trainer.step, weights, stored)
+            except FloatingPointError:
+                self.fail(f"diverged by step {trainer.step}: weights or logits are not finite; lower train.lr", True)
+                return
             if stored:
                 write_file(self.folder.checkpoint(trainer.step), save(weights))
 
@@ -163,12 +173,17 @@ class _Member:
         probes = self.folder.record()["probes"] | self.recording.write(self.folder)
         self._end("done", stored_steps=stored_steps, sites=self.architecture.sites, probes=probes)
 
-    def fail(self, error: Exception) -> None:
-        cause = str(error).strip().partition("\n")[0]
-        self._end("failed", error=f"{type(error).__name__}: {cause}", probes={})
+    def fail(self, why: str, diverged: bool = False) -> None:
+        if self.folder.record()["state"] == "done":
+            raise ChildProcessError(
+                f"run {self.spec.id}: replaying it for new probes failed ({why}); it is kept as it was"
+            )
+        self._end("failed", error=why, diverged=diverged, probes={})
 
     def _end(self, state: str, **facts: Any) -> None:
-        record = {"spec": asdict(self.spec), "state": state, "seconds": round(self.seconds, 3)}
+        record = {"format": FORMAT, "spec": asdict(self.spec), "state": state}
+        record |= {"seconds": round(self.recording.seconds, 3)} | environment()
         write_json(self.folder.record_file, record | facts)
-        self.folder.resume_file.unlink(missing_ok=True)
+        if state == "done" or facts["diverged"]:  # any other failure is tried again, from where it was
+            self.folder.resume_file.unlink(missing_ok=True)
         self.ended = True

@@ -1,58 +1,75 @@
-"""The manifest: which runs a folder's study has, and what they ran on."""
+"""The manifest: which runs a folder's study has, their states, and what they ran on."""
 
-import os
-import platform
-from importlib.metadata import version
-from typing import Any
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
-from .folder import FORMAT, Folder, write_file, write_json
-from .plan import Plan
+from ..tasks.errors import InputError
+from .environment import environment
+from .folder import FORMAT, Folder, check_format, write_file, write_json
 
-LIBRARIES = ("reachlens", "torch", "transformer-lens", "numpy", "pandas")
+if TYPE_CHECKING:
+    from .plan import Plan
 
 
-def write_plan(folder: Folder, plan: Plan, *, training: bool) -> None:
-    """Record the study. A command that trains nothing keeps the account of what trained the runs."""
-    earlier = folder.manifest() if folder.holds_study() else {}
-    environment: dict[str, Any] = {
-        "versions": {name: version(name) for name in LIBRARIES} | {"python": platform.python_version()},
-        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
-    }
-    if not training:
-        environment = {key: earlier.get(key, value) for key, value in environment.items()}
+class NoStudyError(InputError):
+    """The folder is not one of ours."""
+
+
+def read_manifest(folder: Folder) -> dict[str, Any]:
+    """The stored manifest, or else one rebuilt from study.toml. Nothing is written."""
+    try:
+        manifest = json.loads(folder.manifest_file.read_bytes())
+        version = int(manifest["format"]) if "reachlens" in manifest["versions"] else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        version = None
+    if version is not None:
+        check_format(folder.path, version)
+        return manifest
+    if not (folder.study_file.is_file() and any(folder.path.glob("runs/*/run.json"))):
+        raise NoStudyError(f"{folder.path}: it holds no reachlens study; name a folder that `reachlens run` wrote")
+    from .plan import plan
+
+    return _manifest(plan(folder.study_file))
+
+
+def write_plan(folder: Folder, plan: Plan) -> None:
+    name = plan.name if folder.is_vacant() else read_manifest(folder)["name"]
+    write_json(folder.manifest_file, _manifest(plan) | {"name": name})
+    write_file(folder.study_file, tomli_w.dumps(plan.study))
+
+
+def with_records(manifest: dict[str, Any], records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The manifest brought up to date from its runs' own files. Where runs differ, every value is listed."""
+
+    def distinct(values: Iterable[str]) -> str:
+        return " or ".join(dict.fromkeys(values))
+
     runs = [
-        {
-            "id": run.spec.id,
-            "seed": run.spec.seed,
-            "regime": run.spec.regime,
-            "point": run.point,
-            "state": "pending",
-        }
+        entry | {key: record.get(key) for key in ("state", "seconds", "error")}
+        for entry, record in zip(manifest["runs"], records, strict=True)
+    ]
+    ran = [record for record in records if "versions" in record] or [manifest]
+    versions = {name: distinct(each["versions"][name] for each in ran) for name in ran[0]["versions"]}
+    return manifest | {"runs": runs, "versions": versions, "machine": distinct(each["machine"] for each in ran)}
+
+
+def _manifest(plan: Plan) -> dict[str, Any]:
+    runs = [
+        {"id": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime, "point": run.point, "state": "pending"}
         for run in plan.runs
     ]
-    manifest = {
+    return {
         "format": FORMAT,
-        "name": earlier.get("name", plan.name),
-        **environment,
-        "device": ", ".join(sorted({run.spec.train["device"] for run in plan.runs})),
-        "notes": path_notes(plan),
+        "name": plan.name,
+        **environment(),
+        "device": ", ".join(plan.devices),
+        "notes": plan.notes,
         "amount": plan.amount,
         "study": plan.study,
         "runs": runs,
     }
-    write_json(folder.manifest_file, manifest)
-    write_file(folder.path / "study.toml", tomli_w.dumps(plan.study))
-
-
-def path_notes(plan: Plan) -> list[str]:
-    """A sentence for each setting that the training path cannot honour."""
-    notes = set()
-    for run in plan.runs:
-        tuned = run.spec.train["tuned"]
-        if tuned and run.untuned_because:
-            notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
-        if run.spec.train["compile"] and (run.untuned_because or not tuned):
-            notes.add("train.compile has no effect on the plain path.")
-    return sorted(notes)

@@ -22,6 +22,8 @@ class PlannedRun:
     spec: RunSpec
     point: dict[str, Any]
     n_weights: int
+    n_heldout: int
+    n_classes: int
     shape: tuple[int, ...]
     """The sizes of its task, which runs must share to be stacked."""
     untuned_because: str | None
@@ -39,6 +41,22 @@ class Plan:
     @property
     def probes(self) -> tuple[str, ...]:
         return ("behaviour", *self.study["probes"])
+
+    @property
+    def devices(self) -> list[str]:
+        return sorted({run.spec.train["device"] for run in self.runs})
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each setting that the training path cannot honour."""
+        notes = set()
+        for run in self.runs:
+            tuned = run.spec.train["tuned"]
+            if tuned and run.untuned_because:
+                notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
+            if run.spec.train["compile"] and (run.untuned_because or not tuned):
+                notes.add("train.compile has no effect on the plain path.")
+        return sorted(notes)
 
 
 def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device: str | None = None) -> Plan:
@@ -60,7 +78,14 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device
             signals |= {s.name for s in PROBES.load(name)(architecture.task, architecture.sites).signals()}
         task, point = architecture.task, {key: settings.value(key) for key in study.sweep}
         shape = (task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets))
-        facts = (point, architecture.n_weights(), shape, architecture.untuned_because())
+        facts = (
+            point,
+            architecture.n_weights(),
+            len(task.heldout),
+            task.n_classes,
+            shape,
+            architecture.untuned_because(),
+        )
         densest = amount is None or point[amount] == max(resolved["sweep"][amount])
         for seed in study.seed_list():
             which = (json.dumps(settings.section("task")), seed)

@@ -23,7 +23,11 @@ def duration(seconds: float) -> str:
 
 
 def _shares(folder: Folder) -> dict[str, float]:
-    return {path.name: float(path.read_text()) for path in folder.progress.glob("[!.]*")}
+    shares = {}
+    for path in folder.progress.glob("[!.]*"):
+        with suppress(OSError, ValueError):  # a network file system can lag behind a worker's rename
+            shares[path.name] = float(path.read_text())
+    return shares
 
 
 def _time_left(share: float, since: tuple[float, float] | None) -> str:

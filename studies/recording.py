@@ -25,6 +25,7 @@ class Recording:
         self._probes = {name: PROBES.load(name)(architecture.task, architecture.sites) for name in probes}
         self._rows: dict[str, list[tuple[int, Row]]] = {name: [] for name in probes}
         self._arrays: dict[tuple[str, str], dict[int, Tensor]] = defaultdict(dict)
+        self.seconds = 0.0
 
     def measure(self, step: int, weights: Weights, stored: bool) -> None:
         checkpoint = Checkpoint(self._examples, self._architecture.reader(weights, self._execution), stored)
@@ -61,6 +62,7 @@ class Recording:
             tensors |= {json.dumps([probe, key, at]): array.contiguous() for at, array in by_step.items()}
         notes = {
             "step": str(step),
+            "seconds": str(self.seconds),
             "probes": json.dumps(sorted(self._probes)),
             "rows": json.dumps(self._rows),
         }
@@ -70,6 +72,7 @@ class Recording:
         """Take up the saved measurements, and return the trainer's state."""
         trainer_state = {}
         with reading(folder.resume_file) as path, safe_open(path, "pt") as saved:
+            self.seconds = float(saved.metadata()["seconds"])
             for probe, rows in json.loads(saved.metadata()["rows"]).items():
                 self._rows[probe] = [(step, Row(*row)) for step, row in rows]
             for address in sorted(map(json.loads, saved.keys())):

@@ -12,23 +12,12 @@ import tomli_w
 
 from ..reports.evidence import Evidence, Missing, RunEvidence, Signal
 from .folder import Folder, read_json, reading, write_file, write_json
+from .manifest import read_manifest, with_records
 from .stored_run import Run
 
 __all__ = ["Results", "Run", "load", "publish", "report"]
 
-COLUMNS = [
-    "run",
-    "seed",
-    "regime",
-    "step",
-    "probe",
-    "metric",
-    "site",
-    "position",
-    "variable",
-    "control",
-    "value",
-]
+COLUMNS = ["run", "seed", "regime", "step", "probe", "metric", "site", "position", "variable", "control", "value"]
 
 
 class Results:
@@ -36,15 +25,15 @@ class Results:
 
     def __init__(self, path: Path) -> None:
         self.path, self._folder = path, Folder(path)
-        self._manifest = self._folder.manifest()
-        self.study: dict[str, Any] = self._manifest["study"]
-        self.runs: list[Run] = []
-        for entry in self._manifest["runs"]:
-            folder = self._folder.run(entry["id"])
-            record = folder.record()
-            entry |= {key: record.get(key) for key in ("state", "seconds", "error")}
-            if record["state"] == "done":
-                self.runs.append(Run(folder, record, entry["point"]))
+        manifest = read_manifest(self._folder)
+        records = [self._folder.run(entry["id"]).record() for entry in manifest["runs"]]
+        self._manifest = with_records(manifest, records)
+        self.study: dict[str, Any] = manifest["study"]
+        self.runs = [
+            Run(self._folder.run(entry["id"]), record, entry["point"])
+            for entry, record in zip(manifest["runs"], records, strict=True)
+            if record["state"] == "done"
+        ]
         self.failed, self.pending = (
             [entry for entry in self._manifest["runs"] if entry["state"] == state] for state in ("failed", "pending")
         )
@@ -114,8 +103,9 @@ class Results:
             for signal in held["signals"]
         }
         words = read_json(self._folder.run(run.id).path / "words.json")
+        task, cooldown = run._spec.task, run._spec.train["cooldown"]
         return RunEvidence(
-            run.id, run.seed, run.regime, run.point, run.audit, signals, run.arrays, run._spec.task, words
+            run.id, run.seed, run.regime, run.point, run.audit, signals, run.arrays, task, words, cooldown
         )
 
 
@@ -127,7 +117,7 @@ def load(path: str | PathLike[str]) -> Results:
 def report(path: str | PathLike[str]) -> Results:
     """Write a folder's table, findings and report again, from its stored measurements."""
     folder = Folder(Path(path).resolve())
-    folder.manifest()
+    read_manifest(folder)
     with folder.exclusively():
         return publish(folder)
 

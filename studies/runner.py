@@ -10,12 +10,13 @@ from typing import Any
 from rich.console import Console
 
 from ..probes import PROBES
+from ..reports.wording import count, listed
 from ..tasks.errors import InputError
 from .devices import available_devices
 from .extension import check_extends
 from .folder import Folder
 from .jobs import Job, ProbeJob, needs_training
-from .manifest import path_notes, write_plan
+from .manifest import read_manifest, write_plan
 from .plan import plan
 from .progress import complete
 from .results import Results, publish
@@ -30,9 +31,9 @@ def output_folder(study: StudySource, out: str | PathLike[str] | None) -> Folder
 
 
 def check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (not isinstance(count, int) or count < 1):
-            raise InputError(f"--{name}: got {count!r}; use a whole number, 1 or more")
+    for name, number in counts.items():
+        if number is not None and (not isinstance(number, int) or number < 1):
+            raise InputError(f"--{name}: got {number!r}; use a whole number, 1 or more")
 
 
 def run(
@@ -57,16 +58,17 @@ def run(
     with folder.exclusively():
         check_extends(folder, planned)  # another command may have finished since the first look
         to_do = [each for each in planned.runs if needs_training(folder, each.spec, planned.probes)]
-        for note in path_notes(planned):
+        for note in planned.notes:
             console.print(note)
-        console.print(f"{len(planned.runs)} runs, {len(to_do)} to train, in {folder.path}")
+        where = f"on {listed(planned.devices)}, in {folder.path}"
+        console.print(f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}")
         if to_do:
             with workers as pool:
-                write_plan(folder, planned, training=True)
+                write_plan(folder, planned)
                 (folder.path / "findings.json").unlink(missing_ok=True)  # it would describe fewer runs
                 _complete(training_jobs(folder, to_do, planned.probes, pool.count, stack), pool, folder, console)
         else:
-            write_plan(folder, planned, training=False)
+            write_plan(folder, planned)
         console.print("Writing the report")
         return publish(folder)
 
@@ -79,10 +81,10 @@ def probe(
     names = (probes,) if isinstance(probes, str) else tuple(dict.fromkeys(probes))
     kinds = [PROBES.load(name) for name in names]
     folder, console = Folder(Path(out).resolve()), _console(quiet)
-    folder.manifest()
+    read_manifest(folder)
     with folder.exclusively():
         specs = [run._spec for run in Results(folder.path).runs if not set(names) <= set(run.probes)]
-        console.print(f"{len(specs)} runs to probe")
+        console.print(f"{count(len(specs), 'run')} to probe")
         if specs:
             for spec in specs:
                 architecture = spec.architecture()

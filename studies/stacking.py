@@ -12,6 +12,7 @@ from .plan import PlannedRun
 # Weights × batch size in one stack, and runs in one. On a CPU, a larger stack outgrows the cache.
 CPU_LIMITS = (150e6, 10)
 GPU_LIMITS = (20e9, 256)
+HELD_BYTES = 800 * 2**20  # by one stack's tasks and probes
 OVERHEAD_WEIGHTS = 25_000  # a step's fixed cost, as the weights that would take as long
 
 
@@ -19,12 +20,21 @@ def stack_key(run: PlannedRun) -> str:
     return json.dumps([run.spec.model, run.spec.train, run.shape])
 
 
+def _held_bytes(run: PlannedRun) -> int:
+    """Roughly what a run keeps in memory: its examples, retrieval's label counts, and each checkpoint's arrays."""
+    checkpoints = run.spec.train["checkpoints"]
+    n_checkpoints = len(checkpoints) if isinstance(checkpoints, list) else checkpoints
+    return run.n_heldout * (2500 + 40 * run.n_classes + 50 * n_checkpoints)
+
+
 def _largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
     if run.untuned_because or not train["tuned"]:
         return 1
     size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
-    return max(1, min(count, int(size / (run.n_weights * train["batch_size"]))))
+    if train["precision"] == "bfloat16":
+        size *= 2
+    return max(1, min(count, int(size / (run.n_weights * train["batch_size"])), HELD_BYTES // _held_bytes(run)))
 
 
 def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[list[PlannedRun]]:

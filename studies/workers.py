@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
@@ -71,7 +71,7 @@ def _inspect_worker(token: str) -> tuple[bool, list[str]]:
 @contextmanager
 def cluster_workers(address: str, folder: Folder, devices: set[str], say: Callable[[str], None]) -> Iterator[Workers]:
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise InputError('--scheduler: Dask is not installed; run pip install ".[cluster]" in the clone') from None
     try:
@@ -99,4 +99,11 @@ def cluster_workers(address: str, folder: Folder, devices: set[str], say: Callab
                 raise InputError(f"--out: worker {worker} cannot see {folder.path}; use a folder that all share")
             for device in devices:
                 require_device(device, available, f"worker {worker}")
-        yield Workers(client.get_executor(pure=False), len(answers))
+        try:
+            yield Workers(client.get_executor(pure=False), len(answers))
+        except KilledWorker:
+            raise ChildProcessError(
+                "workers kept dying on one job, perhaps for lack of memory; give them more, or lower --stack"
+            ) from None
+        except CancelledError:
+            raise ConnectionError(f"lost the scheduler at {address}; run the same command to go on") from None

@@ -34,7 +34,11 @@ class TunedEngine:
             for name, shape in network.state_shapes().items()
         }
         self._sizes = [prod(shape) for shape in self._shapes.values()]
-        self._pass = torch.compile(self._differentiate, dynamic=False) if how.compile else self._differentiate
+        self._pass = self._differentiate
+        if how.compile:
+            # Each shape compiles anew, and past eight of them torch would stop compiling without a word.
+            torch._dynamo.config.cache_size_limit = 256
+            self._pass = torch.compile(self._differentiate, dynamic=False)
         self._viewed: Tensor | None = None
         self._views: Weights = {}
 
@@ -51,7 +55,6 @@ class TunedEngine:
     def gradients(
         self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
     ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
-        rows = rows.to(self._dtype)
         if rows is not self._viewed:  # the optimiser works in place, so the views outlive a step
             self._viewed = rows
             self._views = {
@@ -62,6 +65,7 @@ class TunedEngine:
         return self._pass(self._views, routes, torch.stack([b.labels for b in batches]).to(rows.device))
 
     def _differentiate(self, weights: Weights, routes: Routes, labels: Tensor) -> tuple[Tensor, Tensor]:
+        weights = {name: weight.to(self._dtype) for name, weight in weights.items()}
         losses, gradients = self._network.loss_and_gradients(weights, self._heads, routes, labels)
         return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).float()
 

@@ -61,17 +61,23 @@ def _of_signal(name: str) -> Callable[[RunEvidence], Series | None]:
 
 def _finding(evidence: Evidence, case: Case) -> Finding:
     accuracy = _read(evidence, case)
-    excess = _read(evidence, case, minus=lambda run: run.audit["floor"])
-    summary = f"Accuracy is {cell(accuracy, share)}, or {with_interval(excess, signed, ' from the floor')}."
-    details = {"accuracy": accuracy.mean}
+    reference, excess = "the floor", _read(evidence, case, minus=lambda run: run.audit["floor"])
+    details = {"accuracy": accuracy.mean, "above_floor": excess.mean}
+    same = None
+    if all(case.control in run.audit.get("same_answer", {}) for run in case.runs):
+        same = over_seeds((run.seed, run.audit["same_answer"][case.control]) for run in case.runs).mean
+    # Otherwise a model would fail this control by being right about the changed input.
+    if same is not None and same > _floor(case.runs):
+        reference = "a perfect model's score"
+        excess = _read(evidence, case, minus=lambda run: run.audit["same_answer"][case.control])
+    summary = f"Accuracy is {cell(accuracy, share)}, or {with_interval(excess, signed, f' from {reference}')}."
     if case.runs[0].regime != "main":
         details["train_accuracy"] = fit = _read(evidence, case, lambda run: Series("train_accuracy")).mean
         summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
-    agreements = ((run.seed, run.audit.get("same_answer", {}).get(case.control)) for run in case.runs)
-    if (same := over_seeds(each for each in agreements if each[1] is not None).mean) is not None:
+    if same is not None:
         details["same_answer"] = same
         summary += f" A perfect model would score {share(same)}: that often, the changed input has the same answer."
-    claim = f"Held-out accuracy {case.words} is at most {TOLERANCE} above the floor."
+    claim = f"Held-out accuracy {case.words} is at most {TOLERANCE} above {reference}."
     return Finding(f"control/{case.name}", claim, stays_under(excess, TOLERANCE), excess, summary, details=details)
 
 
@@ -84,10 +90,11 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     accuracy, over_bar = _read(evidence, trained), _read(evidence, trained, minus=lambda run: run.bar)
     summary = f"Its final accuracy is {cell(accuracy, share)}, or {with_interval(over_bar, signed, ' from the bar')}."
     claim = f"The trained model{where} passes the bar on held-out examples."
+    scope = f" The claims here are judged{where}, the most data among the finished runs." if where else ""
     blocks: list[Block] = [
         Paragraph(
-            f"A result means something only if it goes away when it should. Everything here is measured{where}. "
-            "The floor is the held-out accuracy of the best predictor, fitted on the training split, that ignores "
+            f"A result means something only if it goes away when it should.{scope} The floor "
+            "is the held-out accuracy of the best predictor, fitted on the training split, that ignores "
             "at least one constituent."
         ),
         Finding("generalises", claim, exceeds(over_bar), over_bar, summary, details={"accuracy": accuracy.mean}),

@@ -10,15 +10,15 @@ from ..wording import percent
 
 METHOD = (
     "Coming first is not the same as knowing more than the outputs do. Take the held-out examples that the "
-    f"model gets wrong at step t, and ask which it gets right at step {LATER}t. The "
-    f"AUROC of a margin for that is averaged over the main runs' checkpoints from {EARLIEST:.0%} to "
-    f"{percent(1 / LATER)} of training. These findings are exploratory."
+    f"model gets wrong at step t, and ask which it gets right at the first checkpoint from step {LATER}t. The "
+    f"AUROC of a margin for that is averaged over each run's checkpoints from {EARLIEST:.0%} to "
+    f"{percent(1 / LATER)} of training, and then over the main runs. These findings are exploratory."
 )
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    forecasts = {lead.signal.name: forecast(evidence, lead.signal.name) for lead in leads if lead.signal.array}
-    shown = [(colour(place), forecasts[name]) for place, name in enumerate(evidence.primary) if name in forecasts]
+    primary = [lead.signal for lead in leads if lead.primary]
+    shown = [(colour(place), forecast(evidence, signal.name)) for place, signal in enumerate(primary) if signal.array]
     if not shown:
         return None
     skills = [(each.signal.label, each.mean("signal"), shade) for shade, each in shown]
