@@ -1,0 +1,87 @@
+import os
+import shutil
+
+import pytest
+from typer.testing import CliRunner
+
+from reachlens import studies
+from reachlens.models.training import one_thread
+from reachlens.studies.cli import app
+
+TINY = """
+seeds = 3
+[task]
+name = "fixed"
+n_a = 25
+n_b = 25
+modulus = 5
+[model]
+d_model = 16
+[train]
+steps = 300
+batch_size = 128
+lr = 0.01
+checkpoints = 24
+keep = 4
+[sweep]
+"task.density" = [0.1, 0.5, 1.0]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    with one_thread():
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("studies") / "tiny.toml"
+    path.write_text(TINY)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_file, tmp_path_factory):
+    """A whole study, run once. Tests that write to it use `tiny_copy`."""
+    return studies.run(tiny_file, tmp_path_factory.mktemp("results") / "tiny", jobs=2, quiet=True)
+
+
+@pytest.fixture
+def tiny_copy(tiny, tmp_path):
+    return shutil.copytree(tiny.path, tmp_path / "copy")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes seconds, and most tests of the runner never look."""
+    monkeypatch.setattr("reachlens.reports.drawing.draw", lambda panel: {"svg": b"<svg/>"})
+
+
+@pytest.fixture
+def cli():
+    return lambda *arguments: CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
+
+
+@pytest.fixture
+def snapshot():
+    """Each file under a folder, with its content and the time it was written."""
+
+    def take(folder):
+        files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+    return take
+
+
+@pytest.fixture(scope="session")
+def program():
+    """A program's path. Without it a test is skipped, except in CI, where it fails."""
+
+    def find(*names):
+        found = next(filter(None, map(shutil.which, names)), None)
+        if found is None:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+        return found
+
+    return find

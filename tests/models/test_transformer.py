@@ -1,0 +1,187 @@
+import itertools
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+from transformer_lens.model_bridge import TransformerBridge
+
+from reachlens import models, tasks
+from reachlens.models.architecture import Execution
+from reachlens.models.plain import PlainEngine
+from reachlens.models.schedule import Stage, TrainOptions
+from reachlens.models.training import Trainer, stacks_exactly
+from reachlens.models.transformer import Transformer, TransformerOptions
+from reachlens.models.tuned.engine import TunedEngine
+
+ARCHITECTURES = [
+    {"norm": norm, "attn_only": attn_only, "n_layers": layers}
+    for norm in ("LN", "RMS", "none")
+    for attn_only in (False, True)
+    for layers in (1, 3)
+] + [{}, {"act_fn": "gelu"}, {"act_fn": "silu"}, {"n_heads": 1}, {"d_model": 18, "n_heads": 3, "d_mlp": 7}]
+ACCELERATORS = [
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
+]
+
+
+def run(seed=0, task="modulated", density=1.0, **options):
+    return Transformer(TransformerOptions(**options), tasks.create(task, seed, density=density))
+
+
+def jostled(architecture):
+    """Weights with no zero bias and no unit gain, which would hide a missing term."""
+    generator = torch.Generator().manual_seed(architecture.task.seed)
+    weights = architecture.initial_weights(0)
+    return {name: w + 0.15 * torch.randn(w.shape, generator=generator) for name, w in weights.items()}
+
+
+def gradients(runs, execution, size=256):
+    engine = runs[0].engine([each.task for each in runs], size, execution)
+    rows = torch.stack([engine.flatten(jostled(each)) for each in runs]).to(execution.device)
+    losses, rows = engine.gradients(rows, [each.task.batch(0, 0, size) for each in runs])
+    return losses.cpu(), [engine.unflatten(row) for row in rows.cpu()]
+
+
+def assert_matches_transformer_lens(runs, execution, size=256):
+    losses, found = gradients(runs, execution, size)
+    for architecture, loss, ours in zip(runs, losses, found, strict=True):
+        model, batch = architecture.build(jostled(architecture)), architecture.task.batch(0, 0, size)
+        expected = cross_entropy(model(batch.tokens)[:, -1], batch.labels)
+        expected.backward()
+        by_storage = {parameter.data_ptr(): parameter.grad for parameter in model.parameters()}
+        state = model.state_dict()
+        torch.testing.assert_close(loss, expected.detach())
+        assert len(ours) == len(by_storage)
+        for name, gradient in ours.items():
+            torch.testing.assert_close(gradient, by_storage[state[name].data_ptr()], atol=1e-5, rtol=1e-4)
+
+
+def trained(runs, steps=12, stage=None, execution=None):
+    trainer = Trainer(runs, [stage or Stage(warmup=2)], execution or Execution())
+    trainer.advance(steps)
+    return trainer
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize("options", ARCHITECTURES, ids=str)
+def test_tuned_gradients_logits_and_activations_match_transformer_lens(options):
+    runs = [run(seed, **options) for seed in (0, 1)]
+    assert isinstance(runs[0].engine([runs[0].task], 256, Execution()), TunedEngine)
+    assert_matches_transformer_lens(runs, Execution())
+    weights, heldout = jostled(runs[0]), runs[0].task.heldout
+    logits, activations = runs[0].reader(weights, Execution())(heldout)
+    expected, cache = runs[0].build(weights).run_with_cache(heldout.tokens)
+    torch.testing.assert_close(logits, expected[:, -1].detach(), atol=1e-4, rtol=1e-4)
+    for site in runs[0].sites:
+        torch.testing.assert_close(activations[site], cache[site], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 2, 50, 128])
+def test_batches_too_small_to_share_every_prefix(size):
+    assert_matches_transformer_lens([run(0), run(1)], Execution(), size)
+
+
+def test_rotary_positions_take_the_plain_path_and_say_so():
+    architecture = run(positions="rotary")
+    assert isinstance(architecture.engine([architecture.task], 256, Execution()), PlainEngine)
+    assert "rotary" in architecture.untuned_because()
+    assert run().untuned_because() is None
+    assert_matches_transformer_lens([architecture], Execution())
+
+
+def test_compiled_gradients_match_transformer_lens(program):
+    program("g++", "clang++")
+    options = {"d_model": 8, "n_heads": 2, "n_layers": 1}
+    assert_matches_transformer_lens([run(0, **options), run(1, **options)], Execution(compile=True))
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_bfloat16_gradients_point_the_same_way(tuned):
+    exact, rough = (
+        torch.cat([each.flatten() for each in gradients([run()], Execution(tuned=tuned, precision=p))[1][0].values()])
+        for p in ("float32", "bfloat16")
+    )
+    assert 0.98 < torch.cosine_similarity(exact, rough, 0) < 1
+
+
+@pytest.mark.parametrize("device", ACCELERATORS)
+def test_accelerator_parity(device):
+    runs = [run(seed) for seed in range(3)]
+    assert_matches_transformer_lens(runs, Execution(device))
+    there, here = trained(runs, execution=Execution(device)), trained(runs)
+    read = [
+        runs[0].reader(t.weights(0), Execution(d))(runs[0].task.heldout)[0] for t, d in ((there, device), (here, "cpu"))
+    ]
+    torch.testing.assert_close(*read, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_training_follows_a_plain_adamw_loop(tuned):
+    architecture, stage = run(), Stage(steps=10, warmup=3, clip=0.5)
+    model = models.create("transformer", architecture.task)
+    optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.3)
+    for step, share in enumerate([1 / 3, 2 / 3, 1, 1, 1, 1, 1, 1, 1, 1 / 2]):
+        batch = architecture.task.batch(0, step)
+        optimiser.param_groups[0]["lr"] = 3e-3 * share
+        optimiser.zero_grad()
+        cross_entropy(model(batch.tokens)[:, -1], batch.labels).backward()
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5) > 0.5 or step
+        optimiser.step()
+    ours = architecture.build(trained([architecture], 10, stage, Execution(tuned=tuned)).weights(0))
+    tokens = architecture.task.heldout.tokens
+    torch.testing.assert_close(ours(tokens), model(tokens), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"act_fn": "gelu", "d_mlp": 50}, {"d_model": 16, "norm": "RMS"}], ids=str)
+def test_a_run_is_bit_identical_alone_and_in_a_stack(options):
+    runs = [run(0, **options), run(1, "fixed", **options), run(2, density=0.05, **options)]
+    if not stacks_exactly(runs, Stage(), Execution()):
+        pytest.skip("this BLAS rounds stacks differently, so the runner would not stack")
+    stack = trained(runs)
+    for place, architecture in enumerate(runs):
+        assert same(stack.weights(place), trained([architecture]).weights(0))
+    assert not same(stack.weights(0), stack.weights(2))
+
+
+@pytest.mark.parametrize("poison", [1e4, float("nan")])
+def test_a_neighbours_huge_gradient_or_nan_stays_its_own(poison):
+    runs = [run(0), run(1), run(2)]
+    healthy, poisoned = trained(runs), trained(runs, steps=0)
+    states = [poisoned.state(place) for place in range(3)]
+    states[1]["row"] *= poison
+    poisoned.restore(states, 0)
+    poisoned.advance(12)
+    assert [poisoned.diverged(place) for place in range(3)] == [False, poison != poison, False]
+    assert [same(healthy.weights(place), poisoned.weights(place)) for place in range(3)] == [True, False, True]
+
+
+def test_each_stage_has_a_fresh_optimiser():
+    stage = Stage(steps=4, warmup=0, cooldown=0)
+    staged = Trainer([run()], [stage, stage], Execution())
+    staged.advance(8)
+    assert staged.state(0)["updates"] == 4
+    assert not same(staged.weights(0), trained([run()], 8, Stage(steps=8, warmup=0, cooldown=0)).weights(0))
+
+
+def test_models_are_ordinary_bridges_and_leave_the_global_generator_alone():
+    state = torch.get_rng_state()
+    model = models.create("transformer", tasks.create("fixed"), d_model=24, n_layers=3)
+    trained([run()], 2)
+    assert isinstance(model, TransformerBridge)
+    assert (model.cfg.d_model, model.cfg.n_layers, model.cfg.d_mlp) == (24, 3, 96)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_checkpoint_schedule():
+    options = TrainOptions()
+    measured, stored = options.measured_steps(), options.stored_steps()
+    assert (len(measured), len(stored), stored[0], stored[-1]) == (40, 10, 0, 1800)
+    assert set(stored) < set(measured)
+    assert max(b - a for a, b in itertools.pairwise(measured) if b < 600) <= 52
+    listed = TrainOptions(steps=9, checkpoints=[3], keep=[5])
+    assert (listed.measured_steps(), listed.stored_steps()) == ([0, 3, 5, 9], [0, 5, 9])
+    assert TrainOptions(steps=2, keep="all").stored_steps() == [0, 1, 2]

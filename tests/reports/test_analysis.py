@@ -1,0 +1,166 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from reachlens.reports.evidence import Curve
+from reachlens.reports.flips import flip_step, still_climbing
+from reachlens.reports.forecast import LOGIT_MARGIN, forecast
+from reachlens.reports.precedence import leads
+from reachlens.reports.ranking import ranking
+from reachlens.reports.statistics import auroc, exceeds, over_seeds, stays_under
+
+STEPS = np.arange(0, 1001, 20)
+FLAT = np.full(len(STEPS), 0.06)
+
+
+def rising(flip, steps=STEPS):
+    """A straight line that crosses the bar of 0.53 exactly at `flip`."""
+    return np.clip(0.06 + 0.47 * steps / flip, 0, 1)
+
+
+def runs_with(signal_flips, model_flip=400):
+    return [{"accuracy": rising(model_flip), "signals": {"signal": rising(flip)}} for flip in signal_flips]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0, 0.25, 0.75, 1, 1], 15),
+        ([0, 1, 1, 0, 1, 1, 1], 35),  # two checkpoints above is a spike
+        ([0, 0, 0, 1, 1], None),
+        ([0, 0.5, 0.5, 0.5], None),
+        ([1, 1, 1], 0),
+    ],
+)
+def test_flip_step(values, expected):
+    assert flip_step(Curve(10 * np.arange(len(values)), np.array(values, dtype=float)), 0.5) == expected
+
+
+@pytest.mark.parametrize(
+    ("flips", "verdict", "lead"),
+    [
+        ([290, 300, 310], "precedes", 0.25),
+        ([490, 500, 510], "lags", -0.25),
+        ([379, 380, 381], "no earlier", 0.05),
+        ([100, 300, 500], "inconclusive", 0.25),
+        ([299, 301], "inconclusive", 0.25),
+        ([10**6] * 3, "lags", -1.5),  # never flips, so it takes step 1,000
+    ],
+)
+def test_verdicts(flips, verdict, lead, evidence_from):
+    finding = leads(evidence_from(STEPS, runs_with(flips)))[0].finding().as_json()
+    assert (finding["verdict"], finding["seeds"]) == (verdict, len(flips))
+    assert finding["estimate"] == pytest.approx(lead)
+
+
+def test_pending_runs_and_false_alarms_are_counted_and_give_no_lead(evidence_from):
+    early = {"signal": rising(100)}
+    runs = [
+        *runs_with([300] * 3),
+        {"accuracy": rising(2000), "signals": early},
+        {"accuracy": np.minimum(rising(400), 0.3), "signals": early},
+        {"accuracy": np.minimum(rising(400), 0.2), "signals": early},
+        {"accuracy": FLAT, "signals": {"signal": FLAT}},
+    ]
+    finding = leads(evidence_from(STEPS, runs))[0].finding().as_json()
+    assert [finding[key] for key in ("flipped", "pending", "false_alarms", "horizon")] == [3, 1, 2, 1000]
+    assert finding["estimate"] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    ("regime", "signal", "verdict"),
+    [("random-labels", rising(500), "void"), ("random-labels", FLAT, "precedes"), ("main", FLAT + 0.9, "void")],
+)
+def test_a_control_that_passes_the_bar_voids_the_signal(regime, signal, verdict, evidence_from):
+    runs = [*runs_with([290, 300, 310]), {"accuracy": FLAT, "signals": {"signal": signal}, "regime": regime}]
+    assert leads(evidence_from(STEPS, runs))[0].verdict == verdict
+
+
+def test_checkpoints_too_far_apart_decide_nothing(evidence_from):
+    steps = np.arange(0, 2001, 400)
+    run = {"accuracy": np.where(steps > 400, 0.6, 0.06), "signals": {"signal": np.where(steps > 400, 1, 0.06)}}
+    lead = leads(evidence_from(steps, [run] * 3))[0]
+    assert lead.estimate.above(0.1)  # interpolation alone makes this lead
+    assert lead.verdict == "inconclusive"
+
+
+def test_a_scale_flips_halfway_from_its_untrained_value(evidence_from):
+    run = {"accuracy": rising(400), "signals": {"signal": np.clip(0.6 + STEPS / 1000, 0, 1)}}
+    assert leads(evidence_from(STEPS, [run] * 3, kind="scale"))[0].races[0].signal_flip == pytest.approx(200)
+
+
+def test_primary_signals_share_a_correction_and_others_are_exploratory(evidence_from):
+    runs = [run | {"signals": dict.fromkeys("abc", run["signals"]["signal"])} for run in runs_with([250, 300, 350])]
+    found = leads(evidence_from(STEPS, runs, primary=("b", "c")))
+    assert [(x.signal.name, x.primary, x.level) for x in found] == [
+        ("b", True, 0.975),
+        ("c", True, 0.975),
+        ("a", False, 0.95),
+    ]
+    assert found[0].estimate.interval[0] < found[2].estimate.interval[0]
+
+
+def test_the_seed_is_the_unit_of_replication():
+    estimate = over_seeds([(0, 1.0), (0, 1.0), (0, 4.0), (1, 3.0), (2, 7.0)])
+    assert estimate.interval == pytest.approx(stats.ttest_1samp([2, 3, 7], 0).confidence_interval())
+    assert [exceeds(estimate, x) for x in (-9, 4, 19)] == ["supported", "inconclusive", "refuted"]
+    assert [stays_under(estimate, x) for x in (-9, 4, 19)] == ["refuted", "inconclusive", "supported"]
+
+
+def test_auroc_matches_scikit_learn_with_ties():
+    rng = np.random.default_rng(0)
+    positive = rng.random(200) < 0.3
+    scores = np.round(positive + rng.normal(size=200))
+    assert auroc(scores, positive) == pytest.approx(roc_auc_score(positive, scores))
+
+
+@pytest.mark.parametrize(
+    ("knows", "verdict"), [("the future", "supported"), ("the outputs", "refuted"), ("nothing", "refuted")]
+)
+def test_forecast(knows, verdict, evidence_from):
+    rng, runs = np.random.default_rng(0), []
+    for _ in range(5):
+        turns_at = rng.uniform(50, 1200, 400)
+        hint = np.log(turns_at) + rng.normal(size=400)
+        logits = np.where(STEPS[:, None] > turns_at, 1.0, -np.exp(hint))
+        signal = {
+            "the future": STEPS[:, None] - turns_at,
+            "the outputs": 3 * logits,
+            "nothing": rng.random(logits.shape),
+        }
+        arrays = {LOGIT_MARGIN: logits, "signal": signal[knows]}
+        runs.append({"accuracy": FLAT, "signals": {"signal": FLAT}, "arrays": arrays})
+    assert forecast(evidence_from(STEPS, runs), "signal").finding().verdict == verdict
+
+
+@pytest.mark.parametrize("outcome", ["final_accuracy", "flip_time"])
+@pytest.mark.parametrize(
+    ("knows", "verdict"), [("fate", "supported"), ("density", "refuted"), ("only later", "refuted")]
+)
+def test_ranking(knows, verdict, outcome, evidence_from):
+    rng, runs = np.random.default_rng(0), []
+    for seed in range(5):
+        for density in np.linspace(0.1, 1, 10):
+            flip = 900 - 200 * density - rng.uniform(0, 200)
+            accuracy = np.where(STEPS > 100, rising(flip), 0.06)
+            signal = {"fate": rising(flip), "density": FLAT + density / 4, "only later": accuracy}[knows]
+            runs.append({"accuracy": accuracy, "signals": {"signal": signal}, "seed": seed, "density": density})
+    assert ranking(evidence_from(STEPS, runs), "signal", outcome).finding().verdict == verdict
+
+
+def test_a_lift_from_the_cooldown_is_not_climbing():
+    stalled = Curve(STEPS, 0.3 + 0.08 * np.clip((STEPS - 800) / 200, 0, 1))
+    assert still_climbing(stalled, 0.53, cooldown=0)
+    assert not still_climbing(stalled, 0.53, cooldown=0.2)
+    assert still_climbing(Curve(STEPS, rising(2000)), 0.53, cooldown=0.2)
+
+
+def test_a_flip_that_sparse_checkpoints_miss_still_counts_as_one(evidence_from):
+    evidence = evidence_from(STEPS, runs_with([300] * 3, model_flip=700))
+    rows = evidence.measurements
+    lead = leads(replace(evidence, measurements=rows[(rows.metric != "signal") | (rows.step % 200 == 0)]))[0]
+    assert (lead.outcomes, lead.verdict) == ({"flipped": 3}, "inconclusive")
+    assert "too few checkpoints" in lead.sentence()

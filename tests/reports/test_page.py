@@ -1,0 +1,96 @@
+import re
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from reachlens.reports.blocks import IntervalPanel
+from reachlens.reports.drawing import draw
+from reachlens.reports.report import Report
+from reachlens.reports.statistics import over_seeds
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    path = program("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.mark.parametrize(("width", "height"), [(1366, 768), (375, 667)], ids=["laptop", "phone"])
+def test_the_page_stands_alone_and_is_readable(width, height, browser, tiny, tmp_path):
+    alone = tmp_path / "report.html"
+    alone.write_bytes(tiny.report_path.read_bytes())
+    page, requests, problems = browser.new_page(viewport={"width": width, "height": height}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.goto(alone.as_uri())
+
+    assert [url for url in requests if not url.startswith("data:")] == [alone.as_uri()]
+    assert problems == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    answer = page.locator(".lead")
+    assert re.search(r"interval .+ to .+, 3 seeds", answer.inner_text())
+    assert answer.bounding_box()["y"] + answer.bounding_box()["height"] < height
+    # A figure's smallest text is 8 points, or 10.7 px at its natural size.
+    scales = page.evaluate("[...document.images].map(image => image.clientWidth / image.naturalWidth)")
+    assert len(scales) > 10
+    assert all(0.8 < scale < 1.5 for scale in scales)
+    targets = page.evaluate("[...document.querySelectorAll('nav a')].map(a => !!document.querySelector(a.hash))")
+    assert targets == [True] * 7
+    assert page.locator("figure").count() == page.locator("figcaption").count()
+
+
+def test_markdown_has_every_figure_as_svg_and_pdf_and_every_verdict(tiny):
+    text = (tiny.path / "report.md").read_text(encoding="utf-8")
+    stems = set(re.findall(r"\(figures/(.+)\.svg\)", text))
+    written = {path.name for path in (tiny.path / "figures").iterdir()}
+    assert written == {f"{stem}.{kind}" for stem in stems for kind in ("svg", "pdf")}
+    assert all(finding["claim"] in text for finding in tiny.findings if finding["primary"])
+    assert not re.search(r"\b(nan|None|inf)\b", text)
+    assert len({finding["id"] for finding in tiny.findings}) == len(tiny.findings)
+
+
+def test_users_text_stays_text(tiny, no_figures):
+    name = "<script>alert(1)</script> *a|b* $x^$"
+    files = dict(Report(replace(tiny._evidence(), name=name)).files())
+    assert "<script>" not in files["report.html"]
+    assert "&lt;script&gt;" in files["report.html"]
+    assert r"\<script\>alert(1)\</script\> \*a\|b\* \$x^\$" in files["report.md"]
+
+
+def test_a_figure_takes_dollars_as_text_and_is_reproducible():
+    panel = IntervalPanel("name", "$x^$", "x", [("$\\frac$", over_seeds([(0, 1.0)]), "k")])
+    assert draw(panel) == draw(panel)
+
+
+def test_control_and_audit_findings_follow_the_data(tiny):
+    def verdicts(evidence):
+        return {finding["id"]: finding["verdict"] for finding in Report(evidence).findings()}
+
+    def with_accuracy(control, value):
+        rows = tiny.measurements.copy()
+        rows.loc[(rows.metric == "heldout_accuracy") & (rows.control == control), "value"] = value
+        return replace(tiny._evidence(), measurements=rows)
+
+    def with_audit(**facts):
+        evidence = tiny._evidence()
+        return replace(evidence, runs=[replace(run, audit=run.audit | facts) for run in evidence.runs])
+
+    assert verdicts(with_accuracy("wrong-context", 0.0))["control/wrong-context"] == "supported"
+    assert verdicts(with_accuracy("wrong-context", 1.0))["control/wrong-context"] == "refuted"
+    assert verdicts(with_accuracy("none", 1.0))["generalises"] == "supported"
+    assert verdicts(with_accuracy("none", 0.0))["generalises"] == "refuted"
+    leaky, clean = verdicts(with_audit(leaked=1, twin_rate=0.5)), verdicts(with_audit(leaked=0, twin_rate=0.0))
+    assert (leaky["holdout/exact"], leaky["holdout/twins"]) == ("refuted", "refuted")
+    assert (clean["holdout/exact"], clean["holdout/twins"]) == ("supported", "supported")
+
+
+@pytest.mark.parametrize(("accuracy", "verdict"), [(0.7, "supported"), (0.8, "refuted")])
+def test_a_perfect_model_passes_a_control_that_often_keeps_the_answer(accuracy, verdict, tiny):
+    evidence, rows = tiny._evidence(), tiny.measurements.copy()
+    rows.loc[(rows.metric == "heldout_accuracy") & (rows.control == "a-only"), "value"] = accuracy
+    runs = [replace(run, audit=run.audit | {"same_answer": {"a-only": 0.7}}) for run in evidence.runs]
+    findings = Report(replace(evidence, runs=runs, measurements=rows)).findings()
+    assert next(each["verdict"] for each in findings if each["id"] == "control/a-only") == verdict
