@@ -113,8 +113,8 @@ def opt_in(device: str) -> None:
         runs, halved = (default_stack(64, layers, device, precision) for precision in ("float32", "bfloat16"))
         settings = {
             "compile": product(runs, Execution(device, compile=True)),
-            "bfloat16": product(halved, Execution(device, precision="bfloat16")),
-            "both": product(halved, Execution(device, compile=True, precision="bfloat16")),
+            "bfloat16": product(halved, Execution(device, precision="bfloat16"), steps=5),
+            "both": product(halved, Execution(device, compile=True, precision="bfloat16"), steps=5),
         }
         times = in_turn({"baseline": baseline(64, layers, device)} | settings, device)
         for name in settings:

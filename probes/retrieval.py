@@ -18,7 +18,8 @@ from .geometry import centred, cosines
 from .margin import margin
 
 TEMPERATURES = (0.03, 0.1, 0.3, 1.0)
-TUNING_QUERIES = 4  # per (A symbol, context), for choosing the temperatures
+TUNING_SYMBOLS = 64  # A symbols on which the temperatures are chosen
+TUNING_QUERIES = 4  # for each of those, per context
 SMALLEST_EXPONENT = -40.0  # keeps a product of two kernels within float32
 CHUNK_CELLS = 2**20
 
@@ -73,8 +74,10 @@ class Voters:
         self._rows = torch.full((n_a, n_contexts, n_b), -1)
         self._rows[train.a, train.c, train.b] = torch.arange(len(train.labels))
 
-        rows = rearrange(self._rows, "a context b -> (a context) b")
-        draws = torch.from_numpy(rng.random(rows.shape)) + (rows < 0)
+        draws = torch.from_numpy(rng.random(self._rows.shape)) + (self._rows < 0)
+        # The symbols with the smallest draws are a random choice among those that training shows.
+        self._tuning_a = draws.amin((1, 2)).argsort()[:TUNING_SYMBOLS].sort().values
+        rows, draws = (each[self._tuning_a].flatten(0, 1) for each in (self._rows, draws))
         self._tuning_b = draws.argsort(1)[:, :TUNING_QUERIES]
         tuning_rows = rows.gather(1, self._tuning_b)
         self._tuning_real, self._tuning_labels = tuning_rows >= 0, train.labels[tuning_rows]
@@ -83,11 +86,12 @@ class Voters:
         temperatures = self._choose_temperatures(cos_a, cos_b)
         kernel_a, kernel_b = _kernel(cos_a, temperatures[0]), _kernel(cos_b, temperatures[1])
         # Summed without the query's own cell. Subtracting it afterwards would round the rest away.
-        other_votes = self._pool(_others(kernel_a)) @ kernel_b + self._counts @ _others(kernel_b)
+        same_b = self._pool(_others(kernel_a))
+        other_votes = ((same_b + self._counts) @ _others(kernel_b)).add_(same_b)
         return Retrieval(temperatures, (kernel_a, kernel_b), self._counts, other_votes)
 
     def _pool(self, kernel_a: Tensor) -> Float[Tensor, "a context cls b"]:
-        return (kernel_a @ self._counts.flatten(1)).view_as(self._counts)
+        return (kernel_a @ self._counts.flatten(1)).view(-1, *self._counts.shape[1:])
 
     def _choose_temperatures(self, cos_a: Tensor, cos_b: Tensor) -> tuple[float, float]:
         """The pair with the best leave-one-out accuracy on the tuning queries; mean margin breaks ties."""
@@ -99,11 +103,9 @@ class Voters:
 
         kernels_b = [_kernel(cos_b, temperature) for temperature in TEMPERATURES]
         every_b = columns(kernels_b)
-        same_a = self._counts.flatten(0, 1) @ columns([_others(kernel) for kernel in kernels_b])
-        votes = [
-            torch.baddbmm(same_a, self._pool(_others(_kernel(cos_a, temperature))).flatten(0, 1), every_b)
-            for temperature in TEMPERATURES
-        ]
+        same_a = self._counts[self._tuning_a].flatten(0, 1) @ columns([_others(kernel) for kernel in kernels_b])
+        kernels_a = (_others(_kernel(cos_a, temperature))[self._tuning_a] for temperature in TEMPERATURES)
+        votes = [torch.baddbmm(same_a, self._pool(kernel).flatten(0, 1), every_b) for kernel in kernels_a]
         labels = repeat(self._tuning_labels, "group query -> group (ta query tb)", ta=n, tb=n)
         margins = _vote_margin(torch.cat(votes, 2), labels)
         margins = rearrange(margins, "group (ta query tb) -> (ta tb) group query", ta=n, tb=n)

@@ -81,10 +81,12 @@ class Lead:
         opening = {
             "precedes": f"The {label} flips before held-out accuracy",
             "lags": f"The {label} flips after held-out accuracy",
-            "no earlier": f"The {label} flips no earlier than held-out accuracy, or by less than a tenth",
+            "no earlier": f"The {label} flips no earlier than held-out accuracy",
             "inconclusive": f"This study cannot tell whether the {label} flips before held-out accuracy",
             "void": f"The {label} is void as an early signal",
         }[self.verdict]
+        if self.verdict == "no earlier" and not estimate.below(0):
+            opening = f"The {label} flips less than a tenth earlier than held-out accuracy, if at all"
         if self.verdict == "lags" and self.never_flipped == sum(each.lead is not None for each in self.races):
             opening = f"The {label} never flips where held-out accuracy does, and so takes the last step"
         if reason := self.void_because or self.undecidable_because:

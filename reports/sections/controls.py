@@ -74,6 +74,8 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
     if case.runs[0].regime != "main":
         details["train_accuracy"] = fit = _read(evidence, case, lambda run: Series("train_accuracy")).mean
         summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
+    if reference != "the floor":
+        summary += f" It is {signed(details['above_floor'] or 0)} from the floor."
     if same is not None:
         details["same_answer"] = same
         summary += f" A perfect model would score {share(same)}: that often, the changed input has the same answer."
