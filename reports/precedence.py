@@ -10,7 +10,7 @@ from .evidence import Evidence, RunEvidence, Signal
 from .findings import Finding
 from .flips import Race, race
 from .statistics import FEWEST_SEEDS, LEVEL, Estimate, over_seeds
-from .wording import count, percent, span, with_interval
+from .wording import count, percent, percent_for, span, with_interval
 
 SMALLEST_LEAD = 0.1
 COARSEST_SPACING = 0.25  # of the flip step; past it, interpolation alone can make a lead of a tenth
@@ -93,7 +93,7 @@ class Lead:
             opening += f", because {reason}"
         if estimate.mean is None:
             return f"{opening}."
-        return f"{opening}: its lead is {with_interval(estimate, percent, ' of the time to the flip')}."
+        return f"{opening}: its lead is {with_interval(estimate, percent_for(estimate), ' of the time to the flip')}."
 
     def tally(self) -> str:
         outcomes = self.outcomes

@@ -25,6 +25,12 @@ def percent(value: float) -> str:
     return f"{plain(100 * value, 1 if abs(value) < 0.1 else 0)}%"
 
 
+def percent_for(estimate: Estimate) -> Format:
+    """Percents, with a decimal where whole ones would hide the width of this estimate's interval."""
+    narrow = estimate.interval is not None and estimate.interval[1] - estimate.interval[0] < 0.02
+    return (lambda value: f"{plain(100 * value, 1)}%") if narrow else percent
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -12,7 +12,7 @@ from ..models.architecture import Execution
 from ..models.training import Trainer, one_thread
 from ..probes import PROBES
 from ..probes.checkpoint import Checkpoint, Examples
-from .devices import available_devices
+from .devices import available_devices, slow_settings
 from .extension import check_extends
 from .jobs import needs_training
 from .plan import PlannedRun, plan
@@ -64,7 +64,8 @@ def estimate(
         disk += costs[key][1] * len(members)
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
     seconds = max(*loads, sum(loads) / min(workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
-    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, workers, planned.notes)
+    notes = planned.notes + slow_settings(run.spec.train for run in planned.runs)
+    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, workers, notes)
 
 
 @one_thread()

@@ -12,7 +12,7 @@ from rich.console import Console
 from ..probes import PROBES
 from ..reports.wording import count, listed
 from ..tasks.errors import InputError
-from .devices import available_devices
+from .devices import available_devices, slow_settings
 from .extension import check_extends
 from .folder import Folder
 from .jobs import Job, ProbeJob, needs_training
@@ -58,7 +58,7 @@ def run(
     with folder.exclusively():
         check_extends(folder, planned)  # another command may have finished since the first look
         to_do = [each for each in planned.runs if needs_training(folder, each.spec, planned.probes)]
-        for note in planned.notes:
+        for note in planned.notes + ([] if scheduler else slow_settings(each.spec.train for each in to_do)):
             console.print(note)
         where = f"on {listed(planned.devices)}, in {folder.path}"
         console.print(f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}")

@@ -1,5 +1,6 @@
 """Finding a study file, reading it, and applying `--set` to what it says."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
@@ -56,13 +57,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def read_study(source: StudySource, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The study as written, with the overrides applied and the sweep's keys in dotted form."""
-    if isinstance(source, Mapping):
-        study = deepcopy(dict(source))
-    else:
-        try:
-            study = tomllib.loads(study_text(source))
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"study: {source} is not valid TOML: {error}; mend that line") from None
+    study = deepcopy(dict(source)) if isinstance(source, Mapping) else _parse_file(source)
     _tidy(study)
     for key, value in overrides.items():
         section, _, option = key.replace('"', "").partition(".")
@@ -75,6 +70,17 @@ def read_study(source: StudySource, overrides: Mapping[str, Any]) -> dict[str, A
             raise InputError(f"{key}: unknown section {section!r}; {suggest(section, (*SECTIONS, 'sweep'))}")
         _tidy(study)
     return study
+
+
+def _parse_file(source: str | PathLike[str]) -> dict[str, Any]:
+    text = study_text(source)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # The line's repr shows what an editor hides, such as a no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise InputError(f"study: {source} is not valid TOML: {error}; mend {line[:120]!r}") from None
 
 
 def _tidy(study: dict[str, Any]) -> None:

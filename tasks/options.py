@@ -1,5 +1,6 @@
 """The base of every options class, and validation that fails in one line."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -15,12 +16,24 @@ class Options(BaseModel):
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
+QUOTED_LITERAL = re.compile(r"\s*(-?\d*\.?\d+(e-?\d+)?|true|false)\s*")
+
+
+def _plain(value: Any) -> Any:
+    """The value as TOML would give it, so that 1e4 steps, a tuple of seeds or a NumPy sweep pass as meant."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple) or (isinstance(value, range) and not value[10**6 :]):
+        return [_plain(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def parse_options(kind: type[OptionsT], values: Mapping[str, Any], section: str = "") -> OptionsT:
     prefix = f"{section}." if section else ""
     try:
-        return kind.model_validate(dict(values))
+        return kind.model_validate(_plain(values))
     except ValidationError as invalid:
         problem = invalid.errors()[0]
     if problem["type"] == "value_error":
@@ -28,4 +41,6 @@ def parse_options(kind: type[OptionsT], values: Mapping[str, Any], section: str 
     key = str(problem["loc"][0])
     if key not in kind.model_fields:
         raise InputError(f"{prefix}{key}: unknown key; {suggest(key, kind.model_fields)}")
-    raise InputError(f"{prefix}{key}: got {values.get(key)!r}; use {kind.model_fields[key].description}")
+    given = _plain(values.get(key))
+    unquote = ", without quotes" if isinstance(given, str) and QUOTED_LITERAL.fullmatch(given) else ""
+    raise InputError(f"{prefix}{key}: got {given!r}; use {kind.model_fields[key].description}{unquote}")

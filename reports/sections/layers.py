@@ -6,7 +6,7 @@ from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, 
 from ..evidence import Evidence, RunEvidence, Series
 from ..panels import BANDS, gather, showcase
 from ..precedence import Lead
-from ..wording import cell, percent, span
+from ..wording import cell, percent_for, span
 
 MEASURES = {
     "distance": ("Distance to the true class", "within-class spreads"),
@@ -28,7 +28,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     )
     header = ["signal", "verdict", "lead", "seeds", "never flipped", "pending", "false alarms"]
     rows = [
-        [lead.signal.label, lead.verdict, cell(lead.estimate, percent)]
+        [lead.signal.label, lead.verdict, cell(lead.estimate, percent_for(lead.estimate))]
         + [str(n) for n in (lead.estimate.seeds, lead.never_flipped)]
         + [str(lead.outcomes[outcome]) for outcome in ("pending", "false alarm")]
         for lead in exploratory

@@ -8,7 +8,7 @@ from ..flips import HOLD
 from ..panels import BANDS, MOST_PANELS, lead_panel, race_panel
 from ..precedence import Lead
 from ..statistics import over_seeds
-from ..wording import NOTHING, cell, percent
+from ..wording import NOTHING, cell, percent_for
 
 METHOD = (
     f"The model flips when its held-out accuracy crosses the bar and stays above it for {HOLD} checkpoints. "
@@ -87,7 +87,7 @@ def _row(label: str, whole: Lead, runs: Sequence[RunEvidence]) -> list[str]:
         f"{outcomes['flipped']} of {len(lead.races)}",
         mean_step("model_flip"),
         mean_step("signal_flip"),
-        cell(lead.estimate, percent),
+        cell(lead.estimate, percent_for(lead.estimate)),
         str(outcomes["pending"]),
         str(outcomes["false alarm"]),
     ]

@@ -11,6 +11,7 @@ from reachlens.reports.forecast import LOGIT_MARGIN, forecast
 from reachlens.reports.precedence import leads
 from reachlens.reports.ranking import ranking
 from reachlens.reports.statistics import auroc, exceeds, over_seeds, stays_under
+from reachlens.reports.wording import cell, percent_for
 
 STEPS = np.arange(0, 1001, 20)
 FLAT = np.full(len(STEPS), 0.06)
@@ -164,3 +165,9 @@ def test_a_flip_that_sparse_checkpoints_miss_still_counts_as_one(evidence_from):
     lead = leads(replace(evidence, measurements=rows[(rows.metric != "signal") | (rows.step % 200 == 0)]))[0]
     assert (lead.outcomes, lead.verdict) == ({"flipped": 3}, "inconclusive")
     assert "too few checkpoints" in lead.sentence()
+
+
+@pytest.mark.parametrize(("spread", "text"), [(0.001, "53.0% [52.8%, 53.2%]"), (0.02, "53% [48%, 58%]")])
+def test_a_narrow_interval_keeps_its_width_in_print(spread, text):
+    estimate = over_seeds(enumerate([0.53 - spread, 0.53, 0.53 + spread]))
+    assert cell(estimate, percent_for(estimate)) == text

@@ -199,6 +199,17 @@ def test_the_plain_path_is_announced(tiny_file, tmp_path, cli, in_process):
     assert "plain TransformerLens path" in (tmp_path / "report.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    ("native", "precision", "warned"), [(False, "bfloat16", True), (True, "bfloat16", False), (False, "float32", False)]
+)
+def test_emulated_bfloat16_is_announced(native, precision, warned, tiny_file, tmp_path, cli, monkeypatch, in_process):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": native})
+    settings = ["seeds=1", "controls=[]", "task.density=1", "train.steps=2", f"train.precision={precision}"]
+    arguments = ["run", tiny_file, "--out", tmp_path / "out", *(f"--set={each}" for each in settings)]
+    assert ("no bfloat16 instructions" in cli(*arguments, "--dry-run").stdout) == warned
+    assert ("no bfloat16 instructions" in cli(*arguments).stderr) == warned
+
+
 def test_an_interrupted_run_goes_on_to_the_same_result(tiny, tiny_file, tmp_path, monkeypatch, in_process):
     advance, asked = Trainer.advance, []
 

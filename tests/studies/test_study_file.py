@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -22,6 +23,8 @@ BAD_SETTINGS = [
     ("task.density=1.5", "task.density: got 1.5"),
     ("task.density=nan", "task.density: got nan"),
     ("task.density=0,4", "task.density: got '0,4'"),
+    ('task.density="0.4"', "in (0, 1], without quotes"),
+    ("train.steps=10.5", "train.steps: got 10.5"),
     ("task.density=0.00001", "task.density: 1e-05 keeps 0 of 7372"),
     ("task.name=modulted", "task.name: unknown task 'modulted'; did you mean modulated"),
     ("task.n_a=100000", "task.n_a: got 100000"),
@@ -57,7 +60,13 @@ def test_bad_input_gets_one_line_and_writes_nothing(setting, message, cli, tmp_p
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"seeds = \n", "line 1"), ("seeds = 1".encode("utf-16"), "save it as UTF-8"), (b"", "task.name: missing")],
+    [
+        (b"seeds = \n", "line 1"),
+        ("seeds = 1\nprobes\u00a0= []\n".encode(), r"mend 'probes\\xa0= \[\]'"),
+        (b"seeds = 1\nprobes = [\n", r"mend 'probes = \['"),
+        ("seeds = 1".encode("utf-16"), "save it as UTF-8"),
+        (b"", "task.name: missing"),
+    ],
 )
 def test_a_bad_file_is_named(content, message, tmp_path):
     (tmp_path / "bad.toml").write_bytes(content)
@@ -69,6 +78,13 @@ def test_a_file_as_people_save_it_is_the_same_study(cli, tmp_path):
     text = cli("show", "quickstart").stdout.replace('"task.density"', "task.density").replace("1.0]", "1,]")
     (tmp_path / "mine.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert plan(tmp_path / "mine.toml").study == plan("quickstart").study
+
+
+def test_values_as_scripts_write_them_are_the_same_study():
+    loose = {"seeds": range(5), "train.steps": 1.8e3, "model.d_model": np.int64(32), "controls": ("random-labels",)}
+    loose["sweep.task.density"] = np.array([0.1, 0.4, 1.0])
+    assert json.dumps(plan("quickstart", loose).study) == json.dumps(plan("quickstart").study)
+    assert ids(**loose) == ids()
 
 
 def test_builtin_studies():
