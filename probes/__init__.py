@@ -20,10 +20,11 @@ PROBES.add("reachability", ".reachability:Reachability", "Target and retrieval m
 
 def measure(name: str, model: Any, task: Task) -> pd.DataFrame:
     """Run one probe on one hooked model. The columns are those of a study's measurements from `probe` on."""
-    from ..models.plain import hooked_reader, residual_sites
+    from ..models.plain import check_fits, hooked_reader, residual_sites
     from .checkpoint import Checkpoint, Examples
     from .probe import rows_frame
 
+    check_fits(model, task)
     sites = residual_sites(model.cfg.n_layers)
     probe = PROBES.load(name)(task, sites)
     checkpoint = Checkpoint(Examples(task), hooked_reader(model, sites, task.readout), stored=False)

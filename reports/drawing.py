@@ -80,10 +80,13 @@ def _lines(panel: LinePanel) -> Figure:
             axes.set_xscale("log")
             axes.set_xticks(steps, [f"{step:g}" for step in steps])
             axes.minorticks_off()
-    for label, level in panel.levels.items():
+    for place, (label, level) in enumerate(panel.levels.items()):
         axes.axhline(level, color=GREY, lw=0.6, zorder=0)
-        place_label: dict[str, Any] = {"xy": (1, level), "xycoords": axes.get_yaxis_transform(), "xytext": (0, 2)}
-        axes.annotate(label, textcoords="offset points", ha="right", color="#555555", fontsize=8, **place_label)
+        # Levels can be close, so their labels take turns above and below, and then on the left.
+        x, side = (0.01, "left") if place % 4 > 1 else (1, "right")
+        spot: dict[str, Any] = {"xy": (x, level), "xycoords": axes.get_yaxis_transform(), "ha": side}
+        shift = (0, -9 if place % 2 else 2)
+        axes.annotate(label, xytext=shift, textcoords="offset points", color="#555555", fontsize=8, **spot)
     if panel.limits:
         axes.set_ylim(panel.limits[0] - 0.02, panel.limits[1] + 0.03)
     if not panel.log_x:

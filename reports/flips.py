@@ -65,12 +65,16 @@ class Race:
         return "pending" if self.climbing else "false alarm"
 
 
+def signal_bar(run: RunEvidence, name: str, curve: Curve) -> float:
+    signal = run.signals[name]
+    return run.bar if signal.kind == "margin" else float(curve.values[0] + signal.ideal) / 2
+
+
 def race(evidence: Evidence, run: RunEvidence, name: str) -> Race | None:
     curve = evidence.signal_curve(run, name)
     if curve is None:
         return None
-    signal, accuracy = run.signals[name], evidence.accuracy(run)
-    bar = run.bar if signal.kind == "margin" else (curve.values[0] + signal.ideal) / 2
+    accuracy, bar = evidence.accuracy(run), signal_bar(run, name, curve)
     # A probe added later has only the stored checkpoints; the model's flip is then placed on the same ones.
     shared = np.isin(accuracy.steps, curve.steps)
     model_flip = flip_step(Curve(accuracy.steps[shared], accuracy.values[shared]), run.bar)

@@ -6,6 +6,7 @@ import numpy as np
 
 from .blocks import BLACK, GREEN, GREY, IntervalPanel, Line, LinePanel, colour
 from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, by_condition, describe
+from .flips import signal_bar
 from .precedence import SMALLEST_LEAD, Lead
 
 MOST_PANELS = 8
@@ -36,6 +37,16 @@ def levels(runs: Sequence[RunEvidence]) -> dict[str, float]:
     return {"bar": float(np.mean([run.bar for run in runs]))}
 
 
+def own_bars(primary: Sequence[Lead]) -> str:
+    """For the caption of a race, if it draws a signal that is no margin."""
+    return "".join(
+        f" The {lead.signal.label} is no margin: it flips at a bar of its own, halfway from its untrained value "
+        f"to {lead.signal.ideal:g}, a convention that its lead depends on."
+        for lead in primary
+        if lead.signal.kind != "margin"
+    )
+
+
 def title(run: RunEvidence, without: str | None = None) -> str:
     """A condition in words, always starting with its task."""
     point = {key: value for key, value in run.point.items() if key != "task.name"}
@@ -60,9 +71,13 @@ def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Se
             curves = signal_curves(evidence, spoilt, lead.signal.name)
             lines.append(Line(f"control: {measure}, {regime.replace('-', ' ')}", curves, colour(0), ":", band=False))
     y_label = "share of held-out examples right"
-    if any(lead.signal.kind != "margin" for lead in primary):
+    bars = levels(runs)
+    for signal in (lead.signal for lead in primary if lead.signal.kind != "margin"):
         y_label = "share right, or the signal's scale"
-    return LinePanel(f"race {label}", title(runs[0]), "training step", y_label, lines, levels(runs), (0, 1))
+        if own := [signal_bar(run, signal.name, c) for run in runs if (c := evidence.signal_curve(run, signal.name))]:
+            bars[f"bar for {signal.name}"] = float(np.mean(own))
+    lowest = min(0, *(float(curve.values.min()) for line in lines for _, curve in line.curves))
+    return LinePanel(f"race {label}", title(runs[0]), "training step", y_label, lines, bars, (lowest, 1))
 
 
 def lead_panel(name: str, title: str, rows: Sequence[tuple[str, Lead, str]]) -> IntervalPanel:

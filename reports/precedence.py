@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .evidence import Evidence, RunEvidence, Signal
+from .evidence import Evidence, RunEvidence, Signal, by_condition
 from .findings import Finding
 from .flips import Race, race
 from .statistics import FEWEST_SEEDS, LEVEL, Estimate, over_seeds
@@ -23,6 +23,8 @@ class Lead:
     races: list[Race]
     control_races: list[Race]
     level: float = LEVEL
+    unmeasured: int = 0
+    """Finished main runs that lack the signal."""
 
     def within(self, runs: Iterable[RunEvidence]) -> "Lead":
         """The same analysis on part of the sweep, which makes it exploratory."""
@@ -33,6 +35,17 @@ class Lead:
     def estimate(self) -> Estimate:
         leads = ((each.run.seed, each.lead) for each in self.races if each.lead is not None)
         return over_seeds(leads, self.level)
+
+    @property
+    def like_for_like(self) -> "Lead":
+        """Only the conditions that give a lead in every seed.
+
+        Near a threshold, seeds flip in different conditions, and that moves their means apart or together.
+        """
+        seeds = set(self.estimate.per_seed)
+        conditions = by_condition(each.run for each in self.races if each.lead is not None).values()
+        shared = {run for runs in conditions if {run.seed for run in runs} == seeds for run in runs}
+        return replace(self, races=[each for each in self.races if each.run in shared])
 
     @property
     def outcomes(self) -> Counter[str]:
@@ -95,6 +108,17 @@ class Lead:
             return f"{opening}."
         return f"{opening}: its lead is {with_interval(estimate, percent_for(estimate), ' of the time to the flip')}."
 
+    def caveat(self) -> str:
+        """Empty unless the seeds' means cover different conditions."""
+        shared = self.like_for_like
+        if len(shared.races) == sum(each.lead is not None for each in self.races):
+            return ""
+        if not shared.races:
+            return " No condition flipped in every seed, so the seeds' means cover different conditions."
+        where = count(len(by_condition(each.run for each in shared.races)), "condition")
+        lead = with_interval(shared.estimate, percent_for(shared.estimate))
+        return f" The seeds' means cover different conditions; on the {where} that they share, the lead is {lead}."
+
     def tally(self) -> str:
         outcomes = self.outcomes
         text = (
@@ -107,12 +131,14 @@ class Lead:
             text += f" Checkpoints around the flips are {span(spacings)} steps apart."
         if self.never_flipped:
             text += f" In {count(self.never_flipped, 'run')} the signal never flipped and takes the last step."
+        if self.unmeasured:
+            text += f" It was not measured in {count(self.unmeasured, 'other run')}."
         if not self.control_races:
             text += " No run of a control regime measured it, so only the untrained model checks this signal."
-        return text
+        return text + self.caveat()
 
     def finding(self) -> Finding:
-        outcomes = self.outcomes
+        outcomes, shared = self.outcomes, self.like_for_like.estimate
         return Finding(
             id=f"precedence/{self.signal.name}",
             claim=f"The {self.signal.label} flips before held-out accuracy does.",
@@ -126,6 +152,7 @@ class Lead:
                 "pending": outcomes["pending"],
                 "false_alarms": outcomes["false alarm"],
                 "never_flipped": self.never_flipped,
+                "shared_conditions": {"estimate": shared.mean, "interval": shared.interval and list(shared.interval)},
                 "horizon": max(each.horizon for each in self.races),
                 "races": [
                     {"run": each.run.id}
@@ -146,5 +173,5 @@ def leads(evidence: Evidence) -> list[Lead]:
         primary = name in evidence.primary
         level = 1 - (1 - LEVEL) / len(evidence.primary) if primary else LEVEL
         if races:
-            found.append(Lead(signal, primary, races, control_races, level))
+            found.append(Lead(signal, primary, races, control_races, level, len(evidence.main) - len(races)))
     return found

@@ -111,12 +111,14 @@ class Folder:
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / LOCK)
         try:
+            self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
         except Timeout:
             raise InputError(f"{self.path}: another command is writing to it; wait for that to end") from None
+        except (NotADirectoryError, PermissionError) as error:
+            raise InputError(f"{self.path}: cannot write there ({error.strerror}); name another folder") from None
         try:
             yield
         finally:

@@ -2,8 +2,9 @@
 
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import suppress
+from itertools import islice
 from time import monotonic
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from .folder import Folder
 from .jobs import Job
+from .workers import Workers
 
 POLL_SECONDS = 1.0
 LOG_EVERY_SECONDS = 15.0  # when standard error is not a terminal
@@ -36,10 +38,11 @@ def _time_left(share: float, since: tuple[float, float] | None) -> str:
     return f"about {duration((monotonic() - since[0]) * (1 - share) / (share - since[1]))} left"
 
 
-def complete(jobs: Sequence[Job], executor: Executor, folder: Folder, console: Console) -> None:
+def complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Console) -> None:
     shutil.rmtree(folder.progress, ignore_errors=True)
     total_cost, total_runs = sum(job.cost for job in jobs), sum(len(job.specs) for job in jobs)
-    running = {executor.submit(job): job for job in jobs}
+    waiting, at_once = iter(jobs), len(jobs) if workers.takes_backlog else workers.count
+    running = {workers.executor.submit(job): job for job in islice(waiting, at_once)}
     done_cost, done_runs, logged = 0.0, 0, monotonic()
     since = None  # the time and share at the first sign of work, so that start-up does not count as pace
     columns = (BarColumn(), TextColumn("{task.description}"))
@@ -49,6 +52,7 @@ def complete(jobs: Sequence[Job], executor: Executor, folder: Folder, console: C
             for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                 future.result()
                 job = running.pop(future)
+                running |= {workers.executor.submit(following): following for following in islice(waiting, 1)}
                 done_cost, done_runs = done_cost + job.cost, done_runs + len(job.specs)
                 with suppress(FileNotFoundError):
                     (folder.progress / job.name).unlink()

@@ -1,6 +1,8 @@
 """A results folder, opened. The table, findings and report are all rebuilt from the per-run files."""
 
+import re
 from functools import cached_property
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -75,9 +77,13 @@ class Results:
         stored = self.path / "findings.json"
         return read_json(stored) if stored.exists() else Report(self._evidence()).findings()
 
+    def _added_probes(self) -> tuple[str, ...]:
+        """Those that `reachlens probe` measured, and that the study does not list."""
+        held = {name for run in self.runs for name in run.probes}
+        return tuple(sorted(held - {"behaviour", *self.study["probes"]}))
+
     def _evidence(self) -> Evidence:
-        manifest = self._manifest
-        added = sorted({name for run in self.runs for name in run.probes} - {"behaviour", *self.study["probes"]})
+        manifest, added = self._manifest, self._added_probes()
         commands = ["reachlens run study.toml --out again"]
         commands += [f"reachlens probe again {' '.join(added)}"] if added else []
         return Evidence(
@@ -122,6 +128,13 @@ def report(path: str | PathLike[str]) -> Results:
         return publish(folder)
 
 
+def _figures(folder: Folder) -> set[str]:
+    """The stems of the figures that the stored report shows. Any other file beside them is the user's."""
+    page = folder.path / "report.md"
+    text = page.read_text(encoding="utf-8", errors="replace") if page.exists() else ""
+    return set(re.findall(r"\(figures/([a-z0-9.-]+)\.svg\)", text))
+
+
 def publish(folder: Folder) -> Results:
     """The caller holds the folder's lock."""
     from ..reports.report import Report
@@ -130,7 +143,10 @@ def publish(folder: Folder) -> Results:
     write_json(folder.manifest_file, results._manifest)
     write_file(folder.path / "measurements.parquet", results.measurements.to_parquet(index=False))
     written = Report(results._evidence())
+    drawn_before = _figures(folder)
     for name, content in written.files():
         write_file(folder.path / name, content)
+    for stem, kind in product(drawn_before - _figures(folder), ("svg", "pdf")):
+        (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
     write_json(folder.path / "findings.json", written.findings())
     return results

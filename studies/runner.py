@@ -69,6 +69,8 @@ def run(
                 _complete(training_jobs(folder, to_do, planned.probes, pool.count, stack), pool, folder, console)
         else:
             write_plan(folder, planned)
+        # What `probe` gave the earlier runs, the new ones get too.
+        _add_probes(folder, Results(folder.path)._added_probes(), jobs, scheduler, console)
         console.print("Writing the report")
         return publish(folder)
 
@@ -79,20 +81,29 @@ def probe(
     """Add probes to a folder's finished runs, on their stored checkpoints, and write the report again."""
     check_counts(jobs=jobs)
     names = (probes,) if isinstance(probes, str) else tuple(dict.fromkeys(probes))
-    kinds = [PROBES.load(name) for name in names]
+    for name in names:
+        PROBES.load(name)
     folder, console = Folder(Path(out).resolve()), _console(quiet)
     read_manifest(folder)
     with folder.exclusively():
-        specs = [run._spec for run in Results(folder.path).runs if not set(names) <= set(run.probes)]
-        console.print(f"{count(len(specs), 'run')} to probe")
-        if specs:
-            for spec in specs:
-                architecture = spec.architecture()
-                for kind in kinds:
-                    kind(architecture.task, architecture.sites)  # refuses a task that it cannot measure
-            with _workers(specs, folder, jobs, None, console.print) as pool:
-                _complete([ProbeJob(folder, (spec,), names) for spec in specs], pool, folder, console)
+        _add_probes(folder, names, jobs, None, console)
+        console.print("Writing the report")
         return publish(folder)
+
+
+def _add_probes(
+    folder: Folder, names: tuple[str, ...], jobs: int | None, scheduler: str | None, console: Console
+) -> None:
+    specs = [run._spec for run in Results(folder.path).runs if not set(names) <= set(run.probes)]
+    if not specs:
+        return
+    console.print(f"{count(len(specs), 'run')} to probe")
+    for spec in specs:
+        architecture = spec.architecture()
+        for name in names:
+            PROBES.load(name)(architecture.task, architecture.sites)  # refuses a task that it cannot measure
+    with _workers(specs, folder, jobs, scheduler, console.print) as pool:
+        _complete([ProbeJob(folder, (spec,), names) for spec in specs], pool, folder, console)
 
 
 def _console(quiet: bool) -> Console:
@@ -116,7 +127,7 @@ def _workers(
 
 def _complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Console) -> None:
     try:
-        complete(jobs, workers.executor, folder, console)
+        complete(jobs, workers, folder, console)
     except BrokenExecutor as error:
         raise ChildProcessError(
             "a worker died, perhaps for lack of memory; run the same command to go on, or lower --jobs or --stack"

@@ -22,6 +22,8 @@ WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first w
 class Workers:
     executor: Executor
     count: int
+    takes_backlog: bool = False
+    """A cluster does, for workers that join later. loky fails to shut down cleanly while it has one."""
 
 
 def require_device(device: str, available: list[str], where: str) -> None:
@@ -100,7 +102,7 @@ def cluster_workers(address: str, folder: Folder, devices: set[str], say: Callab
             for device in devices:
                 require_device(device, available, f"worker {worker}")
         try:
-            yield Workers(client.get_executor(pure=False), len(answers))
+            yield Workers(client.get_executor(pure=False), len(answers), takes_backlog=True)
         except KilledWorker:
             raise ChildProcessError(
                 "workers kept dying on one job, perhaps for lack of memory; give them more, or lower --stack"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..blocks import Block, Figure, Paragraph, Section, colour
 from ..evidence import DATA_ONLY, Evidence
-from ..panels import BANDS, lead_panel, race_panel, showcase
+from ..panels import BANDS, lead_panel, own_bars, race_panel, showcase
 from ..precedence import Lead
 from ..statistics import over_seeds
 from ..wording import count, plain
@@ -28,7 +28,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section:
     race = race_panel(evidence, primary, label, runs)
     caption = (
         "A curve flips when it crosses the bar, halfway between the best shortcut and a perfect score. "
-        f"A margin is drawn as the share of held-out examples on which it is positive. {BANDS}"
+        f"A margin is drawn as the share of held-out examples on which it is positive.{own_bars(primary)} {BANDS}"
     )
     if not primary:
         return Section("answer", TITLE, [*blocks, Figure(caption, [race])])

@@ -34,8 +34,8 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
         if twins:
             summary = (
                 f"With the most data, {100 * _mean_rate(densest, 'twin_rate'):.1f}% of held-out examples have a "
-                "twin in training: other tokens with the same hidden values and context. Success on those shows "
-                "that the model found synonyms, and not that it found the law."
+                "twin in training: other tokens with the same hidden values and context. Synonyms are enough "
+                "to answer those, so no success on them can show that a model found the law."
             )
         rate = over_seeds((run.seed, run.audit["twin_rate"]) for run in densest)
         claim = "No held-out example has a twin in training."

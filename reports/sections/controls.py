@@ -91,8 +91,12 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     where = f" at {describe({evidence.amount: trained.runs[0].point[evidence.amount]})}" if evidence.amount else ""
     accuracy, over_bar = _read(evidence, trained), _read(evidence, trained, minus=lambda run: run.bar)
     summary = f"Its final accuracy is {cell(accuracy, share)}, or {with_interval(over_bar, signed, ' from the bar')}."
-    claim = f"The trained model{where} passes the bar on held-out examples."
+    n_pooled = len(by_condition(trained.runs))
+    claim = f"The trained model{where} passes the bar on held-out examples"
+    claim += f", on average over {n_pooled} conditions." if n_pooled > 1 else "."
     scope = f" The claims here are judged{where}, the most data among the finished runs." if where else ""
+    if n_pooled > 1:
+        scope += f" Each claim pools {n_pooled} conditions, which this section's last table gives one by one."
     blocks: list[Block] = [
         Paragraph(
             f"A result means something only if it goes away when it should.{scope} The floor "
@@ -104,7 +108,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     ]
 
     blocks += [_figure(evidence, leads, trained, controls), _accuracy_table(evidence)]
-    if len(by_condition(trained.runs)) > 1:
+    if n_pooled > 1:
         blocks.append(_control_table(evidence, trained, controls))
     return Section("controls", "Controls", blocks)
 

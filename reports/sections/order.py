@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..blocks import Block, Figure, Paragraph, Section, Table, colour
 from ..evidence import Evidence, RunEvidence, by_condition, describe
 from ..flips import HOLD
-from ..panels import BANDS, MOST_PANELS, lead_panel, race_panel
+from ..panels import BANDS, MOST_PANELS, lead_panel, own_bars, race_panel
 from ..precedence import Lead
 from ..statistics import over_seeds
 from ..wording import NOTHING, cell, percent_for
@@ -22,22 +22,27 @@ TERMS = (
     "vote for the right answer. The target margin asks whether an example's activation is nearest to the "
     "centroid of its true class. Both are fitted on the training split alone."
 )
+SEPARATION = " Separation asks whether symbols that share a hidden value lie close, and so needs the hidden values."
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     primary = [lead for lead in leads if lead.primary]
     if not primary:
         return None
-    blocks: list[Block] = [Paragraph(TERMS), Paragraph(METHOD), *(lead.finding() for lead in primary)]
+    terms = TERMS + (SEPARATION if any(lead.signal.metric == "separation" for lead in primary) else "")
+    blocks: list[Block] = [Paragraph(terms), Paragraph(METHOD), *(lead.finding() for lead in primary)]
     conditions = by_condition(evidence.main)
     if len(conditions) > 1:
         drawn = conditions if len(conditions) <= MOST_PANELS else by_condition(evidence.densest)
         panels = [race_panel(evidence, primary, *item) for item in list(drawn.items())[:MOST_PANELS]]
         which = "each condition"
         if len(panels) < len(conditions):
-            which = f"{len(panels)} of the {len(conditions)} conditions, those with the most data"
+            among = "those with the most data" if evidence.amount else "the sweep's first"
+            which = f"{len(panels)} of the {len(conditions)} conditions, {among}"
         caption = f"The race in {which}. A signal leads where its curve crosses the bar left of the black one."
-        blocks.append(Figure(f"{caption} Control regimes are trained only on the most data. {BANDS}", panels))
+        if evidence.controls and evidence.amount:
+            caption += " Control regimes are trained only on the most data."
+        blocks.append(Figure(f"{caption}{own_bars(primary)} {BANDS}", panels))
     if len(evidence.main[0].point) > 1:
         panels_by_key = [
             lead_panel(f"lead by key {lead.signal.name}", lead.signal.label, _by_value(evidence, lead, place))

@@ -159,3 +159,9 @@ def test_a_strong_context_does_not_blur_the_symbols():
 
     # Short of 1, because the whole split's own mix of contexts varies a little by symbol.
     assert measure(read)[0]["separation", SITES[0], "u", "none"] > 0.85
+
+
+@pytest.mark.parametrize(("larger", "key"), [({"n_a": 100}, "d_vocab"), ({"modulus": 19}, "d_vocab_out")])
+def test_a_model_too_small_for_the_task_is_refused(larger, key):
+    with pytest.raises(InputError, match=f"its cfg.{key} is"):
+        probes.measure("behaviour", models.create("transformer", TASK), tasks.create("fixed", **larger))

@@ -171,3 +171,15 @@ def test_a_flip_that_sparse_checkpoints_miss_still_counts_as_one(evidence_from):
 def test_a_narrow_interval_keeps_its_width_in_print(spread, text):
     estimate = over_seeds(enumerate([0.53 - spread, 0.53, 0.53 + spread]))
     assert cell(estimate, percent_for(estimate)) == text
+
+
+def test_the_lead_is_also_given_on_the_conditions_that_seeds_share(evidence_from):
+    dense = runs_with([280, 300, 320])
+    assert leads(evidence_from(STEPS, dense))[0].caveat() == ""
+    lucky = runs_with([100])[0] | {"seed": 2, "density": 0.4}
+    unprobed = {"accuracy": FLAT, "signals": {}, "seed": 0, "density": 0.4}
+    finding = leads(evidence_from(STEPS, [*dense, lucky, unprobed]))[0].finding().as_json()
+    assert finding["estimate"] == pytest.approx((0.3 + 0.25 + (0.2 + 0.75) / 2) / 3)
+    assert finding["shared_conditions"]["estimate"] == pytest.approx(0.25)
+    assert "on the 1 condition that they share, the lead is 25% (95% interval 13% to 37%" in finding["summary"]
+    assert "not measured in 1 other run" in finding["summary"]

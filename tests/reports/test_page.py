@@ -6,6 +6,8 @@ from playwright.sync_api import sync_playwright
 
 from reachlens.reports.blocks import IntervalPanel
 from reachlens.reports.drawing import draw
+from reachlens.reports.panels import race_panel, showcase
+from reachlens.reports.precedence import leads
 from reachlens.reports.report import Report
 from reachlens.reports.statistics import over_seeds
 
@@ -94,3 +96,15 @@ def test_a_perfect_model_passes_a_control_that_often_keeps_the_answer(accuracy, 
     runs = [replace(run, audit=run.audit | {"same_answer": {"a-only": 0.7}}) for run in evidence.runs]
     findings = Report(replace(evidence, runs=runs, measurements=rows)).findings()
     assert next(each["verdict"] for each in findings if each["id"] == "control/a-only") == verdict
+
+
+def test_a_signal_that_is_no_margin_is_drawn_with_its_own_bar(tiny, no_figures):
+    name = "separation.u@embedding"
+    evidence = replace(tiny._evidence(), primary=[name])
+    label, runs = showcase(evidence)
+    panel = race_panel(evidence, leads(evidence)[:1], label, runs)
+    untrained = [evidence.signal_curve(run, name).values[0] for run in runs]
+    assert panel.levels[f"bar for {name}"] == pytest.approx((sum(untrained) / len(runs) + 1) / 2)
+    assert panel.limits[0] <= min(untrained) < 0
+    assert "a bar of its own" in dict(Report(evidence).files())["report.md"]
+    assert "a bar of its own" not in (tiny.path / "report.md").read_text(encoding="utf-8")

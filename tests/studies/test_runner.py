@@ -1,5 +1,9 @@
 import json
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -244,6 +248,37 @@ def test_probes_can_be_added_later(tiny, tiny_file, tmp_path, cli, snapshot):
     np.testing.assert_allclose(added.value.tolist(), expected[expected.step.isin(run.steps)].value.tolist(), atol=1e-6)
     assert "reachlens probe again reachability" in (tmp_path / "report.md").read_text(encoding="utf-8")
     assert_same_runs(studies.run(tiny_file, tmp_path, overrides=ONE_RUN), tiny)  # now at every checkpoint
+
+
+def test_later_runs_get_the_added_probes_and_outdated_figures_go(tiny_file, tmp_path, in_process):
+    short = ONE_RUN | {"probes": [], "train.steps": 4}
+    studies.run(tiny_file, tmp_path, overrides=short)
+    studies.probe(tmp_path, "reachability")
+    outdated, mine = tmp_path / "figures" / "race-all-runs.svg", tmp_path / "figures" / "mine.svg"
+    outdated.replace(mine)
+    shutil.copy(mine, outdated)
+    results = studies.run(tiny_file, tmp_path, overrides=short | {"sweep.task.density": [0.5, 1.0]})
+    assert [set(run.probes) for run in results.runs] == [{"behaviour", "reachability"}] * 2
+    assert (outdated.exists(), mine.exists()) == (False, True)
+
+
+def test_ctrl_c_with_jobs_waiting_prints_one_line(tiny_file, tmp_path):
+    # A shell starts background commands with SIGINT ignored, and the child would inherit that.
+    script = "import signal; signal.signal(2, signal.default_int_handler); "
+    script += "from reachlens.studies.cli import main; main()"
+    arguments = ["run", tiny_file, "--out", tmp_path, "--jobs=1", "--stack=1", "--set=seeds=50"]
+    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True) as command:
+        while not any(tmp_path.glob("runs/*/checkpoints")) and command.poll() is None:
+            time.sleep(0.1)
+        command.send_signal(signal.SIGINT)
+        errors = command.communicate()[1]
+    assert (command.returncode, errors.splitlines()[-1]) == (130, "interrupted: run the same command to go on")
+    assert "Traceback" not in errors
+
+
+def test_a_path_through_a_file_is_refused(tiny_file, cli):
+    result = cli("run", tiny_file, "--out", tiny_file / "out")
+    assert (result.exit_code, "cannot write there (Not a directory)" in result.stderr) == (2, True)
 
 
 def test_the_table_and_report_are_rebuilt_from_the_runs(tiny, tiny_copy, cli):
