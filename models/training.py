@@ -12,6 +12,8 @@ from torch.optim.adamw import adamw
 from .architecture import Architecture, Execution, Weights
 from .schedule import Stage
 
+STACKING_TRIALS = 8
+
 
 @contextmanager
 def one_thread() -> Iterator[None]:
@@ -38,17 +40,27 @@ def keep_freed_memory() -> None:
 def stacks_exactly(runs: Sequence[Architecture], stage: Stage, execution: Execution) -> bool:
     """Whether each run's gradient in this stack is, bit for bit, its gradient alone.
 
-    A BLAS picks its kernel by shape, and for some (one head, a batch of one) stacking changes the pick.
+    A BLAS picks its kernel by shape and alignment, and for some (one head, five classes) stacking changes the
+    pick. The trials use weights of order one: near-uniform logits would round a difference away.
     """
     if stage.batch_size < 16:  # too few sums: different kernels could agree by chance
         return False
 
-    def gradients(stack: Sequence[Architecture]) -> Tensor:
-        engine = stack[0].engine([run.task for run in stack], stage.batch_size, execution)
-        rows = torch.stack([engine.flatten(run.initial_weights(run.task.seed)) for run in stack])
-        return engine.gradients(rows, [run.task.batch(run.task.seed, 0, stage.batch_size) for run in stack])[1]
+    together = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
+    apart = [run.engine([run.task], stage.batch_size, execution) for run in runs]
+    like, generator = runs[0].initial_weights(0), torch.Generator().manual_seed(0)
 
-    return torch.equal(gradients(runs), torch.cat([gradients([run]) for run in runs]))
+    def draw(weight: Tensor) -> Tensor:
+        noise = torch.randn(weight.shape, generator=generator)
+        return weight + noise / 4 if weight.ndim == 1 else noise / weight.shape[-1] ** 0.5
+
+    for trial in range(STACKING_TRIALS):
+        rows = [together.flatten({name: draw(weight) for name, weight in like.items()}) for _ in runs]
+        batches = [run.task.batch(run.task.seed, trial, stage.batch_size) for run in runs]
+        alone = [each.gradients(row[None], [batch])[1] for each, row, batch in zip(apart, rows, batches, strict=True)]
+        if not torch.equal(together.gradients(torch.stack(rows), batches)[1], torch.cat(alone)):
+            return False
+    return True
 
 
 class Trainer:

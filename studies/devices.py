@@ -1,15 +1,32 @@
-"""Which devices this process can train on."""
+"""What this machine can train on, and with."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 
+from ..tasks.errors import InputError
+
 
 def available_devices() -> list[str]:
     """Fastest first."""
     found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     return [device for device, available in found.items() if available]
+
+
+def check_machine(trainings: Iterable[Mapping[str, Any]], where: str = "this machine") -> None:
+    """Refuse `[train]` sections that need a device or a compiler which is not here."""
+    available = available_devices()
+    for device, compiled in sorted({(train["device"], train["compile"] and train["tuned"]) for train in trainings}):
+        if device not in available:
+            raise InputError(f"train.device: {where} has no {device}; use --device {' or '.join(available)}")
+        if compiled and device == "cpu":
+            from torch._inductor import cpp_builder, exc
+
+            try:
+                cpp_builder.get_cpp_compiler()
+            except exc.InvalidCxxCompiler:
+                raise InputError(f"train.compile: {where} has no C++ compiler; install one, or use false") from None
 
 
 def slow_settings(trainings: Iterable[Mapping[str, Any]]) -> list[str]:

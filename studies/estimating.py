@@ -12,14 +12,14 @@ from ..models.architecture import Execution
 from ..models.training import Trainer, one_thread
 from ..probes import PROBES
 from ..probes.checkpoint import Checkpoint, Examples
-from .devices import available_devices, slow_settings
+from .devices import check_machine, slow_settings
 from .extension import check_extends
 from .jobs import needs_training
 from .plan import PlannedRun, plan
 from .runner import check_counts, output_folder
 from .source import StudySource
 from .stacking import stack_key, stacks
-from .workers import default_jobs, require_device
+from .workers import default_jobs
 
 TIMING_SECONDS = 0.5
 START_AND_REPORT_SECONDS = 20  # a typical allowance; it is not timed
@@ -50,8 +50,7 @@ def estimate(
     planned, folder = plan(study, overrides, device), output_folder(study, out)
     check_extends(folder, planned)
     devices = set(planned.devices)
-    for name in devices:
-        require_device(name, available_devices(), "this machine")
+    check_machine(run.spec.train for run in planned.runs)
     to_train = [needs_training(folder, run.spec, planned.probes) for run in planned.runs]
     workers = jobs or default_jobs(devices)
     costs: dict[str, tuple[float, int]] = {}
@@ -65,6 +64,8 @@ def estimate(
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
     seconds = max(*loads, sum(loads) / min(workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
     notes = planned.notes + slow_settings(run.spec.train for run in planned.runs)
+    if any(run.spec.train["compile"] for run in planned.runs):
+        notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
     return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, workers, notes)
 
 

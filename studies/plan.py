@@ -24,6 +24,7 @@ class PlannedRun:
     n_weights: int
     n_heldout: int
     n_classes: int
+    n_sites: int
     shape: tuple[int, ...]
     """The sizes of its task, which runs must share to be stacked."""
     untuned_because: str | None
@@ -83,6 +84,7 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device
             architecture.n_weights(),
             len(task.heldout),
             task.n_classes,
+            len(architecture.sites),
             shape,
             architecture.untuned_because(),
         )

@@ -12,7 +12,7 @@ from rich.console import Console
 from ..probes import PROBES
 from ..reports.wording import count, listed
 from ..tasks.errors import InputError
-from .devices import available_devices, slow_settings
+from .devices import check_machine, slow_settings
 from .extension import check_extends
 from .folder import Folder
 from .jobs import Job, ProbeJob, needs_training
@@ -23,7 +23,7 @@ from .results import Results, publish
 from .source import StudySource, study_name
 from .spec import RunSpec
 from .stacking import training_jobs
-from .workers import Workers, cluster_workers, default_jobs, local_workers, require_device
+from .workers import Workers, cluster_workers, default_jobs, local_workers
 
 
 def output_folder(study: StudySource, out: str | PathLike[str] | None) -> Folder:
@@ -117,11 +117,11 @@ def _workers(
     scheduler: str | None,
     say: Callable[[str], None],
 ) -> AbstractContextManager[Workers]:
-    devices = {spec.train["device"] for spec in specs}
+    trainings = [spec.train for spec in specs]
     if scheduler is not None:
-        return cluster_workers(scheduler, folder, devices, say)
-    for device in devices:
-        require_device(device, available_devices(), "this machine")
+        return cluster_workers(scheduler, folder, trainings, say)
+    check_machine(trainings)
+    devices = {train["device"] for train in trainings}
     return local_workers(min(jobs or default_jobs(devices), len(specs)))
 
 

@@ -22,9 +22,9 @@ def stack_key(run: PlannedRun) -> str:
 
 def _held_bytes(run: PlannedRun) -> int:
     """Roughly what a run keeps in memory: its examples, retrieval's label counts, and each checkpoint's arrays."""
-    checkpoints = run.spec.train["checkpoints"]
-    n_checkpoints = len(checkpoints) if isinstance(checkpoints, list) else checkpoints
-    return run.n_heldout * (2500 + 40 * run.n_classes + 50 * n_checkpoints)
+    options = run.spec.training()
+    per_site = 12 * len(options.measured_steps()) + 40 * len(options.stored_steps())
+    return run.n_heldout * (2500 + 40 * run.n_classes + run.n_sites * per_site)
 
 
 def _largest_stack(run: PlannedRun) -> int:

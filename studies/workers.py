@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from ..tasks.errors import InputError
-from .devices import available_devices
+from .devices import check_machine
 from .folder import Folder
 
 CONNECT_SECONDS = 10
@@ -24,11 +26,6 @@ class Workers:
     count: int
     takes_backlog: bool = False
     """A cluster does, for workers that join later. loky fails to shut down cleanly while it has one."""
-
-
-def require_device(device: str, available: list[str], where: str) -> None:
-    if device not in available:
-        raise InputError(f"train.device: {where} has no {device}; use --device {' or '.join(available)}")
 
 
 def default_jobs(devices: set[str]) -> int:
@@ -64,14 +61,22 @@ def local_workers(count: int) -> Iterator[Workers]:
         raise
 
 
-def _inspect_worker(token: str) -> tuple[bool, list[str]]:
-    from pathlib import Path
-
-    return Path(token).exists(), available_devices()
+def _worker_problem(token: Path, trainings: list[dict[str, Any]], dask_worker: Any) -> str | None:
+    """Runs on each worker. Dask fills in `dask_worker`."""
+    where = f"worker {dask_worker.address}"
+    if not token.exists():
+        return f"--out: {where} cannot see {token.parent}; use a folder that all share"
+    try:
+        check_machine(trainings, where)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 @contextmanager
-def cluster_workers(address: str, folder: Folder, devices: set[str], say: Callable[[str], None]) -> Iterator[Workers]:
+def cluster_workers(
+    address: str, folder: Folder, trainings: list[dict[str, Any]], say: Callable[[str], None]
+) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -91,16 +96,13 @@ def cluster_workers(address: str, folder: Folder, devices: set[str], say: Callab
         token = folder.path / f".shared-{uuid4().hex}"
         token.touch()
         try:
-            answers = client.run(_inspect_worker, str(token))
+            answers = client.run(_worker_problem, token, trainings)
         except ModuleNotFoundError as error:
             raise InputError(f"--scheduler: the cluster lacks {error.name}; install reachlens there") from None
         finally:
             token.unlink()
-        for worker, (sees_folder, available) in answers.items():
-            if not sees_folder:
-                raise InputError(f"--out: worker {worker} cannot see {folder.path}; use a folder that all share")
-            for device in devices:
-                require_device(device, available, f"worker {worker}")
+        if problem := next(filter(None, answers.values()), None):
+            raise InputError(problem)
         try:
             yield Workers(client.get_executor(pure=False), len(answers), takes_backlog=True)
         except KilledWorker:

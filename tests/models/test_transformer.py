@@ -147,6 +147,19 @@ def test_a_run_is_bit_identical_alone_and_in_a_stack(options):
     assert not same(stack.weights(0), stack.weights(2))
 
 
+@pytest.mark.parametrize("batch_size", [17, 33, 50, 255])
+@pytest.mark.parametrize("options", [{"norm": "none"}, {"init_scale": 0.01}, {"d_model": 18, "n_heads": 3}], ids=str)
+def test_an_awkward_shape_stacks_exactly_or_not_at_all(options, batch_size):
+    small = (tasks.create("modulated", seed, n_a=25, n_b=25, modulus=5) for seed in range(3))
+    runs = [Transformer(TransformerOptions(**{"d_model": 16} | options), task) for task in small]
+    stage = Stage(steps=20, batch_size=batch_size, warmup=0)
+    stack, *alone = (Trainer(members, [stage], Execution()) for members in (runs, *([each] for each in runs)))
+    for trainer in (stack, *alone):
+        trainer.advance(stage.steps)
+    identical = all(same(stack.weights(place), trainer.weights(0)) for place, trainer in enumerate(alone))
+    assert identical or not stacks_exactly(runs, stage, Execution())
+
+
 @pytest.mark.parametrize("poison", [1e4, float("nan")])
 def test_a_neighbours_huge_gradient_or_nan_stays_its_own(poison):
     runs = [run(0), run(1), run(2)]

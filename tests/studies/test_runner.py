@@ -276,6 +276,14 @@ def test_ctrl_c_with_jobs_waiting_prints_one_line(tiny_file, tmp_path):
     assert "Traceback" not in errors
 
 
+def test_a_missing_compiler_is_refused(tiny_file, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
+    result = cli("run", tiny_file, "--out", tmp_path / "out", "--set", "train.compile=true")
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert "train.compile: this machine has no C++ compiler" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_path_through_a_file_is_refused(tiny_file, cli):
     result = cli("run", tiny_file, "--out", tiny_file / "out")
     assert (result.exit_code, "cannot write there (Not a directory)" in result.stderr) == (2, True)

@@ -152,8 +152,10 @@ def test_list_show_and_audit(cli):
 
 
 def test_stacks_shrink_as_tasks_grow():
-    def largest(**task):
-        return max(map(len, stacks(plan({"seeds": 10, "controls": [], "task": task}).runs, 1, None)))
+    def largest(train=(), **task):
+        study = {"seeds": 10, "controls": [], "task": task, "train": dict(train)}
+        return max(map(len, stacks(plan(study).runs, 1, None)))
 
     assert largest(name="fixed") == 10
     assert largest(name="fixed", n_a=256, n_b=256, modulus=256) <= 5
+    assert largest({"checkpoints": 2000, "keep": "all"}, name="fixed") <= 5
