@@ -36,17 +36,30 @@ def jostled(architecture):
     return {name: w + 0.15 * torch.randn(w.shape, generator=generator) for name, w in weights.items()}
 
 
-def gradients(runs, execution, size=256):
-    engine = runs[0].engine([each.task for each in runs], size, execution)
+def off_the_kink(model, task, size):
+    """A batch in which no MLP input is within rounding of zero. There, either of ReLU's slopes is right."""
+    drawn = task.batch(0, 0, 2 * size + 8)
+    clear = torch.ones(len(drawn), dtype=torch.bool)
+    with torch.no_grad():
+        cache = model.run_with_cache(drawn.tokens)[1]
+    inputs = [cache[name] for name in cache if name.endswith("mlp.hook_pre")]
+    for layer in inputs[:-1] + [last[:, -1:] for last in inputs[-1:]]:  # at the end, only the read-out has a gradient
+        clear &= layer.abs().amin((1, 2)) > 2e-5
+    assert clear.float().mean() > 0.8
+    return drawn.take(clear.nonzero()[:size, 0])
+
+
+def gradients(runs, execution, batches):
+    engine = runs[0].engine([each.task for each in runs], len(batches[0]), execution)
     rows = torch.stack([engine.flatten(jostled(each)) for each in runs]).to(execution.device)
-    losses, rows = engine.gradients(rows, [each.task.batch(0, 0, size) for each in runs])
+    losses, rows = engine.gradients(rows, batches)
     return losses.cpu(), [engine.unflatten(row) for row in rows.cpu()]
 
 
 def assert_matches_transformer_lens(runs, execution, size=256):
-    losses, found = gradients(runs, execution, size)
-    for architecture, loss, ours in zip(runs, losses, found, strict=True):
-        model, batch = architecture.build(jostled(architecture)), architecture.task.batch(0, 0, size)
+    references = [each.build(jostled(each)) for each in runs]
+    batches = [off_the_kink(model, each.task, size) for model, each in zip(references, runs, strict=True)]
+    for model, batch, loss, ours in zip(references, batches, *gradients(runs, execution, batches), strict=True):
         expected = cross_entropy(model(batch.tokens)[:, -1], batch.labels)
         expected.backward()
         by_storage = {parameter.data_ptr(): parameter.grad for parameter in model.parameters()}
@@ -101,10 +114,9 @@ def test_compiled_gradients_match_transformer_lens(program):
 
 @pytest.mark.parametrize("tuned", [True, False])
 def test_bfloat16_gradients_point_the_same_way(tuned):
-    exact, rough = (
-        torch.cat([each.flatten() for each in gradients([run()], Execution(tuned=tuned, precision=p))[1][0].values()])
-        for p in ("float32", "bfloat16")
-    )
+    runs, batches = [run()], [run().task.batch(0, 0)]
+    found = (gradients(runs, Execution(tuned=tuned, precision=p), batches)[1][0] for p in ("float32", "bfloat16"))
+    exact, rough = (torch.cat([each.flatten() for each in named.values()]) for named in found)
     assert 0.98 < torch.cosine_similarity(exact, rough, 0) < 1
 
 
@@ -121,8 +133,9 @@ def test_accelerator_parity(device):
 
 @pytest.mark.parametrize("tuned", [True, False])
 def test_training_follows_a_plain_adamw_loop(tuned):
-    architecture, stage = run(), Stage(steps=10, warmup=3, clip=0.5)
-    model = models.create("transformer", architecture.task)
+    # GELU, since one ReLU input that rounds across zero would send the two loops apart.
+    architecture, stage = run(act_fn="gelu"), Stage(steps=10, warmup=3, clip=0.5)
+    model = models.create("transformer", architecture.task, act_fn="gelu")
     optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.3)
     for step, share in enumerate([1 / 3, 2 / 3, 1, 1, 1, 1, 1, 1, 1, 1 / 2]):
         batch = architecture.task.batch(0, step)
