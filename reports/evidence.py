@@ -111,6 +111,11 @@ class Evidence:
         return [run for run in self.runs if run.regime != MAIN]
 
     @cached_property
+    def controls_by_regime(self) -> dict[str, list[RunEvidence]]:
+        regimes = dict.fromkeys(run.regime for run in self.controls)
+        return {regime: [run for run in self.controls if run.regime == regime] for regime in regimes}
+
+    @cached_property
     def densest(self) -> list[RunEvidence]:
         """The main runs with the most training data."""
         if self.amount is None or not self.main:

@@ -41,8 +41,7 @@ class Forecast:
     @property
     def gain_where_flipped(self) -> Estimate:
         """In a run that learns nothing, an example turns right by chance, and no signal can know which."""
-        flipped = (skill for skill in self.skills if skill.flipped)
-        return over_seeds((skill.run.seed, skill.signal - skill.logits) for skill in flipped)
+        return Forecast(self.signal, [skill for skill in self.skills if skill.flipped]).gain
 
     def finding(self) -> Finding:
         own, logits = self.mean("signal").mean, self.mean("logits").mean

@@ -1,6 +1,7 @@
 """The panels and lines that several sections share."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from .precedence import SMALLEST_LEAD, Lead
 
 MOST_PANELS = 8
 BANDS = "Bands are 95% intervals over seeds."
+Read = Callable[[RunEvidence], Curve | None]
 
 
-def gather(runs: Sequence[RunEvidence], read: Callable[[RunEvidence], Curve | None]) -> list[tuple[int, Curve]]:
+def gather(runs: Sequence[RunEvidence], read: Read) -> list[tuple[int, Curve]]:
     return [(run.seed, curve) for run in runs if (curve := read(run)) is not None]
 
 
@@ -53,21 +55,28 @@ def title(run: RunEvidence, without: str | None = None) -> str:
     return ", ".join(filter(None, [run.task["name"], describe(point, without)]))
 
 
+def headline_lines(
+    evidence: Evidence, primary: Sequence[Lead], collect: Callable[[Read], list[tuple[int, Curve]]]
+) -> list[Line]:
+    """Accuracy, the primary signals and the data-only control, which look the same in every figure."""
+    lines = [Line("the model's held-out accuracy", collect(partial(evidence.curve, series=ACCURACY)), BLACK)]
+    for place, lead in enumerate(primary):
+        curves = collect(partial(evidence.signal_curve, name=lead.signal.name))
+        lines.append(Line(lead.signal.label, curves, colour(place), "--" if place % 2 else "-"))
+    data_only = collect(partial(evidence.curve, series=DATA_ONLY))
+    return [*lines, Line("control: retrieval from the data alone", data_only, GREEN, "-.", band=False)]
+
+
 def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> LinePanel:
     """Accuracy and the primary signals through training, with the controls of the same condition."""
-    lines = [Line("the model's held-out accuracy", gather(runs, lambda run: evidence.curve(run, ACCURACY)), BLACK)]
-    for place, lead in enumerate(primary):
-        style = "--" if place % 2 else "-"
-        lines.append(Line(lead.signal.label, signal_curves(evidence, runs, lead.signal.name), colour(place), style))
-    data_only = gather(runs, lambda run: evidence.curve(run, DATA_ONLY))
-    lines.append(Line("control: retrieval from the data alone", data_only, GREEN, "-.", band=False))
+    lines = headline_lines(evidence, primary, partial(gather, runs))
     for lead in primary[:1]:
         curves = signal_curves(evidence, runs, lead.signal.name)
         untrained = [(seed, Curve(c.steps, np.full_like(c.values, c.values[0]))) for seed, c in curves]
         measure = lead.signal.label.partition(" at ")[0]
         lines.append(Line(f"control: {measure}, untrained", untrained, GREY, "--", band=False))
-        for regime in dict.fromkeys(run.regime for run in evidence.controls):
-            spoilt = [run for run in evidence.controls if run.regime == regime and run.point == runs[0].point]
+        for regime, controls in evidence.controls_by_regime.items():
+            spoilt = [run for run in controls if run.point == runs[0].point]
             curves = signal_curves(evidence, spoilt, lead.signal.name)
             lines.append(Line(f"control: {measure}, {regime.replace('-', ' ')}", curves, colour(0), ":", band=False))
     y_label = "share of held-out examples right"

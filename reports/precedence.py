@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,19 +32,24 @@ class Lead:
         chosen = set(runs)
         return Lead(self.signal, False, [each for each in self.races if each.run in chosen], self.control_races)
 
-    @property
+    @cached_property
+    def timed(self) -> list[Race]:
+        """The races that give a lead."""
+        return [each for each in self.races if each.lead is not None]
+
+    @cached_property
     def estimate(self) -> Estimate:
         leads = ((each.run.seed, each.lead) for each in self.races if each.lead is not None)
         return over_seeds(leads, self.level)
 
-    @property
+    @cached_property
     def like_for_like(self) -> "Lead":
         """Only the conditions that give a lead in every seed.
 
         Near a threshold, seeds flip in different conditions, and that moves their means apart or together.
         """
         seeds = set(self.estimate.per_seed)
-        conditions = by_condition(each.run for each in self.races if each.lead is not None).values()
+        conditions = by_condition(each.run for each in self.timed).values()
         shared = {run for runs in conditions if {run.seed for run in runs} == seeds for run in runs}
         return replace(self, races=[each for each in self.races if each.run in shared])
 
@@ -54,7 +60,7 @@ class Lead:
     @property
     def never_flipped(self) -> int:
         """Runs in which the model flipped and the signal did not."""
-        return sum(each.lead is not None and each.signal_flip is None for each in self.races)
+        return sum(each.signal_flip is None for each in self.timed)
 
     @property
     def void_because(self) -> str | None:
@@ -100,7 +106,7 @@ class Lead:
         }[self.verdict]
         if self.verdict == "no earlier" and not estimate.below(0):
             opening = f"The {label} flips less than a tenth earlier than held-out accuracy, if at all"
-        if self.verdict == "lags" and self.never_flipped == sum(each.lead is not None for each in self.races):
+        if self.verdict == "lags" and self.never_flipped == len(self.timed):
             opening = f"The {label} never flips where held-out accuracy does, and so takes the last step"
         if reason := self.void_because or self.undecidable_because:
             opening += f", because {reason}"
@@ -111,7 +117,7 @@ class Lead:
     def caveat(self) -> str:
         """Empty unless the seeds' means cover different conditions."""
         shared = self.like_for_like
-        if len(shared.races) == sum(each.lead is not None for each in self.races):
+        if len(shared.races) == len(self.timed):
             return ""
         if not shared.races:
             return " No condition flipped in every seed, so the seeds' means cover different conditions."

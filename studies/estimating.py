@@ -1,14 +1,13 @@
 """The dry run: what a study would do, and its time and disk, from a few timed steps of each model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from time import perf_counter
 from typing import Any
 
 import pandas as pd
 
-from ..models.architecture import Execution
 from ..models.training import Trainer, one_thread
 from ..probes import PROBES
 from ..probes.checkpoint import Checkpoint, Examples
@@ -72,7 +71,7 @@ def estimate(
 @one_thread()
 def _cost_per_run(members: Sequence[PlannedRun], probes: Sequence[str]) -> tuple[float, int]:
     options, runs = members[0].spec.training(), [member.spec.architecture() for member in members]
-    execution = Execution(options.device, options.tuned, compile=False, precision=options.precision)
+    execution = replace(options.execution, compile=False)
     trainer = Trainer(runs, options.stages, execution)
     weights = trainer.weights(0)
     trainer.advance(1)

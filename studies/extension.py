@@ -7,6 +7,7 @@ from .folder import Folder
 from .manifest import NoStudyError, read_manifest
 from .plan import Plan
 from .source import SECTIONS
+from .spec import MAIN
 
 
 def check_extends(folder: Folder, plan: Plan) -> None:
@@ -26,7 +27,7 @@ def check_extends(folder: Folder, plan: Plan) -> None:
             )
     planned = {run.spec.id for run in plan.runs}
     # Control runs may drop out of the plan, when a higher density joins the sweep.
-    if any(run["regime"] == "main" and run["id"] not in planned for run in manifest["runs"]):
+    if any(run["regime"] == MAIN and run["id"] not in planned for run in manifest["runs"]):
         raise InputError(f"--out: {folder.path} holds runs with other settings or data; name another folder")
 
 

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
 from ..tasks.errors import InputError
+
+if TYPE_CHECKING:
+    from ..models.architecture import Weights
 
 FORMAT = 1
 LOCK = ".lock"
@@ -72,6 +75,12 @@ class RunFolder:
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"{step}.safetensors"
+
+    def weights(self, step: int) -> "Weights":
+        from safetensors.torch import load_file  # opening a folder must not import torch
+
+        with reading(self.checkpoint(step)) as path:
+            return load_file(path)
 
     def rows(self, probe: str) -> Path:
         return self.path / "rows" / f"{probe}.parquet"

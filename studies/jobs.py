@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from time import perf_counter
 from typing import Any
 
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 
 from ..models.training import Trainer, keep_freed_memory, one_thread, stacks_exactly
 from ..tasks.errors import InputError
 from .environment import environment
-from .folder import FORMAT, Folder, reading, write_file, write_json
+from .folder import FORMAT, Folder, write_file, write_json
 from .recording import Recording, midway_step
 from .spec import RunSpec
 
@@ -63,9 +63,7 @@ class ProbeJob(Job):
             missing = [name for name in self.probes if name not in record["probes"]]
             recording = Recording(spec.architecture(), missing, spec.training().execution)
             for step in record["stored_steps"]:
-                with reading(folder.checkpoint(step)) as path:
-                    weights = load_file(path)
-                recording.measure(step, weights, stored=True)
+                recording.measure(step, folder.weights(step), stored=True)
             record["probes"] |= recording.write(folder)
             write_json(folder.record_file, record)
 

@@ -72,10 +72,11 @@ class Results:
     @cached_property
     def findings(self) -> list[dict[str, Any]]:
         """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
+        if (stored := self.path / "findings.json").exists():
+            return read_json(stored)
         from ..reports.report import Report
 
-        stored = self.path / "findings.json"
-        return read_json(stored) if stored.exists() else Report(self._evidence()).findings()
+        return Report(self._evidence()).findings()
 
     def _added_probes(self) -> tuple[str, ...]:
         """Those that `reachlens probe` measured, and that the study does not list."""

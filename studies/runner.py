@@ -70,7 +70,8 @@ def run(
         else:
             write_plan(folder, planned)
         # What `probe` gave the earlier runs, the new ones get too.
-        _add_probes(folder, Results(folder.path)._added_probes(), jobs, scheduler, console)
+        finished = Results(folder.path)
+        _add_probes(finished, finished._added_probes(), jobs, scheduler, console)
         console.print("Writing the report")
         return publish(folder)
 
@@ -86,15 +87,16 @@ def probe(
     folder, console = Folder(Path(out).resolve()), _console(quiet)
     read_manifest(folder)
     with folder.exclusively():
-        _add_probes(folder, names, jobs, None, console)
+        _add_probes(Results(folder.path), names, jobs, None, console)
         console.print("Writing the report")
         return publish(folder)
 
 
 def _add_probes(
-    folder: Folder, names: tuple[str, ...], jobs: int | None, scheduler: str | None, console: Console
+    results: Results, names: tuple[str, ...], jobs: int | None, scheduler: str | None, console: Console
 ) -> None:
-    specs = [run._spec for run in Results(folder.path).runs if not set(names) <= set(run.probes)]
+    folder = results._folder
+    specs = [run._spec for run in results.runs if not set(names) <= set(run.probes)]
     if not specs:
         return
     console.print(f"{count(len(specs), 'run')} to probe")

@@ -88,10 +88,7 @@ class Run:
 
     def model(self, step: int | None = None) -> Any:
         """An ordinary TransformerLens model on the CPU, at a stored step (by default the last)."""
-        from safetensors.torch import load_file
-
-        with reading(self._folder.checkpoint(_one_of(step, self.steps, "stored"))) as path:
-            weights = load_file(path)
+        weights = self._folder.weights(_one_of(step, self.steps, "stored"))
         return self._architecture.build(weights)
 
     def examples(self, step: int | None = None) -> pd.DataFrame:

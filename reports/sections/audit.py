@@ -11,8 +11,8 @@ from ..statistics import over_seeds
 from ..wording import count, percent
 
 
-def _mean_rate(runs: Sequence[RunEvidence], key: str) -> float:
-    return over_seeds((run.seed, run.audit[key]) for run in runs).mean or 0.0
+def audit_mean(runs: Sequence[RunEvidence], fact: str) -> float:
+    return over_seeds((run.seed, run.audit[fact]) for run in runs).mean or 0.0
 
 
 def _holdout_findings(evidence: Evidence) -> list[Block]:
@@ -33,14 +33,14 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
         summary = "No held-out example has a twin, so success cannot come from synonyms alone."
         if twins:
             summary = (
-                f"With the most data, {100 * _mean_rate(densest, 'twin_rate'):.1f}% of held-out examples have a "
+                f"With the most data, {100 * audit_mean(densest, 'twin_rate'):.1f}% of held-out examples have a "
                 "twin in training: other tokens with the same hidden values and context. Synonyms are enough "
                 "to answer those, so no success on them can show that a model found the law."
             )
         rate = over_seeds((run.seed, run.audit["twin_rate"]) for run in densest)
         claim = "No held-out example has a twin in training."
         partners = (
-            f"With the most data, {percent(_mean_rate(densest, 'partner_rate'))} of held-out examples have their "
+            f"With the most data, {percent(audit_mean(densest, 'partner_rate'))} of held-out examples have their "
             "pair of A and B in training under the other context. An intervention on the context must therefore "
             "be scored on reaching the held-out answer from that trained partner."
         )
@@ -62,7 +62,8 @@ def _table(evidence: Evidence) -> Table:
     caption = f"The audit of seed {seed}, from the data alone."
     if amount := evidence.amount:
         amounts = [run.point[amount] for run in runs]
-        runs = [run for run in runs if run.point[amount] in (min(amounts), max(amounts))]
+        extremes = min(amounts), max(amounts)
+        runs = [run for run in runs if run.point[amount] in extremes]
         caption = f"The audit of seed {seed} at the lowest and highest {key_word(amount)}, from the data alone."
     columns: dict[str, dict[str, str]] = {}
     meanings: dict[str, str] = {}

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..evidence import ACCURACY, DATA_ONLY, Evidence, RunEvidence, Series, by_condition, describe
+from ..evidence import ACCURACY, DATA_ONLY, MAIN, Evidence, RunEvidence, Series, by_condition, describe
 from ..findings import Finding
 from ..precedence import Lead
 from ..statistics import Estimate, exceeds, over_seeds, stays_under
 from ..wording import NOTHING, cell, plain, share, signed, with_interval
+from .audit import audit_mean
 
 TOLERANCE = 0.03
 QUERY_CONTROLS = {
@@ -35,8 +36,7 @@ def _cases(evidence: Evidence) -> list[Case]:
         Case("untrained", "before training", runs, checkpoint=0),
     ]
     cases += [Case(name, words, runs, name) for name, words in QUERY_CONTROLS.items()]
-    for regime in dict.fromkeys(run.regime for run in evidence.controls):
-        spoilt = [run for run in evidence.controls if run.regime == regime]
+    for regime, spoilt in evidence.controls_by_regime.items():
         cases.append(Case(regime, f"after training on {regime.replace('-', ' ')}", spoilt))
     return cases
 
@@ -67,11 +67,11 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
     if all(case.control in run.audit.get("same_answer", {}) for run in case.runs):
         same = over_seeds((run.seed, run.audit["same_answer"][case.control]) for run in case.runs).mean
     # Otherwise a model would fail this control by being right about the changed input.
-    if same is not None and same > _floor(case.runs):
+    if same is not None and same > audit_mean(case.runs, "floor"):
         reference = "a perfect model's score"
         excess = _read(evidence, case, minus=lambda run: run.audit["same_answer"][case.control])
     summary = f"Accuracy is {cell(accuracy, share)}, or {with_interval(excess, signed, f' from {reference}')}."
-    if case.runs[0].regime != "main":
+    if case.runs[0].regime != MAIN:
         details["train_accuracy"] = fit = _read(evidence, case, lambda run: Series("train_accuracy")).mean
         summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
     if reference != "the floor":
@@ -113,15 +113,11 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     return Section("controls", "Controls", blocks)
 
 
-def _floor(runs: Sequence[RunEvidence]) -> float:
-    return over_seeds((run.seed, run.audit["floor"]) for run in runs).mean or 0.0
-
-
 def _figure(evidence: Evidence, leads: Sequence[Lead], trained: Case, controls: Sequence[Case]) -> Figure:
     def panel(label: str, series: Callable[[RunEvidence], Series | None], shade: str) -> IntervalPanel:
         rows = [(trained.words, _read(evidence, trained, series), shade)]
         rows += [(case.words, _read(evidence, case, series), GREY) for case in controls]
-        x_label, marks = "share of held-out examples right", {"floor": _floor(trained.runs)}
+        x_label, marks = "share of held-out examples right", {"floor": audit_mean(trained.runs, "floor")}
         return IntervalPanel(f"controls {label}", label, x_label, rows, marks, (0, 1.02))
 
     panels = [panel("the model", lambda run: ACCURACY, BLACK)]
@@ -144,10 +140,10 @@ def _accuracy_table(evidence: Evidence) -> Table:
 
 
 def _control_table(evidence: Evidence, trained: Case, controls: Sequence[Case]) -> Table:
-    rows = []
+    rows, grouped = [], [(case, by_condition(case.runs)) for case in (trained, *controls)]
     for label, runs in by_condition(trained.runs).items():
-        cases = [case._replace(runs=by_condition(case.runs).get(label, [])) for case in (trained, *controls)]
-        means = [_floor(runs), *(_read(evidence, case).mean for case in cases)]
+        cases = [case._replace(runs=groups.get(label, [])) for case, groups in grouped]
+        means = [audit_mean(runs, "floor"), *(_read(evidence, case).mean for case in cases)]
         rows.append([label, *(NOTHING if mean is None else share(mean) for mean in means)])
     header = ["condition", "floor", *(case.name for case in (trained, *controls))]
     return Table("Mean held-out accuracy under each control, condition by condition.", header, rows)

@@ -1,25 +1,13 @@
 """Across the sweep: where the model generalises, and whether an early signal ranks the runs' fates."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from ..blocks import (
-    BLACK,
-    GREEN,
-    GREY,
-    Block,
-    Figure,
-    IntervalPanel,
-    Line,
-    LinePanel,
-    Paragraph,
-    Section,
-    colour,
-)
-from ..evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, Series, by_condition, key_word
-from ..panels import BANDS, MOST_PANELS, levels, title
+from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, colour
+from ..evidence import Curve, Evidence, RunEvidence, Series, by_condition, key_word
+from ..panels import BANDS, MOST_PANELS, Read, headline_lines, levels, title
 from ..precedence import Lead
 from ..ranking import EARLY, FEWEST_POINTS, OUTCOMES, ranking
 from ..wording import listed, percent
@@ -55,24 +43,16 @@ def _threshold(evidence: Evidence, amount: str) -> str:
 def _final_panel(
     evidence: Evidence, amount: str, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]
 ) -> LinePanel:
-    def finals(read: Callable[[RunEvidence], Curve | None]) -> list[tuple[int, Curve]]:
+    def finals(read: Read) -> list[tuple[int, Curve]]:
         by_seed = defaultdict(list)
         for run in runs:
             if curve := read(run):
                 by_seed[run.seed].append((run.point[amount], curve.values[-1]))
         return [(seed, Curve(*np.array(sorted(points)).T)) for seed, points in by_seed.items()]
 
-    def of(series: Series) -> list[tuple[int, Curve]]:
-        return finals(lambda run: evidence.curve(run, series))
-
-    def of_signal(name: str) -> list[tuple[int, Curve]]:
-        return finals(lambda run: evidence.signal_curve(run, name))
-
-    lines = [Line("the model's held-out accuracy", of(ACCURACY), BLACK)]
-    for place, lead in enumerate(primary):
-        lines.append(Line(lead.signal.label, of_signal(lead.signal.name), colour(place), "--" if place % 2 else "-"))
-    lines.append(Line("control: retrieval from the data alone", of(DATA_ONLY), GREEN, "-.", band=False))
-    lines.append(Line("the model's training accuracy", of(Series("train_accuracy")), GREY, ":", band=False))
+    lines = headline_lines(evidence, primary, finals)
+    training = finals(lambda run: evidence.curve(run, Series("train_accuracy")))
+    lines.append(Line("the model's training accuracy", training, GREY, ":", band=False))
     x_label, y_label = key_word(amount), "share of examples right"
     return LinePanel(
         f"final {label}", title(runs[0], amount), x_label, y_label, lines, levels(runs), (0, 1), log_x=True
