@@ -6,16 +6,17 @@ import torch
 
 from ..tasks.task import Composite
 from .checkpoint import Checkpoint
-from .geometry import Regions, centred, cosines, separation
+from .geometry import centred, cosines, separation
 from .margin import share_positive
-from .probe import Measurement, Probe, Row, Signal
+from .probe import Measurement, Row, Signal
 from .reach import Symbols
 from .retrieval import Retrieval
+from .targets import Targets
 
 NEIGHBOURS = 5
 
 
-class Reachability(Probe):
+class Reachability(Targets):
     """At every residual site: target margin (in within-class spreads), retrieval margin (in vote shares)
     and constituent separation. A margin of 0 or less means out of reach; a separation of 0, no structure.
 
@@ -30,10 +31,7 @@ class Reachability(Probe):
     def signals(self) -> list[Signal]:
         signals = []
         for site, (place, words) in self.places().items():
-            for measure in ("retrieval", "target"):
-                name, label = f"{measure}_margin@{place}", f"{measure} margin at {words}"
-                array = f"{measure}_margin/{site}"
-                signals.append(Signal(name, label, "margin", f"{measure}_accuracy", site, array=array))
+            signals += [self._margin_signal(measure, site) for measure in ("retrieval", "target")]
             for hidden in (hidden for slot in self._slots for hidden in slot.hidden):
                 name, label = f"separation.{hidden}@{place}", f"separation of {hidden} at {words}"
                 signals.append(Signal(name, label, "scale", "separation", site, hidden))
@@ -46,21 +44,6 @@ class Reachability(Probe):
             self._targets(checkpoint, site, found)
             self._symbols(checkpoint, site, found)
         return found
-
-    def _targets(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
-        train, readout = checkpoint.train, self.task.readout
-        regions = Regions.fit(train.activations[site][:, readout], train.split.labels, self.task.n_classes)
-        scores = regions.score(checkpoint.queries.activations[site], checkpoint.queries.split.labels)
-        distances, margins = map(checkpoint.examples.by_control, scores)
-        for control in margins:
-            values = {
-                "distance": float(distances[control].nanmean()),
-                "target_margin": float(margins[control].nanmean()),
-                "target_accuracy": share_positive(margins[control]),
-            }
-            found.rows.extend(Row(*item, site, readout, control=control) for item in values.items())
-        found.arrays[f"distance/{site}"] = distances["none"].clone()
-        found.arrays[f"target_margin/{site}"] = margins["none"].clone()
 
     def _symbols(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
         similarities = []
@@ -85,7 +68,8 @@ class Reachability(Probe):
             self._keep_neighbours(retrieval, site, found)
 
     def _keep_neighbours(self, retrieval: Retrieval, site: str, found: Measurement) -> None:
-        rows, weights = self._table.voters.neighbours(retrieval, self._table.queries(self.task.heldout), NEIGHBOURS)
+        most = min(NEIGHBOURS, self._slots[0].size * self._slots[1].size)
+        rows, weights = self._table.voters.neighbours(retrieval, self._table.queries(self.task.heldout), most)
         found.arrays.update({f"neighbours/{site}": rows, f"neighbour_weights/{site}": weights})
 
     @cached_property
