@@ -1,0 +1,246 @@
+"""A table's file, as people and spreadsheets save it, read into named columns of symbols."""
+
+from __future__ import annotations
+
+import csv
+import re
+import unicodedata
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from io import StringIO
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from .errors import InputError
+
+MAX_BYTES = 2**25
+MAX_LINES = 2**20  # as many as a spreadsheet has
+MAX_COLUMNS = 256
+MAX_CELLS = 2**24
+DELIMITERS = ",;\t|"
+SAMPLE_ROWS = 200  # that the delimiter and the header are found from
+SAMPLE_CHARACTERS = 2**19
+STRAY_AMONG = 8  # in fewer rows than these, one may well share no symbol with the others
+EMPTY = -1
+NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
+
+Record = tuple[int, list[str]]
+"""The line on which a row starts, and its cells."""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    """Empty where the header gives none."""
+    number: int
+    symbols: Sequence[str]
+    codes: np.ndarray
+    """For each row, an index into `symbols`, or `EMPTY`."""
+
+    def __str__(self) -> str:
+        return f"column {quoted(self.name) if self.name else self.number}"
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    path: Path
+    columns: Sequence[Column]
+    lines: np.ndarray
+    """For each row, its line in the file."""
+
+
+def clean(text: str) -> str:
+    """Without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", text.translate(INVISIBLE)).strip()
+
+
+def name_key(name: str) -> str:
+    """Equal for the ways of typing one column's name."""
+    return " ".join(clean(name).casefold().split())
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else f"{text[:39]}…")
+
+
+def on_lines(lines: Sequence[int] | np.ndarray, most: int = 5) -> str:
+    *first, last = (str(line) for line in lines[:most])
+    if len(lines) > most:
+        first, last = [*first, last], f"{len(lines) - most:,} more"
+    return f"lines {', '.join(first)} and {last}" if first else f"line {last}"
+
+
+def read_sheet(path: Path) -> Sheet:
+    """Read once for a whole sweep, and again if the file changes."""
+    if not path.is_file():
+        raise InputError(f"task.path: {path} is no file; give a CSV file")
+    status = path.stat()
+    if status.st_size > MAX_BYTES:
+        raise InputError(f"{path}: it is over the limit of {MAX_BYTES >> 20} MiB; give a part of it")
+    return _sheet(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=2)
+def _sheet(path: Path, *version: int) -> Sheet:
+    text = _text(path)
+    n_lines = text.count("\n") + (not text.endswith("\n"))
+    if n_lines > MAX_LINES:
+        raise InputError(f"{path}: its {n_lines:,} lines are over the limit of {MAX_LINES:,}; give a part of it")
+    delimiter, sample = _delimited(path, text[:SAMPLE_CHARACTERS])
+    # A title fills fewer cells than the table's rows do.
+    usual = _commonest(_filled(cells) for _, cells in sample if _filled(cells) > 1)[0]
+    first = next(place for place, (_, cells) in enumerate(sample) if _filled(cells) >= usual)
+    width = max(_width(cells) for _, cells in sample[first:])
+    if width > MAX_COLUMNS or width * n_lines > MAX_CELLS:
+        raise InputError(
+            f"{path}: {n_lines:,} lines of {width:,} columns are over the limit of {MAX_COLUMNS} columns or "
+            f"{MAX_CELLS:,} cells; give a part of it"
+        )
+    # Where that row holds symbols, the header is the one above it, and leaves a column unnamed.
+    above = [record for record in sample[:first][-1:] if _width(record[1]) >= usual - 1 and _filled(record[1]) > 1]
+    for header in (sample[first], *above):
+        sheet = _below(path, text, delimiter, header, width)
+        if not _header_is_data(sheet):
+            _check_layout(sheet, header[0])
+            return sheet
+    raise InputError(
+        f"{path}: line {sample[first][0]} holds symbols, and no header stands above it; "
+        "add a line that names the columns, such as a,b,label"
+    )
+
+
+def _text(path: Path) -> str:
+    mend = "save it as CSV in UTF-8"
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8 text; {mend}") from None
+    if "\0" in text:
+        raise InputError(f"{path}: it holds null characters, as UTF-16 and workbooks do; {mend}")
+    return text
+
+
+def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
+    reader, line = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}: line {line} has a stray quote or a huge cell ({' '.join(str(error).split())}); "
+            'close the quote at the end of its cell, and write a quote inside a quoted cell as ""'
+        ) from None
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max(place for place, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _commonest(sizes: Iterator[int]) -> tuple[int, int]:
+    """A size and how often it occurs. The larger wins a tie."""
+    return max(Counter(sizes).items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def _delimited(path: Path, start: str) -> tuple[str, list[Record]]:
+    """The delimiter that cuts the most rows into the same number of cells, and the first rows as it cuts them."""
+    samples: dict[str, list[Record]] = {delimiter: [] for delimiter in DELIMITERS}
+    for delimiter, sample in samples.items():
+        with suppress(InputError):  # the whole file is read later, and strictly
+            sample.extend(islice(_records(path, start, delimiter, strict=False), SAMPLE_ROWS))
+
+    def agreement(delimiter: str) -> tuple[int, int]:
+        return _commonest(len(cells) for _, cells in samples[delimiter] if _filled(cells) > 1)[::-1]
+
+    best = max(DELIMITERS, key=agreement)
+    if not agreement(best)[0]:
+        cause = "it has only one column" if start.strip() else "it is empty"
+        raise InputError(f"{path}: {cause}; give inputs and a label, separated by commas, semicolons or tabs")
+    return best, samples[best]
+
+
+def _below(path: Path, text: str, delimiter: str, header: Record, width: int) -> Sheet:
+    """The rows under a header. Each distinct cell is cleaned once, so that a long table is quick."""
+    ids: dict[str, int] = defaultdict(count().__next__)
+    flat, lines = array("i"), array("i")
+    for line, cells in _records(path, text, delimiter, strict=True):
+        if line <= header[0]:
+            continue
+        if len(cells) != width:
+            if len(cells) > width and "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}: line {line} has {_width(cells)} cells, more than the header on line {header[0]}; "
+                    f"put a cell that holds {delimiter!r} in quotes"
+                )
+            cells = (cells + [""] * width)[:width]
+        flat.extend(map(ids.__getitem__, cells))
+        lines.append(line)
+    cleaned = [clean(cell) for cell in ids]
+    grid, numbers = np.asarray(flat).reshape(-1, width), np.asarray(lines)
+    merged = [place for place, cell in enumerate(cleaned) if "\n" in cell and cell.count(delimiter) >= width - 1]
+    if merged:
+        raise InputError(
+            f"{path}: a quote on {on_lines(numbers[np.isin(grid, merged).any(1)])} swallows the next row; "
+            'write the symbol " as """"'
+        )
+    names = [" ".join(clean(cell).split()) for cell in (header[1] + [""] * width)[:width]]
+    # Files that were joined end to end repeat their header.
+    repeats = np.arange(len(grid))
+    for place, name in enumerate(names):
+        same = [each for each in np.unique(grid[repeats, place]).tolist() if cleaned[each] == name]
+        repeats = repeats[np.isin(grid[repeats, place], same)]
+    grid, numbers = np.delete(grid, repeats, 0), np.delete(numbers, repeats)
+    columns = (_column(name, place + 1, grid[:, place], cleaned) for place, name in enumerate(names))
+    return Sheet(path, [column for column in columns if column.name or column.symbols], numbers)
+
+
+def _column(name: str, number: int, ids: np.ndarray, cleaned: Sequence[str]) -> Column:
+    """Symbols are sorted, with whole numbers first and by size, so that the order of the rows changes nothing."""
+    present, inverse = np.unique(ids, return_inverse=True)
+    cells = [cleaned[each] for each in present.tolist()]
+    symbols = sorted(set(cells) - {""}, key=lambda cell: (len(cell) if cell.isdecimal() else MAX_BYTES, cell))
+    index = {symbol: place for place, symbol in enumerate(symbols)} | {"": EMPTY}
+    return Column(name, number, symbols, np.array([index[cell] for cell in cells], dtype=np.int32)[inverse])
+
+
+def _header_is_data(sheet: Sheet) -> bool:
+    """Its cells are numbers, or recur in their columns. One whose symbols are all different cannot tell."""
+    if any(name_key(column.name) == "label" for column in sheet.columns):
+        return False
+    telling = [column for column in sheet.columns if len(column.symbols) < len(sheet.lines)]
+    numeric = all(NUMBER.fullmatch(column.name) for column in sheet.columns)
+    return numeric or (bool(telling) and all(column.name in column.symbols for column in telling))
+
+
+def _check_layout(sheet: Sheet, header_line: int) -> None:
+    path, lines = sheet.path, sheet.lines
+    if len(lines) < 2:
+        raise InputError(f"{path}: it has {'one row' if len(lines) else 'no rows'} under its header; add examples")
+    named: dict[str, Column] = {}
+    for column in (column for column in sheet.columns if column.name):
+        if (other := named.setdefault(name_key(column.name), column)) is not column:
+            raise InputError(
+                f"{path}: line {header_line} gives columns {other.number} and {column.number} the same name, "
+                f"{quoted(column.name)}; name each column differently"
+            )
+    strays = np.ones(len(lines), dtype=bool)
+    for column in sheet.columns:
+        strays &= (column.codes == EMPTY) | (np.bincount(column.codes + 1)[column.codes + 1] == 1)
+    if len(lines) >= STRAY_AMONG and 0 < strays.sum() <= 2 and (strays[0] or strays[-1]):
+        raise InputError(
+            f"{path}: no other row shares a symbol with {on_lines(lines[strays])}; "
+            f"leave one header (taken to be line {header_line}), and delete any title, units, total or note"
+        )

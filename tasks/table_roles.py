@@ -1,0 +1,167 @@
+"""A table's options, and the part that each of its columns plays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from .errors import InputError, suggest
+from .options import Choice, Names, Options
+from .table_file import EMPTY, Column, Sheet, name_key, on_lines
+
+MAX_INPUTS = 64
+MAX_SYMBOLS = 2**14  # over all inputs
+MAX_LABELS = 4096
+MAX_CONTEXTS = 512
+MAX_LOGITS = 2**26  # rows × labels, which every checkpoint scores
+
+
+class TableOptions(Options):
+    path: str = Field(min_length=1, description="a CSV file, as in --set task.path=FILE")
+    label: str = Field("auto", description='a column\'s name, or "auto": label, or else the last')
+    context: str = Field("auto", description='a column\'s name, "auto" or "none"')
+    inputs: Choice = Field("auto", description='a list of columns\' names, or "auto": all that have no other part')
+    latents: Names = Field([], description="a list of names of columns that the model does not see")
+    split: str = Field("auto", description='a column\'s name, "auto": split if there is one, or "none"')
+    heldout: float = Field(0.2, gt=0, lt=1, description="a share of the rows to hold out, between 0 and 1")
+    density: float = Field(1.0, gt=0, le=1, description="a share of the training pool, in (0, 1]")
+    allow_leaks: bool = Field(False, description="true (rows may be in both splits) or false")
+
+    @field_validator("path")
+    @classmethod
+    def _absolute(cls, path: str) -> str:
+        """Workers, and whoever runs the resolved study, have other working directories."""
+        return str(Path(path).expanduser().absolute())
+
+
+@dataclass(frozen=True)
+class Roles:
+    label: Column
+    context: Column | None
+    inputs: Sequence[Column]
+    """Those beside the context."""
+    latents: dict[str, Column]
+    """By their names as the options spell them."""
+    split: Column | None
+    context_guessed: bool
+
+    @property
+    def shown(self) -> list[Column]:
+        """What the model reads, in order."""
+        return [self.context, *self.inputs] if self.context else list(self.inputs)
+
+
+class _Columns:
+    """Hands out each column once."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet = sheet
+        self._named = {name_key(column.name): column for column in sheet.columns if column.name}
+        self._taken: dict[Column, str] = {}
+
+    @property
+    def free(self) -> list[Column]:
+        return [column for column in self._sheet.columns if column not in self._taken]
+
+    def take(self, key: str, name: str) -> Column:
+        column = self._named.get(name_key(name))
+        if column is None:
+            mend = suggest(name, (column.name for column in self._named.values()))
+            raise InputError(f"task.{key}: {self._sheet.path.name} has no column {name!r}; {mend}")
+        if column in self._taken:
+            raise InputError(f"task.{key}: {column} is in task.{self._taken[column]} already; give it one part")
+        self._taken[column] = key
+        return column
+
+    def namesake(self, key: str) -> Column | None:
+        """The column that is named after a part, unless it has another."""
+        return self.take(key, key) if self._named.get(key) in self.free else None
+
+    def last(self, key: str) -> Column:
+        if not self.free:
+            raise InputError(f"task.{key}: every column has another part; leave one for the {key}")
+        column = self.free[-1]
+        self._taken[column] = key
+        return column
+
+
+def assign_roles(sheet: Sheet, options: TableOptions) -> Roles:
+    """What the options name comes first, then what the header names, and then the rules."""
+    columns = _Columns(sheet)
+    label = None if options.label == "auto" else columns.take("label", options.label)
+    split = None if options.split in ("auto", "none") else columns.take("split", options.split)
+    context = None if options.context in ("auto", "none") else columns.take("context", options.context)
+    latents = {name: columns.take("latents", name) for name in options.latents}
+    listed = [] if options.inputs == "auto" else options.inputs
+    inputs = [columns.take("inputs", name) for name in listed if not (context and _is_named(context, name))]
+    if split is None:
+        namesake = columns.namesake("split")  # never an input, even where it is not to be followed
+        split = namesake if options.split == "auto" else None
+    label = label or columns.namesake("label") or columns.last("label")
+    rest = columns.free if options.inputs == "auto" else []
+    _check_filled(sheet, [label, *filter(None, (split, context)), *latents.values(), *inputs], rest)
+    inputs += [column for column in rest if len(column.symbols) > 1]
+    if not inputs:
+        raise InputError(f"{sheet.path}: no column is left for an input; give one with two or more symbols")
+    _check_no_ids(sheet, inputs if rest else [])
+
+    guessed = False
+    if options.context == "auto" and len(inputs) >= 3:
+        context = next((column for column in inputs if _is_named(column, "context")), None)
+        fewest = min(inputs, key=lambda column: len(column.symbols))
+        if context is None and len(inputs) == 3 and len(fewest.symbols) <= MAX_CONTEXTS:
+            context, guessed = fewest, True
+    roles = Roles(label, context, [column for column in inputs if column is not context], latents, split, guessed)
+    _check_sizes(sheet, roles)
+    return roles
+
+
+def _is_named(column: Column, name: str) -> bool:
+    return name_key(column.name) == name_key(name)
+
+
+def _check_filled(sheet: Sheet, named: Sequence[Column], rest: Sequence[Column]) -> None:
+    for column in sorted([*named, *rest], key=lambda column: column.number):
+        if not column.name:
+            filled = on_lines(sheet.lines[column.codes != EMPTY])
+            raise InputError(f"{sheet.path}: {column} has no name, but has cells ({filled}); name it or delete it")
+        if len(lines := sheet.lines[column.codes == EMPTY]):
+            leave_out = ", or name the other columns in task.inputs" if column in rest else ""
+            raise InputError(
+                f"{sheet.path}: {column} is empty on {on_lines(lines)}; fill in a symbol or delete the row{leave_out}"
+            )
+
+
+def _check_no_ids(sheet: Sheet, inputs: Sequence[Column]) -> None:
+    for column in inputs:
+        if len(inputs) > 1 and len(column.symbols) == len(sheet.lines):
+            raise InputError(
+                f"{sheet.path}: {column} has a new symbol in every row, as an id does, so nothing can be learnt "
+                "from it; delete it, or name the other columns in task.inputs"
+            )
+
+
+def _check_sizes(sheet: Sheet, roles: Roles) -> None:
+    path, label, n_labels = sheet.path, roles.label, len(roles.label.symbols)
+    if len(roles.shown) > MAX_INPUTS:
+        raise InputError(f"{path}: {len(roles.shown)} inputs are over the limit of {MAX_INPUTS}; set task.inputs")
+    if (total := sum(len(column.symbols) for column in roles.shown)) > MAX_SYMBOLS:
+        largest = max(roles.shown, key=lambda column: len(column.symbols))
+        raise InputError(
+            f"{path}: its inputs have {total:,} symbols, over the limit of {MAX_SYMBOLS:,}; "
+            f"merge some of the {len(largest.symbols):,} in {largest}, or leave it out of task.inputs"
+        )
+    if roles.context and len(roles.context.symbols) > MAX_CONTEXTS:
+        raise InputError(
+            f"task.context: {roles.context} has {len(roles.context.symbols):,} symbols, over the limit of "
+            f'{MAX_CONTEXTS}; name another, or "none"'
+        )
+    most = min(MAX_LABELS, MAX_LOGITS // len(sheet.lines))
+    if not 2 <= n_labels <= most:
+        raise InputError(
+            f"{path}: the label, {label}, has {'one symbol' if n_labels == 1 else f'{n_labels:,} symbols'}; "
+            f"for {len(sheet.lines):,} rows give it 2 to {most:,} classes, or name another column in task.label"
+        )

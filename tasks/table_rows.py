@@ -1,0 +1,124 @@
+"""A table's rows as examples: each counted once, free of conflicts, and divided into splits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from .errors import InputError
+from .table_file import Column, Sheet, on_lines, quoted
+from .table_roles import Roles
+
+TRAIN_WORDS = ("train", "training")
+HELDOUT_WORDS = ("heldout", "holdout", "test", "testing", "val", "valid", "validation", "dev", "eval")
+SHOWN = 3  # cases that a message gives the lines of
+
+
+def row_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """A number for each row, from 0 and in sorted order, equal where all the columns are."""
+    ids = np.zeros(len(columns[0]), dtype=np.int64)
+    for codes in columns:
+        if ids.max() >= 2**31:  # renumbering is slow, so it waits until the next column could overflow
+            ids = np.unique(ids, return_inverse=True)[1]
+        ids = ids * (int(codes.max()) + 1) + codes
+    return np.unique(ids, return_inverse=True)[1]
+
+
+def share_of(share: float, total: int) -> int:
+    """Rounded down, from the decimal as typed, since 0.29 * 100 is just under 29 in floating point."""
+    return int(Fraction(str(share)) * total)
+
+
+def firsts(ids: np.ndarray) -> np.ndarray:
+    """The row on which each id first stands."""
+    first = np.full(ids.max() + 1, len(ids))
+    np.minimum.at(first, ids, np.arange(len(ids)))
+    return first[first < len(ids)]
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: np.ndarray
+    """The sheet's row for each example, sorted by input. A repeated row is there once for each split."""
+    held: np.ndarray | None
+    """Which are held out, if the table says."""
+    leaks: str | None
+    """The lines of the rows that are in both splits."""
+
+
+def distinct_examples(sheet: Sheet, roles: Roles) -> Examples:
+    ids = row_ids([column.codes for column in roles.shown])
+    first = firsts(ids)
+    for column in (roles.label, *roles.latents.values()):
+        _check_agreement(sheet, column, first[ids])
+    if roles.split is None:
+        return Examples(first, None, None)
+    held = _marked_heldout(sheet, roles.split)
+    rows = firsts(2 * ids + held)
+    both = np.flatnonzero(np.diff(ids[rows]) == 0)
+    pairs = np.sort(sheet.lines[np.stack([rows[both], rows[both + 1]], 1)])
+    leaks = [on_lines(pair) for pair in pairs[np.argsort(pairs[:, 0])[:SHOWN]]]
+    return Examples(rows, held[rows], _some(leaks, len(pairs)) if leaks else None)
+
+
+def _some(cases: Sequence[str], total: int) -> str:
+    return "; ".join(cases) + (f"; and {total - len(cases):,} more" if total > len(cases) else "")
+
+
+def _check_agreement(sheet: Sheet, column: Column, first: np.ndarray) -> None:
+    """`first` is, for each row, the first with the same inputs."""
+    conflicts = np.flatnonzero(column.codes != column.codes[first])
+    cases = [
+        ", ".join(f"{quoted(column.symbols[column.codes[row]])} on line {sheet.lines[row]}" for row in (first[at], at))
+        for at in conflicts[:SHOWN]
+    ]
+    if cases:
+        raise InputError(
+            f"{sheet.path}: rows with the same inputs conflict in {column} ({_some(cases, len(conflicts))}); "
+            "keep one of each, or add the input that tells them apart"
+        )
+
+
+def _marked_heldout(sheet: Sheet, split: Column) -> np.ndarray:
+    words = ["".join(filter(str.isalnum, symbol.casefold())) for symbol in split.symbols]
+    for code, word in enumerate(words):
+        if word not in (*TRAIN_WORDS, *HELDOUT_WORDS):
+            raise InputError(
+                f"{sheet.path}: {split} says {quoted(split.symbols[code])} on "
+                f"{on_lines(sheet.lines[split.codes == code])}; write train or heldout (or test, or val)"
+            )
+    held = np.isin(words, HELDOUT_WORDS)[split.codes]
+    if held.all() or not held.any():
+        raise InputError(
+            f"{sheet.path}: {split} marks no row as {'train' if held.all() else 'heldout'}; "
+            'mark some, or set task.split = "none" for a seeded holdout'
+        )
+    return held
+
+
+def seeded_holdout(
+    symbols: Sequence[np.ndarray], preferred: Sequence[np.ndarray], wanted: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Up to `wanted` examples, without which every code of `symbols` is still in training.
+
+    So is every code of `preferred`, unless that leaves too few.
+    """
+    order = rng.permutation(len(symbols[0]))
+    spare = np.ones(len(order), dtype=bool)
+    for codes in (*symbols, *preferred):
+        spare[firsts(codes[order])] = False
+    held = np.zeros(len(order), dtype=bool)
+    held[order[spare][-wanted:]] = True
+    missing = wanted - int(held.sum())
+    support = [np.bincount(codes[~held]) for codes in symbols]
+    for row in order[~spare][::-1]:
+        if not missing:
+            break
+        if all(counts[codes[row]] > 1 for counts, codes in zip(support, symbols, strict=True)):
+            held[row], missing = True, missing - 1
+            for counts, codes in zip(support, symbols, strict=True):
+                counts[codes[row]] -= 1
+    return held
