@@ -1,9 +1,10 @@
 """Hook names, positions and variables in words, and the conditions that a section has room for."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from .evidence import Evidence, RunEvidence, by_condition
+from .own_words import has_context, own_name
 from .panels import title
 
 MOST_CONDITIONS = 4
@@ -47,12 +48,25 @@ def at_site(site: str) -> str:
     return "at the embedding" if layer_of(site) < 0 else site_words(site)
 
 
-def variable_words(name: str) -> str:
-    return GREEK.get(name, name)
+def variable_words(name: str, run: RunEvidence | None = None) -> str:
+    """For a cell or an axis. With a run, its task's own name comes first."""
+    return str((run.words.get("variables", {}) if run else {}).get(name, GREEK.get(name, name)))
 
 
-def the(name: str) -> str:
-    return f"the {name}" if name in ("context", "answer") else variable_words(name)
+def the(name: str, run: RunEvidence | None = None) -> str:
+    """The same for a sentence."""
+    own = own_name(name, run.words) if run else None
+    return own or (f"the {name}" if name in ("context", "answer") else variable_words(name))
+
+
+def varying(run: RunEvidence, variables: Iterable[str]) -> list[str]:
+    """A context that is the same in every example is no variable."""
+    return [name for name in variables if name != "context" or has_context(run.words)]
+
+
+def hides_values(run: RunEvidence) -> bool:
+    """Whether its symbols have hidden values. The audit looks for twins exactly then."""
+    return "twin_rate" in run.audit
 
 
 def position_words(run: RunEvidence, position: int | None) -> str:
@@ -60,7 +74,13 @@ def position_words(run: RunEvidence, position: int | None) -> str:
 
 
 def position_of(run: RunEvidence, variable: str) -> int:
-    return [word.lower() for word in run.words["positions"]].index(variable)
+    slots = run.words.get("slots") or [word.lower() for word in run.words["positions"]]
+    return slots.index(variable)
+
+
+def first_run(shown: Mapping[str, Sequence[RunEvidence]]) -> RunEvidence:
+    """The run whose words a caption uses, where it covers several conditions."""
+    return next(iter(shown.values()))[0]
 
 
 def measured_by(runs: Iterable[RunEvidence], evidence: Evidence, probe: str) -> list[RunEvidence]:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from ..probes import PROBES
 from ..tasks.errors import InputError
 from .regimes import REGIMES
 from .source import builtins, parse_assignments, study_text
+from .table_study import is_table, table_path
 
 if TYPE_CHECKING:
     from .estimating import Estimate
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Study = Annotated[str, typer.Argument(metavar="STUDY", help="A built-in study's name, or a TOML file.")]
+Study = Annotated[str, typer.Argument(metavar="STUDY", help="A built-in study's name, a TOML file, or a CSV file.")]
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 Assignments = Annotated[
     list[str] | None,
@@ -117,21 +118,39 @@ def report(directory: Directory) -> None:
 
 @app.command()
 def audit(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="A name from `reachlens list`.")],
+    task: Annotated[str, typer.Argument(metavar="TASK", help="A name from `reachlens list`, or a CSV file.")],
     assignments: Assignments = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Find a task's leaks and shortcuts, without training."""
-    from ..reports.audit_words import audit_lines, audit_tables
-
     with _one_line_errors():
         options = {key.removeprefix("task."): value for key, value in parse_assignments(assignments or []).items()}
-        facts = tasks.audit(tasks.create(task, **options))
+        if is_table(task):
+            # A run refuses rows that are in both splits, and an audit is there to count them.
+            task, options = "table", {"path": table_path(task), "allow_leaks": True} | options
+        made = tasks.create(task, **options)
+        facts, words = tasks.audit(made), made.words()
     if as_json:
         typer.echo(json.dumps(facts, indent=1))
-        return
-    for label, value, meaning in audit_lines(facts):
-        typer.echo(f"{label:<20}{value:>8}  {meaning}".rstrip())
+    else:
+        _print_audit(facts, words)
+    if facts["leaked"] and "leaks" in words:
+        typer.echo(words["leaks"], err=as_json)
+
+
+def _print_audit(facts: dict[str, Any], words: dict[str, Any]) -> None:
+    from ..reports.audit_words import audit_tables
+    from ..reports.own_words import COLUMNS_HEADER, own_audit_lines
+
+    if "columns" in words:
+        rows = [COLUMNS_HEADER, *words["columns"]]
+        name_width, part_width = (max(len(row[place]) for row in rows) for place in (0, 1))
+        typer.echo(f"{words['description'][0].upper()}{words['description'][1:]}.\n")
+        typer.echo("".join(f"{name:<{name_width}}  {part:<{part_width}}  {shown}\n" for name, part, shown in rows))
+    lines = own_audit_lines(facts, words)
+    width = max(20, *(len(label) for label, _, _ in lines))
+    for label, value, meaning in lines:
+        typer.echo(f"{label:<{width}}{value:>8}  {meaning}".rstrip())
     for table in audit_tables(facts):
         typer.echo(table)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..audit_words import audit_lines
 from ..blocks import Block, Paragraph, Section, Table
 from ..evidence import Evidence, RunEvidence, describe, key_word
 from ..findings import Finding
+from ..own_words import COLUMNS_HEADER, in_own_words, own_audit_lines
 from ..precedence import Lead
 from ..statistics import over_seeds
 from ..wording import count, percent
@@ -31,7 +31,8 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
             " ".join([f"{count(leaked, 'example')} leaked, over {count(len(runs), 'run')}.", *filter(None, notes)]),
         )
     ]
-    if all({"twin_rate", "partner_rate"} <= set(run.audit) for run in runs):
+    words = densest[0].words
+    if all("twin_rate" in run.audit for run in runs):
         twins = any(run.audit["twin_rate"] for run in runs)
         summary = "No held-out example has a twin, so success cannot come from synonyms alone."
         if twins:
@@ -42,13 +43,21 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
             )
         rate = over_seeds((run.seed, run.audit["twin_rate"]) for run in densest)
         claim = "No held-out example has a twin in training."
+        summary = in_own_words(summary, words)
+        blocks.append(Finding("holdout/twins", claim, "refuted" if twins else "supported", rate, summary))
+    if all("partner_rate" in run.audit for run in runs):
         partners = (
             f"With the most data, {percent(audit_mean(densest, 'partner_rate'))} of held-out examples have their "
             "pair of A and B in training under the other context. An intervention on the context must therefore "
             "be scored on reaching the held-out answer from that trained partner."
         )
-        blocks += [Finding("holdout/twins", claim, "refuted" if twins else "supported", rate, summary)]
-        blocks += [Paragraph(partners)]
+        blocks.append(Paragraph(in_own_words(partners, words)))
+    if unseen := max(run.audit.get("unseen", 0) for run in densest):
+        lacking = (
+            f"With the most data, training lacks a symbol or the label of up to {count(unseen, 'held-out example')}. "
+            "These are scored like the others, so a model may fall short of the ceiling."
+        )
+        blocks.append(Paragraph(lacking))
     return blocks
 
 
@@ -56,7 +65,18 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not evidence.main:
         return None
     laws = dict.fromkeys(f"In {run.task['name']}, {run.words['description']}." for run in evidence.main)
-    return Section("audit", "Audit", [Paragraph(" ".join(laws)), *_holdout_findings(evidence), _table(evidence)])
+    blocks = [Paragraph(" ".join(laws)), *_columns(evidence), *_holdout_findings(evidence), _table(evidence)]
+    return Section("audit", "Audit", blocks)
+
+
+def _columns(evidence: Evidence) -> list[Block]:
+    """How a file was read, for each different reading."""
+    readings = {repr(run.words["columns"]): run for run in reversed(evidence.main) if "columns" in run.words}
+    tables: list[Block] = []
+    for run in reversed(readings.values()):
+        which = f" ({describe(run.point)})" * (len(readings) > 1)
+        tables.append(Table(f"The file's columns, as they were read{which}.", COLUMNS_HEADER, run.words["columns"]))
+    return tables
 
 
 def _table(evidence: Evidence) -> Table:
@@ -72,7 +92,7 @@ def _table(evidence: Evidence) -> Table:
     meanings: dict[str, str] = {}
     for run in runs:
         label = describe({key: value for key, value in run.point.items() if key.startswith("task.")})
-        lines = audit_lines(run.audit)
+        lines = own_audit_lines(run.audit, run.words)
         columns[label or run.task["name"]] = {fact: value for fact, value, _ in lines}
         meanings |= {fact: meaning for fact, _, meaning in lines}
     rows = [[fact, *(each.get(fact, "") for each in columns.values()), meaning] for fact, meaning in meanings.items()]

@@ -1,7 +1,7 @@
 """Where each variable is linearly decodable, how the subspaces lie, and the symbols' geometry."""
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import combinations, groupby
 from operator import itemgetter
 
 import numpy as np
@@ -11,18 +11,30 @@ from ..decoding import SELECTIVE, convergence, selectivity
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
 from ..flips import flip_step
+from ..own_words import has_context, in_own_words
 from ..panels import BANDS
 from ..precedence import Lead
 from ..selection import Rows, best_of, select
-from ..sites import at_site, conditions, position_of, position_words, site_words, the, variable_words
-from ..wording import NOTHING, cell, plain, with_interval
+from ..sites import (
+    at_site,
+    conditions,
+    first_run,
+    hides_values,
+    position_of,
+    position_words,
+    site_words,
+    the,
+    variable_words,
+    varying,
+)
+from ..wording import NOTHING, cell, listed, plain, with_interval
 
-PAIRS = ("context-a", "context-b", "a-b")
+SLOTS = ("context", "a", "b")
+HIDDEN = " A hidden value is scored on symbols that the probe never saw, since it could be read off a memorised token."
 METHOD = (
-    "A linear probe is fitted on training examples and scored on held-out ones. A hidden value is scored on symbols "
-    "that the probe never saw, since it could be read off a memorised token. Selectivity is the probe's accuracy "
-    "minus that on a control task with permuted labels. That a variable is decodable does not show that it is used, "
-    "or learnt: the untrained model holds the context, A and B too. "
+    "A linear probe is fitted on training examples and scored on held-out ones.{hidden} Selectivity is the probe's "
+    "accuracy minus that on a control task with permuted labels. That a variable is decodable does not show that it is "
+    "used, or learnt: the untrained model holds {inputs} too. "
     "These findings are exploratory, and intervals are corrected for the number of places tried."
 )
 
@@ -34,7 +46,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     findings, table, maps = [], [], []
     for label, runs in shown.items():
         rows = select(evidence, runs, "directions", "selectivity").where(control="none")
-        for variable in rows.distinct("variable"):
+        for variable in varying(runs[0], rows.distinct("variable")):
             finding, row = _decodable(evidence, label, runs, variable)
             findings.append(finding)
             table.append(row)
@@ -45,10 +57,16 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     )
     header = ["condition", "variable", "verdict", "place", "selectivity", "probe", "permuted", "untrained", "one-hot"]
     every = [run for runs in shown.values() for run in runs]
+    first = first_run(shown)
+    slots = SLOTS if any(has_context(run.words) for run in every) else SLOTS[1:]
+    names = [variable_words(name, first) for name in slots]
+    inputs = listed(the(name, first) for name in slots)
+    method = METHOD.format(hidden=HIDDEN * any(map(hides_values, every)), inputs=inputs)
+    by_position = in_own_words("Selectivity by site, at A's position and at B's.", first.words)
     blocks: list[Block] = [
-        Paragraph(f"{METHOD}{left_out} {convergence(evidence, every, 'directions')}"),
+        Paragraph(f"{method}{left_out} {convergence(evidence, every, 'directions')}"),
         Table(caption, header, table),
-        Figure("Selectivity by site, at A's position and at B's. Cells are means over seeds.", maps),
+        Figure(f"{by_position} Cells are means over seeds.", maps),
         Figure(
             "The symbols' embeddings in their first two principal components, in the first seed. Symbols that hide "
             "the same value share a colour and a number, and are joined: short lines mean that synonyms have met.",
@@ -59,15 +77,16 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             "of a variable's own effect. An angle is the mean principal angle in degrees, with that of random "
             "subspaces in brackets; it is null (–) where a rank is 0 or over half the width. Additivity is the "
             "share of held-out variance that a sum of one vector per variable explains.",
-            ["condition", "site", "ranks: context, A, B", "context and A", "context and B", "A and B", "additivity"],
-            [row for label, runs in shown.items() for row in _subspaces(evidence, label, runs)],
+            ["condition", "site", f"ranks: {', '.join(names)}", *map(listed, combinations(names, 2)), "additivity"],
+            [row for label, runs in shown.items() for row in _subspaces(evidence, label, runs, slots)],
         ),
         Figure(
             f"The logit lens: each site's activation at the read-out, sent straight to the output. {BANDS}",
             [_lens(evidence, label, runs) for label, runs in shown.items()],
         ),
     ]
-    return Section("directions", "Directions", blocks, findings)
+    drawn = [block for block in blocks if not isinstance(block, Figure) or block.panels]
+    return Section("directions", "Directions", drawn, findings)
 
 
 def _mean(rows: Rows, digits: int = 2) -> str:
@@ -90,18 +109,19 @@ def _decodable(evidence: Evidence, label: str, runs: Sequence[RunEvidence], vari
         f"{cell(scores['untrained'])} in the untrained model, and {cell(scores['one-hot'])} on one-hot inputs."
     )
     details = {"site": site, "position": int(position), "accuracy": {name: s.mean for name, s in scores.items()}}
-    claim = f"In {label}, {the(variable)} is linearly decodable."
+    claim = f"In {label}, {the(variable, runs[0])} is linearly decodable."
     finding = Finding(f"decodable/{variable}/{label}", claim, verdict, estimate, summary, details=details)
-    return finding, [label, variable_words(variable), verdict, where, cell(estimate), *map(_mean, cases)]
+    return finding, [label, variable_words(variable, runs[0]), verdict, where, cell(estimate), *map(_mean, cases)]
 
 
 def _map(label: str, run: RunEvidence, rows: Rows, position: int) -> HeatPanel:
-    sites, variables = rows.distinct("site"), rows.distinct("variable")
+    sites, variables = rows.distinct("site"), varying(run, rows.distinct("variable"))
     title = f"{label}: at {position_words(run, position)}'s position"
+    # File names leave out a task's own names, two of which could give the same one.
     return HeatPanel(
-        *(f"selectivity {title}", title, "variable", "selectivity"),
+        *(f"selectivity {label}: at {SLOTS[position]}'s position", title, "variable", "selectivity"),
         list(map(site_words, sites)),
-        [variable_words(name) for name in variables],
+        [variable_words(name, run) for name in variables],
         rows.where(position=position).grid([{"site": s} for s in sites], [{"variable": v} for v in variables]),
     )
 
@@ -123,15 +143,14 @@ def _geometry(evidence: Evidence, label: str, run: RunEvidence) -> list[ScatterP
             if len(singular) < 2 or not singular.any():
                 continue
             x, y = (f"component {k + 1} ({singular[k] ** 2 / (singular**2).sum():.0%} of variance)" for k in (0, 1))
-            title = f"{label}: {the(slot)} by {the(value)}, {moment} (step {steps[index]:,})"
+            title = f"{label}: {the(slot, run)} by {the(value, run)}, {moment} (step {steps[index]:,})"
             groups = run.arrays[f"directions/hidden/{slot}/{value}"][index][seen]
-            panels.append(
-                ScatterPanel(f"geometry {label} {value} {moment}", title, x, y, (left * singular)[:, :2], groups)
-            )
+            file = f"geometry {label} {slot if 'variables' in run.words else value} {moment}"
+            panels.append(ScatterPanel(file, title, x, y, (left * singular)[:, :2], groups))
     return panels
 
 
-def _subspaces(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> list[list[str]]:
+def _subspaces(evidence: Evidence, label: str, runs: Sequence[RunEvidence], slots: Sequence[str]) -> list[list[str]]:
     readout = len(runs[0].words["positions"]) - 1
     ranks, angles, additivity = (
         select(evidence, runs, "directions", metric).where(position=readout).final()
@@ -139,10 +158,10 @@ def _subspaces(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> l
     )
     rows = []
     for site in ranks.distinct("site"):
-        sizes = ", ".join(_mean(ranks.where(site=site, variable=name), 0) for name in ranks.distinct("variable"))
+        sizes = ", ".join(_mean(ranks.where(site=site, variable=name), 0) for name in slots)
         between = [
             [_mean(angles.where(site=site, variable=pair, control=each), 0) for each in ("none", "random-subspace")]
-            for pair in PAIRS
+            for pair in map("-".join, combinations(slots, 2))
         ]
         summed = cell(additivity.where(site=site, control="none").estimate())
         rows.append([label, site_words(site), sizes, *(f"{real} ({chance})" for real, chance in between), summed])

@@ -11,11 +11,22 @@ from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
 from ..precedence import Lead
 from ..selection import Rows, best_of, beyond, estimate, select
-from ..sites import at_site, conditions, covers_stream, position_words, site_words, the, variable_words
+from ..sites import (
+    at_site,
+    conditions,
+    covers_stream,
+    hides_values,
+    position_words,
+    site_words,
+    the,
+    variable_words,
+    varying,
+)
 from ..statistics import Estimate, exceeds, stays_under
 from ..wording import cell, listed, plain, with_interval
 
 TOLERANCE = 0.03
+PERMUTED = ", and for a hidden value, that value permuted among the symbols"
 THERE = " at the sites that were chosen"
 CONTROLS = ("random-subspace", "permuted-labels")
 USED, UNUSED, DECODABLE = "used", "unused", "decodable but unused"
@@ -23,7 +34,7 @@ UNSPECIFIC, UNCLEAR = "costly, like its controls", "cannot tell"
 METHOD = (
     "LEACE removes what a linear probe could read of a variable, at one position or at all. The variable is used "
     f"if that costs over {TOLERANCE} more held-out accuracy than its controls: a random subspace of the same rank "
-    "and variance, and for a hidden value, that value permuted among the symbols. It is unused at a site if erasing "
+    "and variance{permuted}. It is unused at a site if erasing "
     f"it at all positions there costs under {TOLERANCE}, in a model that passes the bar. Where the erased rank is "
     "over half the width, the drop is null. A variable that fills its position cannot be told from its control, "
     "and one that is stored non-linearly survives erasure. These findings are exploratory."
@@ -70,25 +81,28 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     shown, left_out = conditions(evidence, "erasure")
     if not shown:
         return None
+    controls = CONTROLS if any(hides_values(runs[0]) for runs in shown.values()) else CONTROLS[:1]
     findings, table, sentences, panels = [], [], [], []
     for label, runs in shown.items():
         drops, ranks = _drops(evidence, runs), select(evidence, runs, "erasure", "erased_rank").final()
         sites = drops.distinct("site")
-        uses = {variable: use(evidence, runs, drops, variable, sites) for variable in drops.distinct("variable")}
+        variables = varying(runs[0], drops.distinct("variable")) or drops.distinct("variable")
+        uses = {variable: use(evidence, runs, drops, variable, sites) for variable in variables}
         if not covers_stream(runs[0], sites):
             uses |= {name: u._replace(word=u.word + THERE) for name, u in uses.items() if u.word in (UNUSED, DECODABLE)}
         findings += [_finding(label, runs[0], variable, found) for variable, found in uses.items()]
-        sentences.append(_sentence(label, uses))
-        panels += [_panel(label, site, drops) for site in sites[:-1] or sites]
+        sentences.append(_sentence(label, runs[0], uses))
+        panels += [_panel(label, runs[0], site, drops) for site in sites[:-1] or sites]
         for variable, site in ((variable, site) for variable in uses for site in sites):
             whole = {"variable": variable, "site": site, "position": None}
-            cells = [cell(drops.where(**whole, control=control).estimate()) for control in ("none", *CONTROLS)]
+            cells = [cell(drops.where(**whole, control=control).estimate()) for control in ("none", *controls)]
             word, rank = use(evidence, runs, drops, variable, [site]).word, ranks.where(**whole, control="none").mean()
-            table.append([label, variable_words(variable), site_words(site), word, plain(rank, 0), *cells])
+            table.append([label, variable_words(variable, runs[0]), site_words(site), word, plain(rank, 0), *cells])
     caption = "The verdict site by site, and the accuracy that is lost by erasing at all positions (95% intervals)."
-    header = ["condition", "variable", "site", "verdict", "rank", "drop", "random subspace", "permuted"]
+    header = ["condition", "variable", "site", "verdict", "rank", "drop"]
+    header += ["random subspace", "permuted"][: len(controls)]
     blocks: list[Block] = [
-        Paragraph(METHOD + left_out),
+        Paragraph(METHOD.format(permuted=PERMUTED * (controls == CONTROLS)) + left_out),
         Paragraph(" ".join(sentences)),
         Figure(
             "Accuracy lost by erasing a variable at all positions, each above its random subspace in grey. A "
@@ -100,38 +114,38 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     return Section("erasure", "Erasure", blocks, findings)
 
 
-def _told(names: Sequence[str], word: str) -> str:
-    those = listed(map(the, names))
+def _told(run: RunEvidence, names: Sequence[str], word: str) -> str:
+    those = listed(the(name, run) for name in names)
     if word == UNSPECIFIC:
         return f"erasing {those} costs accuracy, but not clearly more than the controls do"
     return f"erasure cannot tell for {those}" if word == UNCLEAR else f"{those} {'are' if names[1:] else 'is'} {word}"
 
 
-def _sentence(label: str, uses: dict[str, Use]) -> str:
+def _sentence(label: str, run: RunEvidence, uses: dict[str, Use]) -> str:
     words = (USED, DECODABLE, DECODABLE + THERE, UNUSED, UNUSED + THERE, UNSPECIFIC, UNCLEAR)
     names = {word: [name for name, found in uses.items() if found.word == word] for word in words}
-    return f"In {label}, {'; '.join(_told(each, word) for word, each in names.items() if each)}."
+    return f"In {label}, {'; '.join(_told(run, each, word) for word, each in names.items() if each)}."
 
 
 def _finding(label: str, run: RunEvidence, variable: str, found: Use) -> Finding:
-    summary = _sentence(label, {variable: found})
+    summary = _sentence(label, run, {variable: found})
     if found.place and found.word == USED:
         where = f"{at_site(found.place[0])}, at position {position_words(run, found.place[1])}"
         summary += f" Erasing it costs most beyond its controls {where}: {with_interval(found.excess)}."
     verdict = {USED: "supported", UNUSED: "refuted", DECODABLE: "refuted"}.get(found.word, "inconclusive")
-    claim = f"In {label}, the model uses {the(variable)}."
+    claim = f"In {label}, the model uses {the(variable, run)}."
     return Finding(f"erasure/{variable}/{label}", claim, verdict, found.excess, summary, details={"use": found.word})
 
 
-def _panel(label: str, site: str, drops: Rows) -> IntervalPanel:
+def _panel(label: str, run: RunEvidence, site: str, drops: Rows) -> IntervalPanel:
     rows = []
-    for variable in drops.distinct("variable"):
+    for variable in varying(run, drops.distinct("variable")):
         real, random = (
             drops.where(variable=variable, site=site, position=None, control=control).estimate()
             for control in ("none", CONTROLS[0])
         )
         if real.seeds:
-            rows += [(variable_words(variable), real, colour(0)), ("", random, GREY)]
+            rows += [(variable_words(variable, run), real, colour(0)), ("", random, GREY)]
     title = f"{label}: erased {at_site(site)}"
     return IntervalPanel(
         f"erasure {title}", title, "held-out accuracy lost", rows, {"": 0.0}, (-0.25, 1.02), spacing=0.24

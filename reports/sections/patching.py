@@ -10,10 +10,22 @@ from ..blocks import BLACK, Block, Figure, HeatPanel, Line, LinePanel, Paragraph
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
 from ..flips import flip_step
+from ..own_words import in_own_words
 from ..panels import BANDS, gather
 from ..precedence import Lead
 from ..selection import Rows, best_of, estimate, select
-from ..sites import conditions, last_layer_before, layer_of, n_layers, position_of, position_words, site_words, the
+from ..sites import (
+    conditions,
+    first_run,
+    last_layer_before,
+    layer_of,
+    n_layers,
+    position_of,
+    position_words,
+    site_words,
+    the,
+    varying,
+)
 from ..statistics import over_seeds
 from ..wording import cell, listed, plain, span, with_interval
 
@@ -41,6 +53,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     recoveries = {label: rows.where(head=None) for label, rows in recoveries.items() if rows}
     if not shown:
         return None
+    words = first_run(shown).words
     routes = [Route(evidence, label, shown[label], rows) for label, rows in recoveries.items()]
     routes = [route for route in routes if route.shares]
     blocks: list[Block] = [Paragraph(METHOD + left_out), Paragraph(" ".join(_pairs(evidence, shown)))]
@@ -57,7 +70,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
 
     real, back, control = ("to-heldout", "none"), ("to-trained", "none"), ("to-heldout", "unrelated-source")
     for caption, stream, views in (
-        (STREAM, True, [real]),
+        (in_own_words(STREAM, words), True, [real]),
         (CHECKS, True, [back, control]),
         (PARTS, False, [real, back]),
     ):
@@ -68,7 +81,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         blocks.append(Figure(caption, [route.panel() for route in routes]))
     for stream, where in ((True, "the residual stream"), (False, "what attention and the MLPs add")):
         if panels := maps(["a", "b"], stream, real, *([back] if stream else [])):
-            blocks.append(Figure(f"Patching A and B in {where}.", panels))
+            blocks.append(Figure(in_own_words(f"Patching A and B in {where}.", words), panels))
     answers = [f"Where: {' '.join(route.where() for route in routes)}"] if routes else []
     answers += [f"When: {' '.join(route.when() for route in routes)}"] if routes else []
     return Section("patching", "Patching", blocks, question=QUESTION, answers=answers)
@@ -77,8 +90,9 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
 def _pairs(evidence: Evidence, shown: Mapping[str, Sequence[RunEvidence]]) -> Iterator[str]:
     for label, runs in shown.items():
         rows = select(evidence, runs, "patching", "pairs")
-        sizes = {name: rows.where(variable=name).frame.value.astype(int) for name in rows.distinct("variable")}
-        told = listed(f"{span(each)} for {the(name)}" for name, each in sizes.items())
+        names = varying(runs[0], rows.distinct("variable")) or rows.distinct("variable")
+        sizes = {name: rows.where(variable=name).frame.value.astype(int) for name in names}
+        told = listed(f"{span(each)} for {the(name, runs[0])}" for name, each in sizes.items())
         unpaired = " Without a pair, a variable is not patched." * any(not each.all() for each in sizes.values())
         yield f"In {label}, the pairs in a seed number {told}.{unpaired}"
 
@@ -97,7 +111,7 @@ def _map(
     kind = "" if control == "none" else ", control"
     return HeatPanel(
         f"patching {variable} {'stream' if stream else 'parts'} {direction} {control} {label}",
-        f"{label}: patching {the(variable)}{kind}",
+        f"{label}: patching {the(variable, run)}{kind}",
         "position patched",
         DIRECTIONS[direction] if control == "none" else "unrelated source into trained base",
         list(map(site_words, sites)),

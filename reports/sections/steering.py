@@ -8,10 +8,11 @@ import pandas as pd
 from ..blocks import BLACK, GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
+from ..own_words import has_context, in_own_words
 from ..panels import BANDS
 from ..precedence import Lead
 from ..selection import Rows, best_of, beyond, select
-from ..sites import at_site, conditions, site_words, the, variable_words
+from ..sites import at_site, conditions, first_run, site_words, the, variable_words
 from ..wording import NOTHING, cell, listed, plain, share, with_interval
 
 MOST = 0.5
@@ -25,11 +26,11 @@ CONTROLS = {
 CHANGES = ("logit_margin_change", "target_margin_change", "retrieval_margin_change")
 METHOD = (
     "A trained example is edited toward its held-out partner, which differs in one variable, and the edit succeeds "
-    "if the model then gives the partner's answer. Edits leave the context's own position alone. A mean-difference "
-    "vector is added at several doses; for A and B, each pair of symbols has its own, so it is not one direction. "
-    "A learned subspace takes the partner's coordinates; it is fitted on training "
-    "pairs, and since it can fit much, it stands beside one trained for an arbitrary target and one in the untrained "
-    "model. These findings are exploratory, and intervals are corrected for the number of edits tried."
+    "if the model then gives the partner's answer. {context}A mean-difference "
+    "vector is added at several doses; for {constituents}, each pair of symbols has its own, so it is not one "
+    "direction. A learned subspace takes the partner's coordinates; it is fitted on training pairs, and since it can "
+    "fit much, it stands beside one trained for an arbitrary target and one in the untrained model. These findings "
+    "are exploratory, and intervals are corrected for the number of edits tried."
 )
 
 
@@ -75,16 +76,21 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         for variable in success.distinct("variable"):
             rows = success.where(variable=variable)
             gains = {edit: _gain(rows, edit) for edit in _edits(rows)}
-            findings.append(_finding(label, variable, rows, gains))
+            findings.append(_finding(label, runs[0], variable, rows, gains))
             table += [_row(evidence, label, runs, variable, edit) for edit in _tabled(gains)]
-            figures.setdefault(variable, []).append(_panels(label, variable, rows))
+            figures.setdefault(variable, []).append(_panels(label, runs[0], variable, rows))
     if not findings:
         return None
-    blocks: list[Block] = [Paragraph(METHOD + left_out), *findings]
+    first = first_run(shown)
+    method = METHOD.format(
+        context="Edits leave the context's own position alone. " * has_context(first.words),
+        constituents=in_own_words("A and B", first.words),
+    )
+    blocks: list[Block] = [Paragraph(method + left_out), *findings]
     for variable, by_condition in figures.items():
         caption = (
-            f"Steering {the(variable)} from a trained base toward a held-out source: by dose, by rank, and through "
-            f"training. A control is drawn at the site where it does best. {BANDS}"
+            f"Steering {the(variable, first)} from a trained base toward a held-out source: by dose, by rank, and "
+            f"through training. A control is drawn at the site where it does best. {BANDS}"
         )
         panels = [panel for kind in zip(*by_condition, strict=True) for panel in kind]
         blocks.append(Figure(caption, [panel for panel in panels if any(line.curves for line in panel.lines)]))
@@ -111,22 +117,24 @@ def _row(evidence: Evidence, label: str, runs: Sequence[RunEvidence], variable: 
 
     cells = [cell(final(metric).estimate(), share) for metric in ("success", "transfer")]
     changes = [final(metric).estimate().mean for metric in CHANGES]
-    return [label, variable_words(variable), edit.words, *cells, *(NOTHING if c is None else plain(c) for c in changes)]
+    cells += [NOTHING if change is None else plain(change) for change in changes]
+    return [label, variable_words(variable, runs[0]), edit.words, *cells]
 
 
-def _finding(label: str, variable: str, rows: Rows, gains: dict[Edit, pd.Series]) -> Finding:
+def _finding(label: str, run: RunEvidence, variable: str, rows: Rows, gains: dict[Edit, pd.Series]) -> Finding:
     vectors = {edit: gain for edit, gain in gains.items() if edit.method == VECTOR}
     single = {edit: gain for edit, gain in gains.items() if (edit.method, edit.size) == (SUBSPACE, 1)}
     if variable == "context":  # its two values differ along one line; a constituent's pairs each have their own
         single, vectors = vectors | single, {}
     best, gain, verdict = best_of(single, MOST)
+    steered = the(variable, run)
     answer = summary = f"In {label}, no single direction was tried."
     details = {}
     if best is not None:
         real = best.of(rows).where(control="none")
         opening = {"supported": "one direction steers", "refuted": "no single direction that we tried steers"}
         answer = (
-            f"In {label}, {opening.get(verdict, 'no single direction is shown to steer')} {the(variable)}: the best, "
+            f"In {label}, {opening.get(verdict, 'no single direction is shown to steer')} {steered}: the best, "
             f"{best.words}, succeeds on {cell(real.final().estimate(), share)} of pairs."
         )
         course = listed(f"{plain(real.where(step=step).mean())} at step {step:,}" for step in real.distinct("step"))
@@ -145,15 +153,19 @@ def _finding(label: str, variable: str, rows: Rows, gains: dict[Edit, pd.Series]
             f" With a direction for each pair of symbols, {by_pair.words} reaches {cell(success, share)}, which is "
             f"{with_interval(excess)} beyond its controls."
         )
-    claim = f"In {label}, one of the directions tried steers {the(variable)} in most pairs, beyond its controls."
+    claim = f"In {label}, one of the directions tried steers {steered} in most pairs, beyond its controls."
     details |= {"answer": answer}
     return Finding(f"steering/{variable}/{label}", claim, verdict, gain, summary, False, details, variable == "context")
 
 
-def _panels(label: str, variable: str, rows: Rows) -> list[LinePanel]:
+def _panels(label: str, run: RunEvidence, variable: str, rows: Rows) -> list[LinePanel]:
     def strongest(candidates: Rows) -> Rows:
         sites = [candidates.where(site=site) for site in candidates.distinct("site")]
         return max(sites, key=Rows.mean, default=candidates)
+
+    def named(view: str) -> tuple[str, str]:
+        """The file's name leaves out a task's own names, two of which could give the same one."""
+        return f"steering {label}: {the(variable)}, {view}", f"{label}: {the(variable, run)}, {view}"
 
     joint = rows.where(position=None)
     sites = joint.where(control="none").distinct("site")
@@ -166,13 +178,11 @@ def _panels(label: str, variable: str, rows: Rows) -> list[LinePanel]:
             found = (rows.where(method=method) if control == "positive" else own).where(control=control).final()
             lines.append(Line(f"control: {words}", strongest(found).curves(x), ink, style, band=False))
         lines.append(Line("control: the untrained model", strongest(real.untrained()).curves(x), BLACK, ":", False))
-        title = f"{label}: {the(variable)}, by {x}"
-        panels.append(LinePanel(f"steering {title}", title, x_label, "success", lines, {}, (0, 1), x == "rank"))
+        panels.append(LinePanel(*named(f"by {x}"), x_label, "success", lines, {}, (0, 1), x == "rank"))
     chosen = [Edit(site, VECTOR, 1.0) for site in sites] + [Edit(site, SUBSPACE, 1) for site in sites]
     lines = [
         Line(edit.words, edit.of(rows).where(control="none").curves(), colour(sites.index(edit.site)), style)
         for edit in chosen
         for style in ["-" if edit.method == VECTOR else "--"]
     ]
-    title = f"{label}: {the(variable)}, through training"
-    return [*panels, LinePanel(f"steering {title}", title, "training step", "success", lines, {}, (0, 1))]
+    return [*panels, LinePanel(*named("through training"), "training step", "success", lines, {}, (0, 1))]
