@@ -14,6 +14,10 @@ __all__ = ["create"]
 MODELS = Registry("model", __name__)
 MODELS.add("transformer", ".transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
 MODELS.add("attention-only", ".transformer:AttentionOnly", "The same without MLPs")
+MODELS.add("mlp", ".mlp:MLP", "A compact hooked MLP over the embeddings of all positions")
+MODELS.add("two-path", ".mlp:TwoPath", "For `routing`: one MLP per output, on the context and that output's symbol")
+MODELS.add("pretrained", ".pretrained:Pretrained", "A causal language model, by hub name or folder, with new tokens")
+MODELS.add("none", ".weightless:Weightless", "No model and no training, for probes of the task alone")
 MODELS.add("cnn", ".cnn:CNN", "A hooked CNN whose filters match the tree of `hierarchy`")
 
 

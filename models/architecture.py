@@ -42,6 +42,8 @@ class Execution:
     tuned: bool = True
     compile: bool = False
     precision: str = "float32"
+    loss_precision: str = "float32"
+    """In float32, a loss under about 1e-7 has no gradient for its true class."""
 
 
 class Architecture(ABC):
@@ -55,6 +57,8 @@ class Architecture(ABC):
     """The hook names that its editor offers."""
     embedding: ClassVar[str] = "embed.weight"
     """The weight that has a row for each token."""
+    starts_afresh: bool = True
+    """Whether another seed's `initial_weights` make a model that shares no weight with this seed's."""
 
     @abstractmethod
     def initial_weights(self, seed: int) -> Weights: ...

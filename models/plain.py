@@ -22,12 +22,12 @@ def residual_sites(n_layers: int) -> tuple[str, ...]:
     return ("hook_embed", *(f"blocks.{layer}.hook_resid_post" for layer in range(n_layers)))
 
 
-def check_fits(model: Any, task: Task) -> None:
+def check_fits(model: Any, task: Task, name: str = "model") -> None:
     """Refuse a model whose config says that it is too small for the task."""
     needs = {"d_vocab": task.n_tokens, "d_vocab_out": task.n_classes, "n_ctx": len(task.alphabets)}
     for key, needed in needs.items():
-        if 0 < (size := getattr(model.cfg, key, needed)) < needed:
-            raise InputError(f"model: its cfg.{key} is {size}, and the task needs {needed}; give the model's own task")
+        if 0 < (size := getattr(getattr(model, "cfg", None), key, None) or needed) < needed:
+            raise InputError(f"{name}: its cfg.{key} is {size}, and the task needs {needed}; give the model's own task")
 
 
 def hooked_reader(model: Any, sites: Sequence[str], readout: int) -> Reader:
@@ -50,6 +50,7 @@ class PlainEngine:
         self._model = architecture.on_device(weights, execution)
         self._readout = architecture.task.readout_from_end
         self._halved = execution.precision == "bfloat16"
+        self._loss_dtype = getattr(torch, execution.loss_precision)
         self._shapes = {name: weight.shape for name, weight in weights.items()}
         # A bridge names its parameters differently from its state, but the two share storage.
         parameters = {parameter.data_ptr(): parameter for parameter in self._model.parameters()}
@@ -69,12 +70,15 @@ class PlainEngine:
         losses, gradients = zip(*map(self._differentiate, rows, batches), strict=True)
         return torch.stack(losses), torch.stack(gradients)
 
+    def _logits(self, tokens: Tensor, extras: dict[str, Tensor]) -> Tensor:
+        return self._model(tokens, **extras)
+
     def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
         for parameter, weight in zip(self._parameters, self.unflatten(row).values(), strict=True):
             parameter.data.copy_(weight)
         tokens, extras = _inputs(batch, self._model)
         with torch.enable_grad(), torch.autocast(row.device.type, torch.bfloat16, enabled=self._halved):
-            logits = self._model(tokens, **extras)[:, self._readout]
-            loss = cross_entropy(logits.float(), batch.labels.to(row.device))
-        parts = torch.autograd.grad(loss, self._parameters)
+            logits = self._logits(tokens, extras)[:, self._readout]
+            loss = cross_entropy(logits.to(self._loss_dtype), batch.labels.to(row.device))
+        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return loss.detach(), torch.cat([part.flatten() for part in parts])

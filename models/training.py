@@ -90,7 +90,7 @@ class Trainer:
                 if self.step == start:
                     self._moments.zero_()
                     self._updates.zero_()
-                batches = [run.task.batch(run.task.seed, self.step, stage.batch_size) for run in self._runs]
+                batches = [stage.batch(run.task, self.step) for run in self._runs]
                 self._update(engine.gradients(self._rows, batches)[1], stage, self.step - start)
                 self.step += 1
             start += stage.steps

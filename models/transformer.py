@@ -32,6 +32,7 @@ class TransformerOptions(Options):
     attn_only: bool = Field(False, description="true (no MLPs) or false")
     positions: Literal["learned", "rotary"] = Field("learned", description='"learned" or "rotary"')
     init_scale: float = Field(0.8, gt=0, description="a positive deviation of the weights, times √d_model")
+    init: Literal["scaled", "grokking"] = Field("scaled", description='"scaled" or "grokking"')
 
     @model_validator(mode="after")
     def _heads_fit(self) -> Self:
@@ -72,6 +73,7 @@ class Transformer(Architecture):
     def initial_weights(self, seed: int) -> Weights:
         """Normal matrices, with those that write to the residual stream scaled by 1/√(2·layers).
 
+        The `grokking` initialisation does not scale those, and takes the classes as the unembedding's width.
         Drawn here because TransformerLens's default has changed between its releases.
         """
         deviation = self.options.init_scale / self.options.d_model**0.5
@@ -82,6 +84,8 @@ class Transformer(Architecture):
                 continue
             writes = name.endswith(("attn.o.weight", "mlp.out.weight"))
             scale = deviation / (2 * self.options.n_layers) ** 0.5 if writes else deviation
+            if self.options.init == "grokking":
+                scale = self.options.init_scale / shape[0] ** 0.5 if name == "unembed.weight" else deviation
             weights[name] = torch.from_numpy(stream(seed, name).normal(0, scale, shape)).float()
         if self.options.positions == "rotary":
             del weights["pos_embed.weight"]

@@ -99,13 +99,14 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device
             architecture.untuned_because(),
         )
         densest = amount is None or point[amount] == max(resolved["sweep"][amount])
-        for seed in study.seed_list():
+        for place, seed in enumerate(study.seed_list()):
             which = (json.dumps(settings.section("task")), seed)
             if which not in fingerprints:
                 fingerprints[which] = create_task(settings.section("task"), seed).fingerprint()
             specs = [_spec(settings, seed, name, fingerprints[which], len(task.train)) for name in (MAIN, *regimes)]
             runs.append(PlannedRun(specs[0], *facts))
-            controls += [PlannedRun(spec, *facts) for spec in specs[1:] if densest]
+            if densest and (study.control_seeds == "all" or place < study.control_seeds):
+                controls += [PlannedRun(spec, *facts) for spec in specs[1:]]
     _check_primary(study.primary, sorted(signals))
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")
@@ -149,6 +150,7 @@ def _written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]
     resolved: dict[str, Any] = {
         "seeds": study.seed_list(),
         "controls": list(dict.fromkeys(study.controls)),
+        "control_seeds": study.control_seeds,
         "probes": [name for name in dict.fromkeys(study.probes) if name != "behaviour"],
         "primary": list(dict.fromkeys(study.primary)),
     }

@@ -12,6 +12,7 @@ from ..models import MODELS
 from ..tasks import TASKS
 from ..tasks.errors import InputError, suggest
 from ..tasks.registry import Registry
+from .table_study import is_table, table_study
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
 """A built-in study's name, a TOML file, or what such a file would hold."""
@@ -37,7 +38,9 @@ def study_text(source: str | PathLike[str]) -> str:
     path = builtins().get(str(source), Path(source))
     if not path.is_file():
         mend = suggest(str(source), builtins())
-        raise InputError(f"study: {str(source)!r} is no built-in study and no file; {mend}, or a TOML file")
+        raise InputError(f"study: {str(source)!r} is no built-in study and no file; {mend}, or a TOML or CSV file")
+    if is_table(path):
+        return table_study(path)
     if path.stat().st_size > MAX_FILE_BYTES:
         raise InputError(f"study: {path} is over 1 MiB; give a TOML study file")
     try:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
 
@@ -29,6 +29,9 @@ class StudyFile(Options):
         5, description=f"a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to 2³² − 1"
     )
     controls: Names = Field(["random-labels"], description='a list of regimes, such as ["random-labels"]')
+    control_seeds: SeedCount | Literal["all"] = Field(
+        "all", description='how many of the seeds the control regimes run on, or "all"'
+    )
     probes: Names = Field(DEFAULT_PROBES, description='a list of probes, such as ["reachability"]')
     primary: Names = Field(DEFAULT_PRIMARY, description='a list of signals, such as ["target_margin@last"]')
     task: dict[str, Any] = Field(description="a table")

@@ -15,6 +15,10 @@ __all__ = ["InputError", "audit", "create"]
 TASKS = Registry("task", __name__)
 TASKS.add("fixed", ".alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
 TASKS.add("modulated", ".alien:Modulated", "A picks a polynomial, B its argument, the context its degree")
+TASKS.add("modular", ".modular:Modular", "a b = for an operation mod p, without synonyms: the task of grokking")
+TASKS.add("routing", ".routing:Routing", "Two outputs that each follow one symbol: the baseline without composition")
+TASKS.add("proof", ".proof:Proof", "Points of the unit square snapped to a grid, for the proof check")
+TASKS.add("table", ".table:Table", "The rows of a CSV file, given as task.path")
 TASKS.add("hierarchy", ".hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token, or its root")
 TASKS.add("text", ".text:Text", "The next character of a UTF-8 file, given as task.path")
 

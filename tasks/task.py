@@ -67,6 +67,9 @@ class Task(ABC):
     readout: int
     most_scored: int | None = None
     """If the training examples are independent draws, how many are enough for the training loss and accuracy."""
+    usual_probes: tuple[str, ...] | None = None
+    """The probes of a study that lists none, in place of those of the general defaults that fit."""
+    usual_model: ClassVar[str] = "transformer"
 
     @property
     def readout_from_end(self) -> int:

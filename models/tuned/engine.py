@@ -27,7 +27,7 @@ class TunedEngine:
     def __init__(self, network: Network, tasks: Sequence[Task], batch_size: int, how: Execution) -> None:
         self._network = network
         self._tree = PrefixTree(tasks, batch_size, how.device)
-        self._dtype = getattr(torch, how.precision)
+        self._dtype, self._loss_dtype = getattr(torch, how.precision), getattr(torch, how.loss_precision)
         self._heads = network.heads().to(how.device, self._dtype)
         self._shapes = {
             name: _swap_layout(name, torch.empty(shape, device="meta")).shape
@@ -66,7 +66,7 @@ class TunedEngine:
 
     def _differentiate(self, weights: Weights, routes: Routes, labels: Tensor) -> tuple[Tensor, Tensor]:
         weights = {name: weight.to(self._dtype) for name, weight in weights.items()}
-        losses, gradients = self._network.loss_and_gradients(weights, self._heads, routes, labels)
+        losses, gradients = self._network.loss_and_gradients(weights, self._heads, routes, labels, self._loss_dtype)
         return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).float()
 
 

@@ -49,7 +49,12 @@ class Network:
         return torch.eye(self.n_heads).repeat_interleave(self.d_model // self.n_heads, 0)
 
     def loss_and_gradients(
-        self, weights: dict[str, Tensor], heads: Tensor, routes: Routes, labels: Int[Tensor, "run example"]
+        self,
+        weights: dict[str, Tensor],
+        heads: Tensor,
+        routes: Routes,
+        labels: Int[Tensor, "run example"],
+        loss_dtype: torch.dtype,
     ) -> tuple[Float[Tensor, " run"], dict[str, Tensor]]:
         tape = Tape(weights, {})
         tokens, tokens_back = take(weights["embed.weight"], routes.entry_token)
@@ -60,7 +65,7 @@ class Network:
             backwards.append(back)
         logits, back = self._unembed(tape, stream)
 
-        log_shares, labels = logits.float().log_softmax(-1), labels.unsqueeze(-1)
+        log_shares, labels = logits.to(loss_dtype).log_softmax(-1), labels.unsqueeze(-1)
         losses = log_shares.gather(-1, labels)
         gradient = log_shares.exp_().scatter_add_(-1, labels, torch.full_like(losses, -1))
         gradient = back(gradient.div_(routes.n_examples).to(logits.dtype))

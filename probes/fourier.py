@@ -1,0 +1,74 @@
+"""Is the model's geometry made of a few waves over the residues?"""
+
+from functools import cached_property
+
+import torch
+from jaxtyping import Float
+from pydantic import Field
+from torch import Tensor
+
+from ..tasks.errors import InputError
+from ..tasks.modular import Cyclic
+from ..tasks.seeding import stream
+from ..tasks.task import Split
+from .checkpoint import Checkpoint
+from .probe import Measurement, Probe, ProbeOptions, Row, Signal
+
+FIXED_B = 16  # values of B, at each of which A runs through its cycle
+MOST_VARIANCE = 0.9
+
+
+class FourierOptions(ProbeOptions):
+    frequencies: int = Field(5, ge=1, description="a number of frequencies that counts as sparse, 1 or more")
+
+
+def spectrum(points: Float[Tensor, "residue d"]) -> Float[Tensor, " frequency"]:
+    """The share of the points' variance at each frequency from 1 up."""
+    n = len(points)
+    power = torch.fft.fft(points.double(), dim=0).abs().square().sum(1)[1:]
+    frequencies = torch.minimum(torch.arange(1, n), torch.arange(n - 1, 0, -1))
+    return (frequencies.bincount(power)[1:] / power.sum()).float()
+
+
+class Fourier(Probe):
+    """The spectrum over A of its embedding, and at each later site of the read-out, with B held fixed.
+
+    `top_share` is the share of variance in the strongest few frequencies; in noise it is little more than their
+    share of all frequencies. They are this checkpoint's own strongest, so nothing here has hindsight or uses a label.
+    """
+
+    Options = FourierOptions
+    needs = (Cyclic,)
+
+    def prepare(self) -> None:
+        if self.options.frequencies >= (there := len(self.task.cycle) // 2):
+            raise InputError(f"probe.fourier.frequencies: this task has only {there}; use fewer than that")
+
+    def signals(self) -> list[Signal]:
+        return [
+            Signal(f"fourier_share@{place}", f"Fourier concentration at {words}", "scale", "top_share", site)
+            for site, (place, words) in self.places().items()
+        ]
+
+    @torch.inference_mode()
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        found, task = Measurement(), self.task
+        for site, activations in checkpoint.read(self._cycles).activations.items():
+            position = task.constituents[0].position if site == self.sites[0] else task.readout
+            shares = spectrum(activations[:, position].reshape(len(task.cycle), -1))
+            strongest = shares.sort(descending=True).values
+            needed = float((strongest.cumsum(0) < MOST_VARIANCE).sum() + 1) if shares.isfinite().all() else torch.nan
+            top = float(strongest[: self.options.frequencies].sum())
+            found.rows.extend([Row("top_share", top, site, position), Row("frequencies", needed, site, position)])
+            found.arrays[f"spectrum/{site}"] = shares
+        return found
+
+    @cached_property
+    def _cycles(self) -> Split:
+        """For each A in the order of its cycle, the same few values of B."""
+        task, (a, b) = self.task, self.task.constituents
+        every = Split.join([task.train, task.heldout])
+        rows = torch.empty(a.size, b.size, dtype=torch.long)
+        rows[every.latents[a.name], every.latents[b.name]] = torch.arange(len(every))
+        fixed = task.cycle[torch.from_numpy(stream(task.seed, "fourier").permutation(len(task.cycle))[:FIXED_B])]
+        return every.take(rows[task.cycle][:, fixed].flatten())

@@ -1,0 +1,91 @@
+"""The base of composite tasks in which every (context, A, B) has an answer."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Annotated, Any
+
+import torch
+from jaxtyping import Bool, Int
+from pydantic import Field
+from torch import Tensor
+
+from .errors import InputError
+from .seeding import stream
+from .shortcuts import audit_composite
+from .task import Slot, Split, Task
+
+MAX_CELLS = 2**24  # retrieval tallies votes for every (A, B, class)
+
+Density = Annotated[float, Field(gt=0, le=1, description="a share of the training pool, in (0, 1]")]
+
+
+def share_of(size: int, share: float) -> int:
+    """Rounded down, from the decimal as typed: 0.29 * 100 is just under 29 in floating point."""
+    return int(Fraction(str(share)) * size)
+
+
+class Grid(Task):
+    """A subclass sets `seed`, its slots, `alphabets`, `n_tokens`, `n_classes` and `readout`, and calls `split`."""
+
+    amount = "density"
+    context: Slot
+    constituents: tuple[Slot, Slot]
+
+    @abstractmethod
+    def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
+        """From each slot's symbols and hidden values."""
+
+    def queries(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The context, A and B of every example there is."""
+        c, a, b = torch.cartesian_prod(*(torch.arange(slot.size) for slot in self._slots)).unbind(1)
+        return c, a, b
+
+    def split(self, held: Bool[Tensor, " query"], density: float = 1.0) -> None:
+        """Hold out these of the `queries`, and train on a share of the others."""
+        pool, heldout = (self._examples(*(each[rows] for each in self.queries())) for rows in (~held, held))
+        kept = share_of(len(pool), density)
+        if kept < 2:
+            raise InputError(
+                f"task.density: {density} keeps {kept} of {len(pool)} examples; raise it so that at least 2 are kept"
+            )
+        # A prefix of one order, so that the training sets are nested across densities.
+        self.splits = {"train": pool.take(self.order(pool)[:kept].sort().values), "heldout": heldout}
+        self._spoilt = self._spoil(*(heldout.latents[slot.name] for slot in self._slots))
+        self.controls = {name: replace(each, labels=heldout.labels) for name, each in self._spoilt.items()}
+
+    def order(self, pool: Split) -> Int[Tensor, " example"]:
+        """The order in which the pool's examples join the training split as the density rises."""
+        return self.permutation("density", len(pool))
+
+    def permutation(self, purpose: str, size: int) -> Int[Tensor, " size"]:
+        return torch.from_numpy(stream(self.seed, purpose).permutation(size))
+
+    def audit(self) -> dict[str, Any]:
+        facts = audit_composite(self.train, self.heldout, self.context, self.constituents, self.n_classes)
+        same = {name: (each.labels == self.heldout.labels).numpy() for name, each in self._spoilt.items()}
+        return facts | {"same_answer": {name: float(agrees.mean()) for name, agrees in same.items()}}
+
+    @property
+    def _slots(self) -> tuple[Slot, ...]:
+        return (self.context, *self.constituents)
+
+    def _examples(self, *symbols: Tensor) -> Split:
+        latents = {slot.name: each for slot, each in zip(self._slots, symbols, strict=True)}
+        for slot in self.constituents:
+            latents |= {name: values[latents[slot.name]] for name, values in slot.hidden.items()}
+        in_order = sorted(self._slots, key=lambda slot: slot.position)
+        tokens = [self.alphabets[slot.position][latents[slot.name]] for slot in in_order]
+        return Split(torch.stack(tokens, 1), self.label(latents), latents)
+
+    def _spoil(self, c: Tensor, a: Tensor, b: Tensor) -> dict[str, Split]:
+        rng, contexts = stream(self.seed, "one-sided"), self.context.size
+        any_a, any_b = (torch.from_numpy(rng.integers(slot.size, size=len(c))) for slot in self.constituents)
+        queries = {"a-only": (c, a, any_b), "b-only": (c, any_a, b)}
+        if contexts > 1:
+            other = (c + torch.from_numpy(rng.integers(1, contexts, len(c)))) % contexts
+            queries = {"wrong-context": (other, a, b)} | queries
+        return {name: self._examples(*query) for name, query in queries.items()}
