@@ -28,6 +28,11 @@ class Transplant(Regime):
     def check(self, architecture: Architecture) -> None:
         if not isinstance(architecture.task, Composite):
             raise InputError(f"controls: a transplant needs {Composite.__doc__}; remove it or change task.name")
+        if not architecture.starts_afresh:
+            raise InputError(
+                "controls: a transplant needs a host with fresh weights, and this model would keep the body that "
+                "the embeddings were trained in; remove the control or change model.name"
+            )
 
     def start(self, architecture: Architecture, training: TrainOptions) -> tuple[Weights, dict[str, Any]]:
         task, name = architecture.task, architecture.embedding

@@ -3,6 +3,7 @@
 from . import (
     ancestors,
     audit,
+    bridge,
     controls,
     correlations,
     directions,
@@ -25,6 +26,7 @@ from . import (
 
 SECTIONS = (
     order.section,
+    bridge.section,
     examples.section,
     sweep.section,
     patching.section,

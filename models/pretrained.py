@@ -1,0 +1,216 @@
+"""A pretrained causal language model that learns a task's invented tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+from weakref import WeakKeyDictionary
+
+import torch
+from pydantic import Field, ModelWrapValidatorHandler, PositiveInt, model_validator
+from torch import Tensor
+
+from ..tasks.errors import InputError
+from ..tasks.options import Options
+from ..tasks.seeding import stream
+from ..tasks.task import Split, Task
+from .architecture import Architecture, Engine, Execution, Reader, Weights
+from .body import Body, load_body, random_body
+from .editing import Editor, HookEditor
+from .model_files import EXAMPLE, blaming, causal_config, locate, resolved_source
+from .plain import PlainEngine, hooked_reader, residual_sites
+from .shared_prefixes import MOST_POSITIONS, SharedPrefixes
+
+EMBEDDING, READOUT = "embed.weight", "unembed.weight"
+USUAL_DEVIATION = 0.02
+TRIAL_EXAMPLES = 16
+TOLERANCE = 2e-3  # of the largest value; Pythia's attention scores are large enough to magnify rounding
+
+
+class PretrainedOptions(Options):
+    source: str = Field(
+        "EleutherAI/pythia-14m", min_length=1, description="a hub name, or a folder that save_pretrained wrote"
+    )
+    revision: str = Field("main", min_length=1, description="a branch, tag or commit on the hub")
+    pin: str = Field("auto", min_length=1, description='"auto", or the pin that a study.toml gives')
+    n_layers: PositiveInt | Literal["auto"] = Field("auto", description='a number of first blocks, or "auto": all')
+    weights: Literal["pretrained", "random", "library-init"] = Field(
+        "pretrained", description='"pretrained", "random" (at init_scale) or "library-init" (at the config\'s scale)'
+    )
+    init_scale: float = Field(0.8, gt=0, description='a positive deviation of "random" matrices, times √width')
+    trained: Literal["embeddings", "all"] = Field("embeddings", description='"embeddings" (and read-out) or "all"')
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _pinned(cls, values: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Checkpoints lack the frozen weights, so a run's id and its study.toml must say which they were."""
+        given = validate(values)
+        # A name that is pinned stays a name, even where a folder happens to have it too.
+        source = given.source if len(given.pin) == 40 else resolved_source(given.source)
+        files = locate(source, given.revision, given.pin)
+        with blaming(source, "has no plain stack of blocks", f"give a causal language model, {EXAMPLE}"):
+            depth = causal_config(source, files.folder).num_hidden_layers
+        n_layers = depth if given.n_layers == "auto" else given.n_layers
+        if n_layers > depth:
+            raise InputError(f"model.n_layers: got {n_layers}, and {source} has {depth}; use at most that")
+        return given.model_copy(update={"source": source, "pin": files.pin, "n_layers": n_layers})
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What running the model showed. A config cannot be trusted to say it."""
+
+    editable: tuple[str, ...]
+    live: dict[str, int]
+    """The size of each weight that reaches the logits. A bridge also keeps fused ones that it has split."""
+    shares_prefixes: bool
+
+
+_TRIALS: WeakKeyDictionary[Body, dict[tuple[int, ...], Trial]] = WeakKeyDictionary()
+
+
+class SeparateEngines:
+    """An engine for each run of a stack, because a frozen random body differs from seed to seed."""
+
+    def __init__(self, engines: Sequence[Engine]) -> None:
+        self._engines, self.flatten, self.unflatten = engines, engines[0].flatten, engines[0].unflatten
+
+    def gradients(self, rows: Tensor, batches: Sequence[Split]) -> tuple[Tensor, Tensor]:
+        runs = zip(self._engines, rows, batches, strict=True)
+        losses, gradients = zip(*(engine.gradients(row[None], [batch]) for engine, row, batch in runs), strict=True)
+        return torch.cat(losses), torch.cat(gradients)
+
+
+class Pretrained(Architecture):
+    """The task's tokens take the place of the original vocabulary, of which no example holds a word."""
+
+    Options: ClassVar[type[PretrainedOptions]] = PretrainedOptions
+
+    def __init__(self, options: PretrainedOptions, task: Task) -> None:
+        self.options, self.task = options, task
+        if task.train.extras:
+            raise InputError("model.name: pretrained reads only tokens, and this task gives more; change task.name")
+        self._loaded = load_body(locate(options.source, options.revision, options.pin), int(options.n_layers))
+        n_positions = len(task.alphabets)
+        if 0 < (most := getattr(self._loaded.model.config, "max_position_embeddings", 0)) < n_positions:
+            raise InputError(
+                f"model.source: {options.source} reads {most} tokens, and the task has {n_positions}; shorten the task"
+            )
+        self.sites = residual_sites(int(options.n_layers))
+        trials, shape = _TRIALS.setdefault(self._loaded, {}), (n_positions, task.n_tokens, task.n_classes, task.readout)
+        if shape not in trials:
+            with blaming(options.source, "does not run under TransformerLens", f"give another model, {EXAMPLE}"):
+                trials[shape] = self._try_out()
+        self._trial = trials[shape]
+        self.editable = self._trial.editable
+        self.starts_afresh = options.weights != "pretrained" and options.trained == "all"
+
+    def initial_weights(self, seed: int) -> Weights:
+        """Pretrained and random bodies start from the same embeddings and read-out, so that seeds pair."""
+        ends = self._ends(seed)
+        if self.options.trained == "embeddings":
+            return dict(zip((EMBEDDING, READOUT), ends, strict=True))
+        state = self._body(seed).hooked(*ends, shared=True).state_dict()
+        return {name: state[name].clone(memory_format=torch.contiguous_format) for name in self._trial.live}
+
+    def n_weights(self) -> int:
+        names = self._trial.live if self.options.trained == "all" else (EMBEDDING, READOUT)
+        return sum(self._trial.live[name] for name in names)
+
+    def build(self, weights: Weights) -> Any:
+        return self._hooked(weights, shared=False)
+
+    def on_device(self, weights: Weights, execution: Execution) -> Any:
+        if not execution.tuned or self.untuned_because():
+            return self._hooked_on(weights, execution.device)
+        model = self._own_body.speaking(weights[EMBEDDING], weights[READOUT], shared=True)
+        return SharedPrefixes(model).to(execution.device)
+
+    def untuned_because(self) -> str | None:
+        if self.options.trained == "all":
+            return 'the tuned path lacks model.trained = "all"'
+        if len(self.task.alphabets) > MOST_POSITIONS:
+            return f"the tuned path of a pretrained model takes at most {MOST_POSITIONS} positions"
+        return None if self._trial.shares_prefixes else f"the tuned path does not reproduce {self.options.source}"
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        runs = [self if task is self.task else Pretrained(self.options, task) for task in tasks]
+        return SeparateEngines([PlainEngine(run, execution) for run in runs])
+
+    def reader(self, weights: Weights, execution: Execution) -> Reader:
+        if not execution.tuned or self.untuned_because():
+            return super().reader(weights, execution)
+        return self.on_device(weights, execution).reader(self.sites, self.task.readout_from_end)
+
+    def editor(self, weights: Weights, execution: Execution) -> Editor:
+        return HookEditor(self._hooked_on(weights, execution.device).requires_grad_(False), self.task)
+
+    def _body(self, seed: int) -> Body:
+        if self.options.weights == "pretrained":
+            return self._loaded
+        config = self._loaded.model.config
+        if self.options.weights == "random":
+            return random_body(self._loaded, seed, self.options.init_scale / config.hidden_size**0.5)
+        return random_body(self._loaded, seed, getattr(config, "initializer_range", USUAL_DEVIATION))
+
+    @cached_property
+    def _own_body(self) -> Body:
+        return self._body(self.task.seed)
+
+    def _ends(self, seed: int) -> tuple[Tensor, Tensor]:
+        body, task = self._loaded, self.task
+        embedding = stream(seed, EMBEDDING).normal(0, body.embedding_deviation, (task.n_tokens, body.widths[0]))
+        readout = stream(seed, READOUT).normal(0, USUAL_DEVIATION, (task.n_classes, body.widths[1]))
+        return torch.from_numpy(embedding).float(), torch.from_numpy(readout).float()
+
+    def _hooked_on(self, weights: Weights, device: str) -> Any:
+        return self._hooked(weights, shared=self.options.trained == "embeddings").to(device, print_details=False)
+
+    def _hooked(self, weights: Weights, *, shared: bool) -> Any:
+        model = self._own_body.hooked(weights[EMBEDDING], weights[READOUT], shared=shared)
+        for name, weight in model.state_dict(keep_vars=True).items():
+            if name in weights:  # in storage of its own: split attention weights start as views of one matrix
+                weight.data = weights[name].clone()
+            elif shared:
+                weight.requires_grad_(False)
+        return model
+
+    def _try_out(self) -> Trial:
+        task, source, ends = self.task, self.options.source, self._ends(0)
+        model = self._loaded.hooked(*ends, shared=True).requires_grad_(True)
+        rng = stream(0, "trial")
+        tokens = torch.stack([each[rng.integers(len(each), size=TRIAL_EXAMPLES)] for each in task.alphabets], dim=1)
+        state = {name: each for name, each in model.state_dict(keep_vars=True).items() if each.requires_grad}
+        with torch.enable_grad():
+            logits = model(tokens)
+            gradients = torch.autograd.grad(logits.sum(), list(state.values()), allow_unused=True)
+        if not logits.isfinite().all():
+            raise InputError(f"model.source: {source} gives logits that are not finite; give a model that is sound")
+        other_end = torch.cat([tokens[:, :-1], (tokens[:, -1:] + 1) % task.n_tokens], dim=1)
+        if tokens.shape[1] > 1 and not _close(model(other_end)[:, :-1], logits[:, :-1]):
+            raise InputError(f"model.source: {source} reads later tokens, so it is not causal; give one, {EXAMPLE}")
+        reached = (name for name, gradient in zip(state, gradients, strict=True) if gradient is not None)
+        live = {name: state[name].numel() for name in {id(state[name]): name for name in reached}.values()}
+        if not {EMBEDDING, READOUT} <= set(live):
+            raise LookupError(f"it has no {EMBEDDING} and {READOUT}")
+        model.requires_grad_(False)
+        split = Split(tokens, torch.zeros(TRIAL_EXAMPLES, dtype=torch.long))
+        expected = hooked_reader(model, self.sites, task.readout_from_end)(split)
+        return Trial(HookEditor(model, task).sites, live, self._shares_prefixes(ends, split, *expected))
+
+    def _shares_prefixes(self, ends: tuple[Tensor, Tensor], split: Split, logits: Tensor, streams: Any) -> bool:
+        if split.tokens.shape[1] > MOST_POSITIONS:
+            return False
+        try:
+            tuned = SharedPrefixes(self._loaded.speaking(*ends, shared=True))
+            own_logits, own_streams = tuned.reader(self.sites, self.task.readout_from_end)(split)
+            return _close(own_logits, logits) and all(_close(own_streams[site], streams[site]) for site in self.sites)
+        except Exception:  # an architecture whose attention cannot be replaced fails in its own way
+            return False
+
+
+@torch.no_grad()
+def _close(ours: Tensor, theirs: Tensor) -> bool:
+    return bool((ours - theirs).abs().max() <= TOLERANCE * theirs.abs().max())
