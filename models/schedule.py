@@ -24,7 +24,7 @@ Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
 class Stage(Options):
     """A stretch of training with an optimiser of its own."""
 
-    steps: int = Field(1800, ge=1, le=10**8, description="a number of steps, from 1 to 100,000,000")
+    steps: int = Field(1800, ge=0, le=10**8, description="a number of steps, from 1 to 100,000,000")
     batch_size: int = Field(256, ge=1, le=MAX_BATCH, description="a number of examples, from 1 to 65,536")
     full_batch: bool = Field(False, description="true (every training example at every step) or false")
     lr: float = Field(3e-3, gt=0, description="a positive peak learning rate")

@@ -22,7 +22,7 @@ PROBES.add("targets", ".targets:Targets", "The target margin alone, for any task
 PROBES.add("rounds", ".rounds:Rounds", "Retrieval repeated on its own result, and whose errors the model shares")
 PROBES.add("support", ".support:Support", "Does an example's success follow its own constituents' support?")
 PROBES.add("fourier", ".fourier:Fourier", "How much of the geometry of `modular` lies in a few frequencies")
-PROBES.add("proof", ".proof:ProofCheck", "The error of snapping to a grid, beside its bound")
+PROBES.add("proof", ".proof:Proof", "The error of snapping to a grid, beside its bound")
 PROBES.add("directions", ".directions:Directions", "Linear probes, subspace ranks and angles, additivity, logit lens")
 PROBES.add("erasure", ".erasure:Erasure", "Does the model use a variable? LEACE beside a random subspace")
 PROBES.add("steering", ".steering:Steering", "Mean-difference vectors by dose, and learned subspaces by rank")

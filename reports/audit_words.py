@@ -8,6 +8,7 @@ FACTS = {
     "heldout": ("held-out examples", ""),
     "leaked": ("leaked", "held-out examples that are also in training"),
     "twin_rate": ("twin rate", "share of held-out examples whose hidden values and context are in training"),
+    "hidden_values": ("hidden values", "known values behind the symbols; without any, no symbol has a synonym"),
     "partner_rate": ("partner rate", "share of held-out examples whose A and B are in training together"),
     "coverage": ("coverage", "share of (symbol, context) pairs that training shows"),
     "mean_support": ("mean support", "training examples per (symbol, context)"),
@@ -18,6 +19,7 @@ FACTS = {
     "same_answer.wrong-context": ("same, wrong context", "share of answers that the other context leaves unchanged"),
     "same_answer.a-only": ("same, B redrawn", "share of answers that a random B leaves unchanged"),
     "same_answer.b-only": ("same, A redrawn", "share of answers that a random A leaves unchanged"),
+    "factorises": ("factorises", "if so, the answer only lists one thing per symbol: it is not composition"),
     "floor": ("floor", "the accuracy of the best shortcut"),
     "ceiling": ("ceiling", "the best possible accuracy"),
     "distinct": ("distinct inputs", "training examples that look different"),
@@ -42,6 +44,7 @@ def audit_lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, s
         if isinstance(value, list) or value is None:
             continue
         label, meaning = FACTS.get(prefix + key, (prefix + key, ""))
+        value = ("no", "yes")[value] if isinstance(value, bool) else value
         lines.append((label, f"{value:.3f}" if isinstance(value, float) else str(value), meaning))
     return lines
 

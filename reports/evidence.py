@@ -90,6 +90,7 @@ class RunEvidence:
     """Of a regime other than the main one: whether nothing can be learnt under it."""
     start: Mapping[str, Any] = field(default_factory=dict)
     """For a transplant, its donor's step and scores."""
+    has_model: bool = True
 
     @property
     def bar(self) -> float:
@@ -121,11 +122,19 @@ class Evidence:
     commands: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    scorecard: bool = False
+    parts: Mapping[str, Evidence] = field(default_factory=dict)
+    """The study's further experiments. Every other field and method is about the main one alone."""
     _curves: dict[Series, dict[str, Curve]] = field(default_factory=dict)
 
     @cached_property
     def main(self) -> list[RunEvidence]:
-        return [run for run in self.runs if run.regime == MAIN]
+        return [run for run in self.runs if run.regime == MAIN and run.has_model]
+
+    @cached_property
+    def experiments(self) -> list[Evidence]:
+        """This one, and then its parts."""
+        return [self, *self.parts.values()]
 
     @cached_property
     def controls(self) -> list[RunEvidence]:

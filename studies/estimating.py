@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..models.training import Trainer, one_thread
+from ..models.training import Trainer, keep_freed_memory, one_thread
 from ..probes.checkpoint import Examples, at_weights
 from .devices import check_machine, slow_settings
 from .extension import check_extends
@@ -51,7 +51,7 @@ def estimate(
     check_extends(folder, planned)
     devices = set(planned.devices)
     check_machine(run.spec.train for run in planned.runs)
-    to_train = [needs_training(folder, run.spec, planned.probes) for run in planned.runs]
+    to_train = [needs_training(folder, run.spec, run.probes) for run in planned.runs]
     workers = jobs or default_jobs(devices)
     training: dict[str, float] = {}
     probing: dict[tuple[str, str], dict[bool, tuple[float, int]]] = {}
@@ -60,13 +60,11 @@ def estimate(
         key = stack_key(members[0], steps=False)
         if key not in training:
             training[key] = _seconds_per_step(members)
-            probing |= {(key, request.name): _cost_per_checkpoint(members[0], request) for request in planned.probes}
+            probing |= {(key, request.name): _cost_per_checkpoint(members[0], request) for request in members[0].probes}
         loads.append(0.0)
         for run in members:
             stored = set(run.spec.training().stored_steps())
-            costs = [
-                probing[key, each.name][step in stored] for each in planned.probes for step in each.steps(run.spec)
-            ]
+            costs = [probing[key, each.name][step in stored] for each in run.probes for step in each.steps(run.spec)]
             loads[-1] += training[key] * run.spec.train["steps"] + sum(seconds for seconds, _ in costs)
             disk += 4 * run.n_weights * len(stored) + sum(size for _, size in costs)
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
@@ -80,8 +78,8 @@ def estimate(
 @one_thread()
 def _seconds_per_step(members: Sequence[PlannedRun]) -> float:
     options, runs = members[0].spec.training(), [member.spec.architecture() for member in members]
-    execution = replace(options.execution, compile=False)
-    trainer = Trainer(runs, options.stages, execution)
+    keep_freed_memory()
+    trainer = Trainer(runs, options.stages, replace(options.execution, compile=False))
     trainer.advance(1)
     began, steps = perf_counter(), 0
     while trainer.step < options.steps and perf_counter() - began < TIMING_SECONDS:

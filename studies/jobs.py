@@ -118,7 +118,7 @@ class TrainJob(Job):
                 saved = perf_counter()
             if len(members) == len(self.specs):
                 # Training is about two thirds of a typical run's time, and probing the rest.
-                share = (2 * step / options.steps + place / len(measured)) / 3
+                share = (2 * step / max(options.steps, 1) + place / len(measured)) / 3
                 write_file(self.folder.progress / self.name, str(share))
         for member in members:
             if not member.ended:

@@ -70,6 +70,7 @@ def _manifest(plan: Plan) -> dict[str, Any]:
         "device": ", ".join(plan.devices),
         "notes": plan.notes,
         "amount": plan.amount,
+        "part_amounts": plan.part_amounts,
         "study": plan.study,
         "runs": runs,
     }

@@ -4,20 +4,22 @@ import hashlib
 import json
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .. import tasks
 from ..models import MODELS
 from ..models.architecture import Architecture
+from ..models.schedule import TrainOptions
 from ..probes import PROBES
 from ..tasks.errors import InputError, suggest
 from ..tasks.options import parse_options
+from .parts import PART, PART_KEYS, part_study, within
 from .regimes import MAIN, REGIMES
 from .requests import Request, study_requests
 from .source import SECTIONS, StudySource, read_study, study_name
 from .spec import RunSpec, create_task
-from .study_file import DEFAULT_PRIMARY, DEFAULT_PROBES, Settings, StudyFile, sweep_settings
+from .study_file import DEFAULT_PRIMARY, DEFAULT_PROBES, MAX_RUNS, USUAL_PRIMARY, Settings, StudyFile, sweep_settings
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class PlannedRun:
     shape: tuple[int, ...]
     """The sizes of its task, which runs must share to be stacked."""
     untuned_because: str | None
+    probes: tuple[Request, ...]
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,9 @@ class Plan:
     """The swept key, if any, that sets how much training data there is."""
     unlisted: list[str]
     """Probes that the study gives options for, and does not run."""
-
-    @property
-    def probes(self) -> tuple[Request, ...]:
-        return study_requests(self.study)
+    part_amounts: dict[str, str | None] = field(default_factory=dict)
+    repeated: list[str] = field(default_factory=list)
+    """Parts that ask for runs which the study already has."""
 
     @property
     def devices(self) -> list[str]:
@@ -56,6 +58,7 @@ class Plan:
     def notes(self) -> list[str]:
         """A sentence for each setting that has no effect."""
         notes = {f"[probe.{name}] has no effect, because `probes` does not list {name}." for name in self.unlisted}
+        notes |= {f"Part {name} leaves out the runs that the study already has." for name in self.repeated}
         for run in self.runs:
             tuned = run.spec.train["tuned"]
             if tuned and run.untuned_because:
@@ -67,13 +70,34 @@ class Plan:
 
 def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device: str | None = None) -> Plan:
     overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
-    study = parse_options(StudyFile, read_study(source, overrides))
-    regimes = {name: REGIMES.load(name, "controls")() for name in study.controls}
+    written = read_study(source, overrides)
+    main = _experiment(study_name(source), written)
+    runs, parts, repeated = {run.spec.id: run for run in main.runs}, {}, []
+    for name in written.get(PART, {}):
+        with within(name):
+            parts[name] = _experiment(name, part_study(written, name) | {"primary": []})
+        repeated += [name] if any(run.spec.id in runs for run in parts[name].runs) else []
+        for run in parts[name].runs:
+            runs.setdefault(run.spec.id, replace(run, point={PART: name} | run.point))
+    if not parts:
+        return main
+    if len(runs) > MAX_RUNS:
+        raise InputError(f"part: {len(runs):,} runs is over the limit of {MAX_RUNS:,}; use fewer seeds or values")
+    tables = {name: {key: part.study[key] for key in PART_KEYS} for name, part in parts.items()}
+    unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
+    amounts = {name: part.amount for name, part in parts.items()}
+    return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, repeated)
+
+
+def _experiment(name: str, written: dict[str, Any]) -> Plan:
+    """The main experiment or one part."""
+    study = parse_options(StudyFile, written)
     for key in ("probes", "probe"):
-        for name in getattr(study, key):
-            PROBES.load(name, key)
+        for probe in getattr(study, key):
+            PROBES.load(probe, key)
     points = sweep_settings(study)
     study = _with_defaults(study, points)
+    regimes = {name: REGIMES.load(name, "controls")() for name in study.controls}
     resolved = _written_out(study, points)
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in points}
     amount = next((key for key in study.sweep if key in amounts), None)
@@ -82,7 +106,8 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device
     fingerprints: dict[tuple[str, int], str] = {}
     for settings in points:
         architecture = _architecture(settings)
-        for request in study_requests(resolved):
+        training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
+        for request in requests:
             request.check(settings.training)
             signals |= {signal.name for signal in request.create(architecture).signals()}
         for each in regimes.values():
@@ -97,13 +122,14 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device
             len(architecture.sites),
             shape,
             architecture.untuned_because(),
+            requests,
         )
         densest = amount is None or point[amount] == max(resolved["sweep"][amount])
         for place, seed in enumerate(study.seed_list()):
             which = (json.dumps(settings.section("task")), seed)
             if which not in fingerprints:
                 fingerprints[which] = create_task(settings.section("task"), seed).fingerprint()
-            specs = [_spec(settings, seed, name, fingerprints[which], len(task.train)) for name in (MAIN, *regimes)]
+            specs = [_spec(settings, seed, name, fingerprints[which], training) for name in (MAIN, *regimes)]
             runs.append(PlannedRun(specs[0], *facts))
             if densest and (study.control_seeds == "all" or place < study.control_seeds):
                 controls += [PlannedRun(spec, *facts) for spec in specs[1:]]
@@ -111,7 +137,7 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")
     unlisted = [name for name in study.probe if name not in resolved["probes"]]
-    return Plan(study_name(source), resolved, runs + controls, amount, unlisted)
+    return Plan(name, resolved, runs + controls, amount, unlisted)
 
 
 def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
@@ -121,7 +147,9 @@ def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
     fitting = [
         name for name in DEFAULT_PROBES if all(isinstance(t, need) for need in PROBES.load(name).needs for t in made)
     ]
-    defaults = {"probes": fitting, "primary": DEFAULT_PRIMARY if DEFAULT_PROBES[0] in fitting else []}
+    fitting = next((list(task.usual_probes) for task in made if task.usual_probes is not None), fitting)
+    defaults = {"probes": fitting, "primary": [signal for name in fitting for signal in USUAL_PRIMARY.get(name, ())]}
+    defaults["controls"] = study.controls if all(task.n_classes > 1 for task in made) else []
     return study.model_copy(update={key: each for key, each in defaults.items() if key not in study.model_fields_set})
 
 
@@ -130,11 +158,21 @@ def _architecture(settings: Settings) -> Architecture:
     return MODELS.load(settings.names["model"])(settings.options["model"], task)
 
 
-def _spec(settings: Settings, seed: int, regime: str, data: str, n_examples: int) -> RunSpec:
+def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
+    if not architecture.sites:
+        return TrainOptions(steps=0)
+    if architecture.task.n_classes < 2:
+        raise InputError(f'model.name: task {settings.names["task"]} has nothing to learn; use "none"')
+    if not settings.training.steps:
+        raise InputError(f"train.steps: got 0; use {TrainOptions.model_fields['steps'].description}")
+    return settings.training.for_examples(len(architecture.task.train))
+
+
+def _spec(settings: Settings, seed: int, regime: str, data: str, training: TrainOptions) -> RunSpec:
     # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
     identity = [[settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
     run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-    train = settings.training.for_examples(n_examples).model_dump()
+    train = training.model_dump()
     return RunSpec(run_id, seed, regime, settings.section("task"), settings.section("model"), train, data)
 
 
@@ -153,6 +191,7 @@ def _written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]
         "control_seeds": study.control_seeds,
         "probes": [name for name in dict.fromkeys(study.probes) if name != "behaviour"],
         "primary": list(dict.fromkeys(study.primary)),
+        "scorecard": study.scorecard,
     }
     for section in SECTIONS:
         each = [settings.section(section) for settings in points]

@@ -38,7 +38,10 @@ class Request:
 
     def create(self, architecture: Architecture) -> Probe:
         """It refuses a task or a model that it cannot measure."""
-        return PROBES.load(self.name)(architecture.task, architecture.sites, architecture.editable, self.options)
+        kind = PROBES.load(self.name)
+        if not architecture.sites and getattr(kind, "reads_model", True):
+            raise InputError(f"probes: {self.name} needs a model; remove the probe or change model.name")
+        return kind(architecture.task, architecture.sites, architecture.editable, self.options)
 
     def check(self, training: TrainOptions) -> None:
         wanted = self.options.checkpoints
@@ -68,5 +71,6 @@ class Request:
         return not steps or (set(steps) <= set(held["steps"]) and held.get("options", {}) == self.method)
 
 
-def study_requests(study: dict[str, Any]) -> tuple[Request, ...]:
-    return tuple(Request(name, study.get("probe", {}).get(name, {})) for name in ("behaviour", *study["probes"]))
+def study_requests(study: dict[str, Any], has_model: bool = True) -> tuple[Request, ...]:
+    names = ["behaviour", *study["probes"]] if has_model else study["probes"]
+    return tuple(Request(name, study.get("probe", {}).get(name, {})) for name in names)

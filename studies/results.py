@@ -15,6 +15,7 @@ import tomli_w
 from ..reports.evidence import Evidence, Missing, RunEvidence, Signal
 from .folder import Folder, read_json, reading, write_file, write_json
 from .manifest import read_manifest, with_records
+from .parts import PART
 from .stored_run import Run
 
 __all__ = ["Results", "Run", "load", "publish", "report"]
@@ -51,7 +52,9 @@ class Results:
     @cached_property
     def measurements(self) -> pd.DataFrame:
         """A row per aggregate, with a column for each swept key."""
-        swept = list(self.study["sweep"])
+        parts = self.study.get(PART, {})
+        swept = list(dict.fromkeys(key for each in (self.study, *parts.values()) for key in each["sweep"]))
+        swept = [PART, *swept] if parts else swept
         tables, owners = [], []
         for place, run in enumerate(self.runs):
             for probe in sorted(run.probes):
@@ -64,7 +67,15 @@ class Results:
         further = [name for name in table.column_names if name not in COLUMNS]
         whole = [name for name in further if pa.types.is_integer(table[name].type)]
         rows = table.to_pandas().astype(dict.fromkeys(whole, "Int64"))
-        runs = pd.DataFrame([{"run": run.id, "seed": run.seed, "regime": run.regime} | run.point for run in self.runs])
+        runs = pd.DataFrame(
+            [
+                {"run": run.id, "seed": run.seed, "regime": run.regime} | {key: _setting(run, key) for key in swept}
+                for run in self.runs
+            ]
+        )
+        runs = runs.assign(
+            **{key: runs[key].convert_dtypes() for key in runs.select_dtypes(float) if runs[key].hasnans}
+        )
         # A key such as model.d_mlp can mix numbers and words, which no column type holds.
         runs = runs.astype({name: "str" for name in runs if runs[name].dtype == object})
         runs = runs.astype({name: "category" for name in runs if runs[name].dtype == "str"})
@@ -80,9 +91,13 @@ class Results:
 
         return Report(self._evidence()).findings()
 
+    def _runs_of(self, part: str | None) -> list[Run]:
+        """None is the main experiment."""
+        return [run for run in self.runs if run.point.get(PART) == part]
+
     def _added_probes(self) -> tuple[str, ...]:
         """Those that `reachlens probe` measured, and that the study does not list."""
-        held = {name for run in self.runs for name in run.probes}
+        held = {name for run in self._runs_of(None) for name in run.probes}
         return tuple(sorted(held - {"behaviour", *self.study["probes"]}))
 
     def _evidence(self) -> Evidence:
@@ -91,8 +106,8 @@ class Results:
         commands += [f"reachlens probe again {' '.join(added)}"] if added else []
         return Evidence(
             name=manifest["name"],
-            measurements=self.measurements,
-            runs=[self._run_evidence(run) for run in self.runs],
+            measurements=self._measurements_of(None),
+            runs=[self._run_evidence(run) for run in self._runs_of(None)],
             primary=self.study["primary"],
             amount=manifest["amount"],
             missing=[
@@ -103,7 +118,22 @@ class Results:
             commands=commands,
             environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
             notes=manifest["notes"],
+            scorecard=self.study.get("scorecard", False),
+            parts={
+                name: Evidence(
+                    name,
+                    self._measurements_of(name),
+                    [self._run_evidence(run) for run in self._runs_of(name)],
+                    self.study["primary"],
+                    amount,
+                )
+                for name, amount in manifest.get("part_amounts", {}).items()
+            },
         )
+
+    def _measurements_of(self, part: str | None) -> pd.DataFrame:
+        rows = self.measurements
+        return rows[rows[PART].isna() if part is None else rows[PART] == part] if PART in self.study else rows
 
     def _run_evidence(self, run: Run) -> RunEvidence:
         signals = {
@@ -112,14 +142,22 @@ class Results:
             for signal in held["signals"]
         }
         words = read_json(self._folder.run(run.id).path / "words.json")
+        point = {key: value for key, value in run.point.items() if key != PART}
         return RunEvidence(
-            *(run.id, run.seed, run.regime, run.point, run.audit, signals, run.arrays, run._spec.task, words),
+            *(run.id, run.seed, run.regime, point, run.audit, signals, run.arrays, run._spec.task, words),
             cooldown=run._spec.train["cooldown"],
             model=run._spec.model,
             # Where the record does not say, the only regime beside the main one was random labels.
             should_fail=run._record.get("should_fail", True),
             start=run._record.get("start", {}),
+            has_model="behaviour" in run.probes,
         )
+
+
+def _setting(run: Run, key: str) -> Any:
+    """A run's value of a key that another part may be the one to sweep. None where it has no such setting."""
+    section, _, option = key.partition(".")
+    return run.point.get(key, getattr(run._spec, section, {}).get(option))
 
 
 def load(path: str | PathLike[str]) -> Results:

@@ -17,6 +17,7 @@ from .extension import check_extends
 from .folder import Folder
 from .jobs import Job, ProbeJob, needs_training
 from .manifest import read_manifest, write_plan
+from .parts import PART
 from .plan import plan
 from .progress import complete
 from .requests import Request
@@ -58,7 +59,7 @@ def run(
     workers = _workers([each.spec for each in planned.runs], folder, jobs, scheduler, console.print)
     with folder.exclusively():
         check_extends(folder, planned)  # another command may have finished since the first look
-        to_do = [each for each in planned.runs if needs_training(folder, each.spec, planned.probes)]
+        to_do = [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
         for note in planned.notes + ([] if scheduler else slow_settings(each.spec.train for each in to_do)):
             console.print(note)
         where = f"on {listed(planned.devices)}, in {folder.path}"
@@ -67,13 +68,14 @@ def run(
             with workers as pool:
                 write_plan(folder, planned)
                 (folder.path / "findings.json").unlink(missing_ok=True)  # it would describe fewer runs
-                _complete(training_jobs(folder, to_do, planned.probes, pool.count, stack), pool, folder, console)
+                _complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
         else:
             write_plan(folder, planned)
         # What `probe` gave the earlier runs, the new ones get too.
         finished = Results(folder.path)
         added = tuple(Request(name, stored_only=True) for name in finished._added_probes())
-        _add_probes(finished, planned.probes + added, jobs, scheduler, console)
+        wanted = {each.spec.id: each.probes + (() if PART in each.point else added) for each in planned.runs}
+        _add_probes(finished, wanted, jobs, scheduler, console)
         console.print("Writing the report")
         return publish(folder)
 
@@ -81,7 +83,7 @@ def run(
 def probe(
     out: str | PathLike[str], probes: str | Sequence[str], *, jobs: int | None = None, quiet: bool = False
 ) -> Results:
-    """Add probes to a folder's finished runs, on their stored checkpoints, and write the report again."""
+    """Add probes to the main experiment's finished runs, on their stored checkpoints, and write the report again."""
     check_counts(jobs=jobs)
     names = (probes,) if isinstance(probes, str) else tuple(dict.fromkeys(probes))
     for name in names:
@@ -91,25 +93,30 @@ def probe(
     with folder.exclusively():
         results = Results(folder.path)
         requests = [Request(name, results.study.get("probe", {}).get(name, {}), stored_only=True) for name in names]
-        _add_probes(results, tuple(requests), jobs, None, console)
+        _add_probes(results, {run.id: tuple(requests) for run in results._runs_of(None)}, jobs, None, console)
         console.print("Writing the report")
         return publish(folder)
 
 
 def _add_probes(
-    results: Results, probes: tuple[Request, ...], jobs: int | None, scheduler: str | None, console: Console
+    results: Results, probes: dict[str, tuple[Request, ...]], jobs: int | None, scheduler: str | None, console: Console
 ) -> None:
+    """`probes` are by run id."""
     folder = results._folder
-    specs = [run._spec for run in results.runs if not all(each.is_met(run._spec, run._record) for each in probes)]
+    specs = [
+        run._spec
+        for run in results.runs
+        if not all(each.is_met(run._spec, run._record) for each in probes.get(run.id, ()))
+    ]
     if not specs:
         return
     console.print(f"{count(len(specs), 'run')} to probe")
     for spec in specs:
         architecture = spec.architecture()
-        for request in probes:
+        for request in probes[spec.id]:
             request.create(architecture)
     with _workers(specs, folder, jobs, scheduler, console.print) as pool:
-        _complete([ProbeJob(folder, (spec,), probes) for spec in specs], pool, folder, console)
+        _complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)
 
 
 def _console(quiet: bool) -> Console:

@@ -71,19 +71,33 @@ def read_study(source: StudySource, overrides: Mapping[str, Any]) -> dict[str, A
         if f"{section}.name" in overrides:
             _drop_foreign_options(study, section, registry, overrides[f"{section}.name"])
     for key, value in overrides.items():
-        section, _, option = key.replace('"', "").partition(".")
-        if not option:
-            study[section] = deepcopy(value)
-        elif section == "probe":
-            name, _, option = option.partition(".")
-            study["probe"][name] = study["probe"].get(name, {}) | {option: value} if option else deepcopy(value)
-        elif section in (*SECTIONS, "sweep"):
-            study[section][option] = value
-            study["sweep"].pop(f"{section}.{option}", None)
-        else:
-            raise InputError(f"{key}: unknown section {section!r}; {suggest(section, TABLES)}")
-        _tidy(study)
+        _assign(study, key.replace('"', ""), deepcopy(value))
     return study
+
+
+def _assign(study: dict[str, Any], key: str, value: Any) -> None:
+    section, _, option = key.partition(".")
+    name, _, inner = option.partition(".")
+    parts = study.get("part", {})
+    if not option:
+        study[section] = value
+    elif section == "probe":
+        study["probe"][name] = study["probe"].get(name, {}) | {inner: value} if inner else value
+    elif section == "part" and not inner:
+        study["part"] = parts | {name: value}
+    elif section == "part" and name in parts:
+        _assign(parts[name], inner, value)
+    elif section == "part":
+        raise InputError(f"{key}: there is no part {name!r}; {suggest(name, parts) if parts else 'add [part.NAME]'}")
+    elif section in (*SECTIONS, "sweep"):
+        study[section][option] = value
+        study["sweep"].pop(key, None)
+        # Whoever shortens the training or moves it to a GPU means all of it.
+        for part in parts.values() if section == "train" else ():
+            _assign(part, key, value)
+    else:
+        raise InputError(f"{key}: unknown section {section!r}; {suggest(section, (*TABLES, 'part'))}")
+    _tidy(study)
 
 
 def _drop_foreign_options(study: dict[str, Any], section: str, registry: Registry, name: Any) -> None:
@@ -122,3 +136,8 @@ def _tidy(study: dict[str, Any]) -> None:
         nested = isinstance(values, dict) and values
         sweep |= {f"{key}.{option}": each for option, each in values.items()} if nested else {key: values}
     study["sweep"] = sweep
+    parts = study.get("part", {})
+    if not (isinstance(parts, dict) and all(isinstance(part, dict) for part in parts.values())):
+        raise InputError("part: it holds something other than named tables; write [part.NAME], then KEY = VALUE")
+    for part in parts.values():
+        _tidy(part)

@@ -8,7 +8,6 @@ from math import ceil
 from .folder import Folder
 from .jobs import TrainJob
 from .plan import PlannedRun
-from .requests import Request
 
 # Weights × batch size in one stack, and runs in one. On a CPU, a larger stack outgrows the cache.
 CPU_LIMITS = (150e6, 10)
@@ -19,7 +18,8 @@ OVERHEAD_WEIGHTS = 25_000  # a step's fixed cost, as the weights that would take
 
 def stack_key(run: PlannedRun, *, steps: bool = True) -> str:
     """Equal for runs that can be stacked; without `steps`, for runs whose steps cost the same."""
-    return json.dumps([run.spec.model, run.spec.train | ({} if steps else {"steps": None}), run.shape])
+    probes = repr(run.probes)
+    return json.dumps([run.spec.model, run.spec.train | ({} if steps else {"steps": None}), run.shape, probes])
 
 
 def _held_bytes(run: PlannedRun) -> int:
@@ -31,7 +31,7 @@ def _held_bytes(run: PlannedRun) -> int:
 
 def _largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
-    if run.untuned_because or not train["tuned"]:
+    if run.untuned_because or not train["tuned"] or not run.n_weights:
         return 1
     size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
     if train["precision"] == "bfloat16":
@@ -52,13 +52,11 @@ def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[
     return result
 
 
-def training_jobs(
-    folder: Folder, runs: Sequence[PlannedRun], probes: tuple[Request, ...], workers: int, stack: int | None
-) -> list[TrainJob]:
+def training_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[TrainJob]:
     """Longest first, so that no worker is left with a long job at the end."""
     jobs = []
     for members in stacks(runs, workers, stack):
         train = members[0].spec.train
         cost = len(members) * train["steps"] * train["batch_size"] * (members[0].n_weights + OVERHEAD_WEIGHTS)
-        jobs.append(TrainJob(folder, tuple(run.spec for run in members), probes, cost))
+        jobs.append(TrainJob(folder, tuple(run.spec for run in members), members[0].probes, max(cost, 1)))
     return sorted(jobs, key=lambda job: -job.cost)

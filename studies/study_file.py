@@ -13,12 +13,13 @@ from ..tasks import TASKS
 from ..tasks.errors import InputError
 from ..tasks.options import Names, Options, parse_options
 from .devices import resolve_device
-from .source import DEFAULT_MODEL, SECTIONS
+from .source import SECTIONS
 from .spec import without_name
 
 MAX_RUNS = 10_000
 DEFAULT_PROBES = ["reachability", "ancestors", "invariance"]
 DEFAULT_PRIMARY = ["retrieval_margin@embedding", "target_margin@last"]
+USUAL_PRIMARY = {"reachability": DEFAULT_PRIMARY, "targets": DEFAULT_PRIMARY[1:]}  # by default probe
 
 SeedCount = Annotated[int, Field(ge=1, le=MAX_RUNS)]
 SeedList = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
@@ -34,11 +35,13 @@ class StudyFile(Options):
     )
     probes: Names = Field(DEFAULT_PROBES, description='a list of probes, such as ["reachability"]')
     primary: Names = Field(DEFAULT_PRIMARY, description='a list of signals, such as ["target_margin@last"]')
+    scorecard: bool = Field(False, description="true (the report opens with the theory's scorecard) or false")
     task: dict[str, Any] = Field(description="a table")
     model: dict[str, Any] = Field(description="a table")
     train: dict[str, Any] = Field(description="a table")
     probe: dict[str, Any] = Field(description="a table")
     sweep: dict[str, Any] = Field(description="a table")
+    part: dict[str, Any] = Field({}, description="a table of named tables")
 
     def seed_list(self) -> list[int]:
         if isinstance(self.seeds, int):
@@ -89,7 +92,7 @@ def sweep_settings(study: StudyFile) -> list[Settings]:
 def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
     written = {
         "task": dict(study.task),
-        "model": {"name": DEFAULT_MODEL} | study.model,
+        "model": dict(study.model),
         "train": dict(study.train),
     }
     for key, value in point.items():
@@ -97,6 +100,7 @@ def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
         written[section][option] = value
     if "name" not in written["task"]:
         raise InputError(f"task.name: missing; set it to one of {', '.join(TASKS.summaries)}")
+    written["model"].setdefault("name", TASKS.load(written["task"]["name"], "task.name").usual_model)
     names, options = {}, {}
     for section, registry in (("task", TASKS), ("model", MODELS)):
         names[section] = written[section]["name"]

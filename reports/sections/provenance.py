@@ -10,7 +10,7 @@ from ..wording import count
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section:
     failed = sum(run.state == "failed" for run in evidence.missing)
-    tally = f"{count(len(evidence.runs), 'run')} finished, {failed} failed"
+    tally = f"{count(sum(len(each.runs) for each in evidence.experiments), 'run')} finished, {failed} failed"
     blocks: list[Block] = [Paragraph(f"{tally} and {len(evidence.missing) - failed} are unfinished.")]
     if evidence.missing:
         rows = [

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from reachlens.models.transformer import Transformer, TransformerOptions
-from reachlens.tasks.alien import AlienOptions, Fixed
+from reachlens.tasks.alien import Fixed, FixedOptions
 
 P = 5
 WIDTH, HEAD = 64, 16
@@ -25,7 +25,7 @@ class Planted(Fixed):
 
 
 def build_circuit(seed):
-    task = Planted(AlienOptions(n_a=50, n_b=25, modulus=P), seed)
+    task = Planted(FixedOptions(n_a=50, n_b=25, modulus=P), seed)
     architecture = Transformer(TransformerOptions(d_model=WIDTH, norm="none", d_mlp=2 * P * P), task)
     weights = {name: torch.zeros_like(weight) for name, weight in architecture.initial_weights(0).items()}
     embed, (a, b) = weights["embed.weight"], task.constituents

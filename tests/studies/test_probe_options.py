@@ -39,7 +39,7 @@ def steps(results, probe, regime="main"):
 )
 def test_the_study_file_chooses_a_probes_checkpoints(choice, expected):
     planned = plan(STUDY, PATCHING | {"probe.patching.checkpoints": choice})
-    assert [planned.probes[1].steps(each.spec) for each in planned.runs] == [expected, []]
+    assert [each.probes[1].steps(each.spec) for each in planned.runs] == [expected, []]
 
 
 def test_a_costly_probe_joins_without_training_and_equals_the_one_measured_in_training(tmp_path, snapshot):

@@ -1,0 +1,73 @@
+"""Models without attention: a compact MLP over all positions, and one path for each of two outputs."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from pydantic import Field
+
+from ..tasks.errors import InputError
+from ..tasks.options import Options
+from ..tasks.routing import TwoOutputs
+from ..tasks.seeding import stream
+from ..tasks.task import Task
+from .architecture import Architecture, Weights
+from .plain import residual_sites
+
+
+class MLPOptions(Options):
+    d_model: int = Field(32, ge=2, le=2048, description="an embedding's width, from 2 to 2048")
+    d_hidden: int = Field(128, ge=1, le=16384, description="a hidden width, from 1 to 16,384")
+    n_layers: int = Field(1, ge=1, le=24, description="a number of hidden layers, from 1 to 24")
+
+
+class MLP(Architecture):
+    Options: ClassVar[type[Options]] = MLPOptions
+
+    def __init__(self, options: MLPOptions, task: Task) -> None:
+        self.options, self.task = options, task
+        self.sites = self.editable = residual_sites(options.n_layers)
+        self._paths = self.paths()
+
+    def paths(self) -> list[tuple[list[int], int, int]]:
+        """For each output: the positions that it reads, the one that it is written to, and its classes."""
+        return [(list(range(len(self.task.alphabets))), self.task.readout, self.task.n_classes)]
+
+    def initial_weights(self, seed: int) -> Weights:
+        width, hidden = self.options.d_model, self.options.d_hidden
+
+        def normal(name: str, *shape: int) -> Weights:
+            return {name: torch.from_numpy(stream(seed, name).normal(0, shape[1] ** -0.5, shape)).float()}
+
+        weights = normal("embed.weight", self.task.n_tokens, width)
+        for path, (reads, _, n_classes) in enumerate(self._paths):
+            for name in (f"blocks.{layer}.paths.{path}" for layer in range(self.options.n_layers)):
+                weights |= normal(f"{name}.up.weight", hidden, len(reads) * width)
+                weights |= {f"{name}.up.bias": torch.zeros(hidden)} | normal(f"{name}.down.weight", width, hidden)
+            weights |= normal(f"unembeds.{path}.weight", n_classes, width)
+        return weights
+
+    def build(self, weights: Weights) -> Any:
+        from .hooked_mlp import HookedMLP, HookedMLPConfig  # TransformerLens takes seconds to import
+
+        task, options = self.task, self.options
+        sizes = (task.n_tokens, task.n_classes, len(task.alphabets), options.d_model, options.d_hidden)
+        with torch.device("meta"):  # draws nothing from the caller's generator
+            model = HookedMLP(HookedMLPConfig(*sizes, options.n_layers, self._paths))
+        model.load_state_dict({name: weight.clone() for name, weight in weights.items()}, assign=True)
+        return model
+
+    def untuned_because(self) -> str | None:
+        return "an MLP has no tuned path"
+
+
+class TwoPath(MLP):
+    def paths(self) -> list[tuple[list[int], int, int]]:
+        task = self.task
+        if not isinstance(task, TwoOutputs):
+            raise InputError(f"model.name: two-path needs {TwoOutputs.__doc__}; use mlp, or change task.name")
+        return [
+            ([task.context.position, slot.position], slot.position, n_classes)
+            for slot, n_classes in zip(task.constituents, task.outputs, strict=True)
+        ]

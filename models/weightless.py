@@ -1,0 +1,48 @@
+"""The absence of a model, for checks that learn nothing. Its runs have step 0 alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..tasks.errors import InputError
+from ..tasks.options import Options
+from ..tasks.task import Split, Task
+from .architecture import Architecture, Engine, Execution, Reader, Weights
+
+
+class _Idle:
+    def flatten(self, weights: Weights) -> Tensor:
+        return torch.zeros(0)
+
+    def unflatten(self, row: Tensor) -> Weights:
+        return {}
+
+    def gradients(self, rows: Tensor, batches: Sequence[Split]) -> tuple[Tensor, Tensor]:
+        return torch.zeros(len(rows)), rows
+
+
+class Weightless(Architecture):
+    Options = Options
+    sites = editable = ()
+
+    def __init__(self, options: Any, task: Task) -> None:
+        self.task = task
+
+    def initial_weights(self, seed: int) -> Weights:
+        return {}
+
+    def build(self, weights: Weights) -> Any:
+        raise InputError('model: there is none, because model.name is "none"; choose a run that trained one')
+
+    def untuned_because(self) -> str | None:
+        return None
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        return _Idle()
+
+    def reader(self, weights: Weights, execution: Execution) -> Reader:
+        return lambda split: (torch.zeros(len(split), self.task.n_classes), {})

@@ -1,0 +1,31 @@
+"""The proof check: how far does snapping a query to a grid move its features?"""
+
+import torch
+
+from ..tasks.proof import Gridded
+from ..tasks.seeding import stream
+from .checkpoint import Checkpoint
+from .probe import Measurement, Probe, Row
+
+
+class Proof(Probe):
+    """`mean_error` and `max_error` are distances between features, beside the `bound` of √2 grid spacings.
+    `solved` is the share of queries within the tolerance. The controls use the wrong context, or random points.
+    """
+
+    needs = (Gridded,)
+    reads_model = False
+
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        task, queries = self.task, self.task.heldout
+        target = task.features(*(queries.latents[name] for name in ("context", "a", "b")))
+        context, a, b = queries.tokens.unbind(1)
+        anywhere = torch.from_numpy(stream(task.seed, "random-points").integers(len(task.grid), size=(2, len(a))))
+        retrieved = {"none": (context, a, b), "wrong-context": (1 - context, a, b), "random": (context, *anywhere)}
+        rows = [Row("bound", 2**0.5 / (len(task.grid) - 1))]
+        for control, (context, a, b) in retrieved.items():
+            errors = (task.features(context, task.grid[a], task.grid[b]) - target).norm(dim=1)
+            solved = (errors <= task.tolerance).double().mean()
+            values = {"mean_error": errors.mean(), "max_error": errors.max(), "solved": solved}
+            rows += [Row(metric, float(value), control=control) for metric, value in values.items()]
+        return Measurement(rows)

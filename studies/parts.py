@@ -1,0 +1,34 @@
+"""`[part.NAME]` tables: further experiments in one study, each written as its differences from the main one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..tasks.errors import InputError, suggest
+from .source import SECTIONS
+
+PART = "part"
+"""The key, in a run's point and in the measurements, that names its part."""
+PART_KEYS = ("controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep")
+
+
+def part_study(study: dict[str, Any], name: str) -> dict[str, Any]:
+    """A part as a study of its own. It has only its own sweep, and a table that it gives a `name` starts afresh."""
+    part = study[PART][name]
+    for key in part:
+        if key not in PART_KEYS:
+            raise InputError(f"{key}: not a key that a part can set; {suggest(key, PART_KEYS)}")
+    whole = study | part | {PART: {}}
+    for section in (*SECTIONS, "probe"):
+        if "name" not in part[section] and f"{section}.name" not in part["sweep"]:
+            whole[section] = study[section] | part[section]
+    return whole
+
+
+@contextmanager
+def within(name: str | None) -> Iterator[None]:
+    """Say in which part a key is at fault."""
+    try:
+        yield
+    except InputError as error:
+        raise (error if name is None else InputError(f"{PART}.{name}.{error}")) from None

@@ -1,0 +1,57 @@
+"""The baseline that is not composition: each of two outputs follows one symbol and the context."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from .grid import Density, Grid
+from .options import Options
+from .task import Slot
+
+SYMBOLS = 16
+
+
+@runtime_checkable
+class TwoOutputs(Protocol):
+    """a task whose answer is a pair, such as `routing`"""
+
+    outputs: tuple[int, int]
+    """The classes of each output. The label is first × outputs[1] + second, so it is right only if both are."""
+    context: Slot
+    constituents: tuple[Slot, Slot]
+
+
+class RoutingOptions(Options):
+    density: Density = 1.0
+
+
+class Routing(Grid):
+    Options = RoutingOptions
+    usual_model = "two-path"
+    readout = 2
+    outputs = (2 * SYMBOLS, 2 * SYMBOLS)
+
+    def __init__(self, options: RoutingOptions, seed: int) -> None:
+        self.seed, self.n_tokens, self.n_classes = seed, 2 + 2 * SYMBOLS, self.outputs[0] * self.outputs[1]
+        self.alphabets = torch.arange(self.n_tokens).split([2, SYMBOLS, SYMBOLS])
+        self.context, self.constituents = Slot("context", 0, 2), (Slot("a", 1, SYMBOLS), Slot("b", 2, SYMBOLS))
+        _, a, b = self.queries()
+        self.split((3 * a + 5 * b) % 7 == 0, options.density)
+
+    def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
+        first, second = (
+            torch.where(
+                latents["context"] == 0, latents[name], SYMBOLS + self.permutation(name, SYMBOLS)[latents[name]]
+            )
+            for name in "ab"
+        )
+        return first * self.outputs[1] + second
+
+    def words(self) -> dict[str, Any]:
+        law = "the answer is the pair (A, B) in context 0, and a pair of their stand-ins in context 1"
+        return {"description": law, "positions": ["context", "A", "B"]}
