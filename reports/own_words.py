@@ -22,7 +22,8 @@ COLUMNS_HEADER = ("column", "part", "symbols")
 
 
 def has_context(words: Words) -> bool:
-    return words.get("contexts", 2) > 1
+    """Without a count, a task has a context if a position is called so."""
+    return words["contexts"] > 1 if "contexts" in words else "context" in words.get("positions", ["context"])
 
 
 def own_name(name: str, words: Words) -> str | None:

@@ -50,7 +50,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             finding, row = _decodable(evidence, label, runs, variable)
             findings.append(finding)
             table.append(row)
-        maps += [_map(label, runs[0], rows, position) for position in rows.distinct("position")[1:]]
+        maps += [_map(label, runs[0], rows, slot) for slot in SLOTS[1:]]
     caption = (
         f"Each variable at its most selective place, at the last checkpoint. The claim is a selectivity above "
         f"{SELECTIVE}. The last four columns are the probe's accuracy there, and that of its controls."
@@ -114,12 +114,13 @@ def _decodable(evidence: Evidence, label: str, runs: Sequence[RunEvidence], vari
     return finding, [label, variable_words(variable, runs[0]), verdict, where, cell(estimate), *map(_mean, cases)]
 
 
-def _map(label: str, run: RunEvidence, rows: Rows, position: int) -> HeatPanel:
+def _map(label: str, run: RunEvidence, rows: Rows, slot: str) -> HeatPanel:
+    position = position_of(run, slot)
     sites, variables = rows.distinct("site"), varying(run, rows.distinct("variable"))
     title = f"{label}: at {position_words(run, position)}'s position"
     # File names leave out a task's own names, two of which could give the same one.
     return HeatPanel(
-        *(f"selectivity {label}: at {SLOTS[position]}'s position", title, "variable", "selectivity"),
+        *(f"selectivity {label}: at {slot}'s position", title, "variable", "selectivity"),
         list(map(site_words, sites)),
         [variable_words(name, run) for name in variables],
         rows.where(position=position).grid([{"site": s} for s in sites], [{"variable": v} for v in variables]),
