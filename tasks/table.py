@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from .errors import InputError
+from .grid import share_of
 from .seeding import stream
 from .shortcuts import audit_composite
 from .table_file import name_key, read_sheet
 from .table_roles import TableOptions, assign_roles
-from .table_rows import distinct_examples, firsts, row_ids, seeded_holdout, share_of
+from .table_rows import distinct_examples, firsts, row_ids, seeded_holdout
 from .table_slots import Layout
 from .table_words import table_words
 from .task import Split, Task
@@ -60,7 +61,7 @@ class Table(Task):
 
         self._labels = numbers[roles.label.codes[examples.rows]]
         self._latents = {layout.context.name: np.zeros_like(self._labels)}
-        self._latents |= {name: each.codes[examples.rows].astype(np.int64) for name, each in layout.columns.items()}
+        self._latents |= {name: each.codes[examples.rows] for name, each in layout.columns.items()}
         held = self._seeded_holdout() if examples.held is None else examples.held
         self.splits = {"train": self._take(self._kept(np.flatnonzero(~held))), "heldout": self._take(held)}
         self.controls = self._controls()
@@ -69,7 +70,7 @@ class Table(Task):
         layout, latents, total = self._layout, self._latents, len(self._labels)
         symbols = [*(latents[slot.name] for slot in layout.slots), self._labels]
         in_context = [latents[layout.context.name] * slot.size + latents[slot.name] for slot in layout.inputs]
-        wanted = max(1, share_of(self.options.heldout, total))
+        wanted = max(1, share_of(total, self.options.heldout))
         held = seeded_holdout(symbols, in_context, wanted, stream(self.seed, "holdout"))
         if not held.any():
             rarest = max((*self._roles.shown, self._roles.label), key=lambda column: len(column.symbols))
@@ -81,7 +82,7 @@ class Table(Task):
 
     def _kept(self, pool: np.ndarray) -> np.ndarray:
         """A prefix of one order, so that the training sets are nested across densities."""
-        kept = share_of(self.options.density, len(pool))
+        kept = share_of(len(pool), self.options.density)
         if kept < 2:
             raise InputError(
                 f"task.density: {self.options.density} keeps {kept} of the {len(pool)} training rows of "
@@ -93,7 +94,8 @@ class Table(Task):
         return self._split({name: values[rows] for name, values in self._latents.items()}, self._labels[rows])
 
     def _split(self, given: Latents, labels: np.ndarray) -> Split:
-        slots, latents = self._layout.slots, {name: torch.from_numpy(values) for name, values in given.items()}
+        slots = self._layout.slots
+        latents = {name: torch.from_numpy(values).long() for name, values in given.items()}
         for slot in slots:
             latents |= {name: values[latents[slot.name]] for name, values in slot.hidden.items()}
         tokens = [self.alphabets[slot.position][latents[slot.name]] for slot in slots]

@@ -23,6 +23,7 @@ MAX_BYTES = 2**25
 MAX_LINES = 2**20  # as many as a spreadsheet has
 MAX_COLUMNS = 256
 MAX_CELLS = 2**24
+MAX_DISTINCT = 2**18  # cells, in the whole file
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200  # that the delimiter and the header are found from
 SAMPLE_CHARACTERS = 2**19
@@ -98,10 +99,11 @@ def _sheet(path: Path, *version: int) -> Sheet:
     usual = _commonest(_filled(cells) for _, cells in sample if _filled(cells) > 1)[0]
     first = next(place for place, (_, cells) in enumerate(sample) if _filled(cells) >= usual)
     width = max(_width(cells) for _, cells in sample[first:])
-    if width > MAX_COLUMNS or width * n_lines > MAX_CELLS:
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path}: it is over the limit of {MAX_COLUMNS} columns; give a part of it")
+    if width * n_lines > MAX_CELLS:
         raise InputError(
-            f"{path}: {n_lines:,} lines of {width:,} columns are over the limit of {MAX_COLUMNS} columns or "
-            f"{MAX_CELLS:,} cells; give a part of it"
+            f"{path}: its {width * n_lines:,} cells are over the limit of {MAX_CELLS:,}; give a part of it"
         )
     # Where that row holds symbols, the header is the one above it, and leaves a column unnamed.
     above = [record for record in sample[:first][-1:] if _width(record[1]) >= usual - 1 and _filled(record[1]) > 1]
@@ -188,9 +190,14 @@ def _below(path: Path, text: str, delimiter: str, header: Record, width: int) ->
             cells = (cells + [""] * width)[:width]
         flat.extend(map(ids.__getitem__, cells))
         lines.append(line)
+        if len(ids) > MAX_DISTINCT:
+            raise InputError(
+                f"{path}: by line {line} it is over the limit of {MAX_DISTINCT:,} different cells; "
+                "delete any column of ids, measurements or free text"
+            )
     cleaned = [clean(cell) for cell in ids]
     grid, numbers = np.asarray(flat).reshape(-1, width), np.asarray(lines)
-    merged = [place for place, cell in enumerate(cleaned) if "\n" in cell and cell.count(delimiter) >= width - 1]
+    merged = [place for place, cell in enumerate(ids) if "\n" in cell and cell.count(delimiter) >= width - 1]
     if merged:
         raise InputError(
             f"{path}: a quote on {on_lines(numbers[np.isin(grid, merged).any(1)])} swallows the next row; "

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -25,11 +24,6 @@ def row_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
             ids = np.unique(ids, return_inverse=True)[1]
         ids = ids * (int(codes.max()) + 1) + codes
     return np.unique(ids, return_inverse=True)[1]
-
-
-def share_of(share: float, total: int) -> int:
-    """Rounded down, from the decimal as typed, since 0.29 * 100 is just under 29 in floating point."""
-    return int(Fraction(str(share)) * total)
 
 
 def firsts(ids: np.ndarray) -> np.ndarray:

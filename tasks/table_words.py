@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from .table_file import Column, Sheet
+import numpy as np
+
+from .table_file import EMPTY, Column, Sheet
 from .table_roles import Roles
 from .table_slots import Layout
 
 LONGEST = 20  # characters of a name or a symbol, since figures have room for no more
 SYMBOLS_SHOWN = 5
+SEVERAL = 3
 CONSTANT = "(start)"
 
 
@@ -42,8 +46,17 @@ def _name(column: Column) -> str:
 
 
 def _symbols(column: Column) -> str:
-    shown = ", ".join(map(_short, column.symbols[:SYMBOLS_SHOWN]))
-    return f"{len(column.symbols):,}: {shown}{', …' * (len(column.symbols) > SYMBOLS_SHOWN)}" if shown else "none"
+    """How many, the first few, and any that look like slips: alone in one row, where the others have several."""
+    if not column.symbols:
+        return "none"
+    text = f"{len(column.symbols):,}: {_first_few(column.symbols)}"
+    counts = np.bincount(column.codes[column.codes != EMPTY])
+    lone = [column.symbols[code] for code in np.flatnonzero(counts == 1).tolist()]
+    return f"{text}; in one row only: {_first_few(lone)}" if lone and np.median(counts) >= SEVERAL else text
+
+
+def _first_few(symbols: Sequence[str]) -> str:
+    return ", ".join(map(_short, symbols[:SYMBOLS_SHOWN])) + ", …" * (len(symbols) > SYMBOLS_SHOWN)
 
 
 def _parts(roles: Roles, layout: Layout) -> dict[Column, str]:
