@@ -27,5 +27,6 @@ class Proof(Probe):
             errors = (task.features(context, task.grid[a], task.grid[b]) - target).norm(dim=1)
             solved = (errors <= task.tolerance).double().mean()
             values = {"mean_error": errors.mean(), "max_error": errors.max(), "solved": solved}
+            values["error_deviation"] = errors.std(correction=0)
             rows += [Row(metric, float(value), control=control) for metric, value in values.items()]
         return Measurement(rows)

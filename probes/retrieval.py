@@ -62,6 +62,9 @@ class Retrieval:
         votes = rearrange(votes, "a context cls b -> cls (a context b)").index_select(1, cells)
         return _vote_margin(votes[None], queries.labels[None])[0]
 
+    def answers(self, queries: Queries) -> Int[Tensor, " query"]:
+        return (self.other_votes + self.own_votes)[queries.a, queries.c, :, queries.b].argmax(1)
+
     def margins_near(
         self, contexts: Tensor, cos_a: Float[Tensor, "query a"], cos_b: Float[Tensor, "query b"], labels: Tensor
     ) -> Float[Tensor, " query"]:
@@ -115,7 +118,7 @@ class Voters:
 
         def columns(kernels: list[Tensor]) -> Tensor:
             picked = torch.stack(kernels, 1).index_select(0, self._tuning_b.flatten())
-            return rearrange(picked, "(group query) tau b -> group b (query tau)", query=TUNING_QUERIES)
+            return rearrange(picked, "(group query) tau b -> group b (query tau)", query=self._tuning_b.shape[1])
 
         kernels_b = [_kernel(cos_b, temperature) for temperature in TEMPERATURES]
         every_b = columns(kernels_b)
@@ -131,7 +134,15 @@ class Voters:
 
     def data_only(self) -> Retrieval:
         """Retrieval with no network: a symbol is represented by the labels it has in training."""
-        profiles = self._counts - self._counts.mean(2, keepdim=True)
+        return self._from_table(self._counts)
+
+    def again(self, retrieval: Retrieval) -> Retrieval:
+        """The next round: a symbol is represented by its labels in training, and by this round's vote elsewhere."""
+        shares = retrieval.other_votes / retrieval.other_votes.sum(2, keepdim=True).clamp(min=torch.finfo().tiny)
+        return self._from_table(torch.where((self._rows >= 0)[:, :, None], self._counts, shares))
+
+    def _from_table(self, table: Float[Tensor, "a context cls b"]) -> Retrieval:
+        profiles = table - table.mean(2, keepdim=True)
         by_a = rearrange(profiles, "a context cls b -> a (context cls b)")
         by_b = rearrange(profiles, "a context cls b -> b (context cls a)")
         return self.fit(*(cosines(centred(symbols, symbols.any(1))) for symbols in (by_a, by_b)))

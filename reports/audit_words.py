@@ -22,6 +22,8 @@ FACTS = {
     "factorises": ("factorises", "if so, the answer only lists one thing per symbol: it is not composition"),
     "floor": ("floor", "the accuracy of the best shortcut"),
     "ceiling": ("ceiling", "the best possible accuracy"),
+    "unseen": ("unseen", "held-out examples with a symbol or a label that training lacks"),
+    "repeated": ("repeated rows", "rows that repeat an earlier one, and count once"),
     "distinct": ("distinct inputs", "training examples that look different"),
     "distinct_heldout": ("distinct held-out", "held-out examples that look different"),
     "best_loss": ("best loss", "of exact inference on the held-out examples, in nats"),
@@ -41,7 +43,9 @@ def audit_lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, s
         if isinstance(value, Mapping):
             lines += audit_lines(value, f"{prefix}{key}.")
             continue
-        if isinstance(value, list) or value is None:
+        # Without hidden values, a twin is only a leak again.
+        no_twins = key in ("twin_rate", "hidden_values") and audit.get("hidden_values") == 0
+        if isinstance(value, list) or value is None or no_twins:
             continue
         label, meaning = FACTS.get(prefix + key, (prefix + key, ""))
         value = ("no", "yes")[value] if isinstance(value, bool) else value

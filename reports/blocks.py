@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from zlib import crc32
 
 import numpy as np
 
 from .evidence import Curve
 from .findings import Finding
 from .statistics import Estimate
+
+LONGEST_STEM = 120
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class Panel:
 
     @property
     def stem(self) -> str:
-        return re.sub(r"[^a-z0-9.]+", "-", self.name.lower()).strip("-")
+        """A file's name. Where that must drop letters, a hash keeps it apart from its neighbours."""
+        stem = re.sub(r"[^a-z0-9.]+", "-", self.name.lower()).strip("-")
+        whole = len(stem) <= LONGEST_STEM and self.name.isascii()
+        return stem if whole else f"{stem[:LONGEST_STEM]}-{crc32(self.name.encode()):08x}"
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,18 @@ class TreePanel(Panel):
 
 
 @dataclass(frozen=True)
+class PhasePanel(Panel):
+    """Shares from 0 to 1 over two swept keys, with the contours at which other quantities cross zero."""
+
+    y_label: str
+    xs: Sequence[float]
+    ys: Sequence[float]
+    values: np.ndarray
+    contours: Sequence[tuple[str, np.ndarray, str, str]]
+    """Label, values, colour and line style. Like `values`, they have a row for each of the `ys`."""
+
+
+@dataclass(frozen=True)
 class Figure:
     caption: str
     panels: Sequence[Panel]
@@ -114,7 +132,14 @@ class Figure:
         return max((len(panel.frames) for panel in self.panels if isinstance(panel, HeatPanel)), default=1)
 
 
-Block = Paragraph | Code | Table | Figure | Finding
+@dataclass(frozen=True)
+class Scorecard:
+    caption: str
+    rows: Sequence[tuple[str, str, str, str]]
+    """A claim, its verdict, its estimate in words, and the id of the section that has its figure."""
+
+
+Block = Paragraph | Code | Table | Figure | Finding | Scorecard
 
 
 @dataclass(frozen=True)
@@ -128,6 +153,8 @@ class Section:
     """The page's title if this section opens it, which it does with its first figure."""
     answers: Sequence[str] = ()
     """What it found, in a sentence or two each, for the first screen."""
+    listed: bool = True
+    """Whether the page's contents name it."""
 
 
 # Okabe and Ito's colour-blind-safe palette.

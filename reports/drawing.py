@@ -1,5 +1,6 @@
 """Panels as SVG and PDF. Each is a small figure of its own, so that a phone can stack them."""
 
+import warnings
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from . import pictures
-from .blocks import BLACK, GREY, HeatPanel, IntervalPanel, Line, LinePanel, Panel, ScatterPanel, TreePanel
+from .blocks import BLACK, GREY, HeatPanel, IntervalPanel, Line, LinePanel, Panel, PhasePanel, ScatterPanel, TreePanel
 from .frames import STYLE, frame
 from .statistics import half_width
 
@@ -22,7 +23,8 @@ AXIS_CHARACTERS = 42  # of tick labels, side by side
 
 def draw(panel: Panel) -> dict[str, bytes]:
     """The panel's files by extension. The same panel always gives the same bytes."""
-    with mpl.rc_context(STYLE):
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a user's name in a script that the font lacks
         figure = PAINTERS[type(panel)](panel)
         files = {}
         for extension, undated in (("svg", {"Date": None}), ("pdf", {"CreationDate": None})):
@@ -145,4 +147,5 @@ PAINTERS: dict[type[Panel], Callable[[Any], Figure]] = {
     HeatPanel: pictures.heat,
     ScatterPanel: pictures.scatter,
     TreePanel: pictures.tree,
+    PhasePanel: pictures.phases,
 }

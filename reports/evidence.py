@@ -198,7 +198,8 @@ class Evidence:
             rows = rows[rows[column].isna() if wanted is None else rows[column] == wanted]
         if series.position is not None:
             rows = rows[rows["position"].isin([series.position])]
-        rows = rows.sort_values("step", kind="stable")
+        # Two probes can give the same measure, as `targets` and `reachability` do.
+        rows = rows.drop_duplicates(["run", "step"]).sort_values("step", kind="stable")
         steps, values = rows["step"].to_numpy(), rows["value"].to_numpy()
         places = rows.groupby("run", observed=True).indices
         return {run_id: Curve(steps[place], values[place]) for run_id, place in places.items()}

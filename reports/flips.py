@@ -23,8 +23,8 @@ def flip_step(curve: Curve, bar: float) -> float | None:
     return None
 
 
-def still_climbing(accuracy: Curve, bar: float, cooldown: float) -> bool:
-    """Whether its late trend gains more than noise, or it has only just passed the bar.
+def late_gain(accuracy: Curve, cooldown: float) -> float:
+    """What its linear trend gains over the last `CLIMB_WINDOW` of training.
 
     The trend ends where the cooldown starts, because a falling learning rate lifts even a stalled run.
     """
@@ -32,8 +32,12 @@ def still_climbing(accuracy: Curve, bar: float, cooldown: float) -> bool:
     end = (1 - cooldown if cooldown <= LONGEST_COOLDOWN else 1) * accuracy.steps[-1]
     steps, values = (each[: max(2, np.searchsorted(accuracy.steps, end, "right"))] for each in accuracy)
     late = steps >= min(end - window, steps[-2])
-    slope = np.polyfit(steps[late], values[late], 1)[0]
-    return bool(slope * window > CLIMB_GAIN or accuracy.values[-1] > bar)
+    return float(np.polyfit(steps[late], values[late], 1)[0] * window)
+
+
+def still_climbing(accuracy: Curve, bar: float, cooldown: float) -> bool:
+    """Whether its late trend gains more than noise, or it has only just passed the bar."""
+    return bool(late_gain(accuracy, cooldown) > CLIMB_GAIN or accuracy.values[-1] > bar)
 
 
 @dataclass(frozen=True)

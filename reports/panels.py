@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from .blocks import BLACK, GREEN, GREY, IntervalPanel, Line, LinePanel, colour
-from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, by_condition, describe
+from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, Series, by_condition, describe
 from .flips import signal_bar
 from .precedence import SMALLEST_LEAD, Lead
 
@@ -87,6 +87,14 @@ def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Se
             bars[f"bar for {signal.name}"] = float(np.mean(own))
     lowest = min(0, *(float(curve.values.min()) for line in lines for _, curve in line.curves))
     return LinePanel(f"race {label}", title(runs[0]), "training step", y_label, lines, bars, (lowest, 1))
+
+
+def fit_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> LinePanel:
+    """Held-out accuracy and the primary signals through training, beside training accuracy."""
+    lines = headline_lines(evidence, primary, partial(gather, runs))
+    fit = gather(runs, partial(evidence.curve, series=Series("train_accuracy")))
+    lines.append(Line("the model's training accuracy", fit, GREY, ":", band=False))
+    return LinePanel(f"fit {label}", label, "training step", "share of examples right", lines, levels(runs), (0, 1))
 
 
 def lead_panel(name: str, title: str, rows: Sequence[tuple[str, Lead, str]]) -> IntervalPanel:

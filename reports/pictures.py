@@ -1,11 +1,11 @@
-"""Panels that are no plots of curves: heat maps, symbol geometry and trees."""
+"""Panels that are no plots of curves: heat maps, phase diagrams, symbol geometry and trees."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
-from .blocks import COLOURS, GREY, HeatPanel, ScatterPanel, TreePanel, colour
+from .blocks import COLOURS, GREY, HeatPanel, PhasePanel, ScatterPanel, TreePanel, colour
 from .frames import WIDTH, frame
 from .shading import Cell, shade
 
@@ -21,7 +21,8 @@ def heat(panel: HeatPanel) -> Figure:
     for (down, across), value in np.ndenumerate(values):
         _box(axes, across, down, 1, 1, shade(value), size, "square,pad=0")
     axes.set(xlim=(-0.5, len(panel.columns) - 0.5), ylim=(len(panel.rows) - 0.5, -0.5))
-    axes.set_xticks(range(len(panel.columns)), panel.columns, fontsize=min(9, size + 0.5))
+    fitting = 120 * (WIDTH - left) / len(panel.columns) / max(map(len, panel.columns))
+    axes.set_xticks(range(len(panel.columns)), panel.columns, fontsize=min(9, size + 0.5, fitting))
     axes.set_yticks(range(len(panel.rows)), panel.rows)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -32,6 +33,29 @@ def _box(axes: Axes, x: float, y: float, width: float, height: float, cell: Cell
     corner = (x - width / 2, y - height / 2)
     axes.add_patch(FancyBboxPatch(corner, width, height, style, fc=cell.background, ec="#cccccc", lw=0.5, zorder=2))
     axes.text(x, y, cell.text, color=cell.ink, fontsize=size, ha="center", va="center", zorder=3)
+
+
+def phases(panel: PhasePanel) -> Figure:
+    """The swept values stand at equal distances, and a contour is interpolated between them."""
+    figure, axes = frame(panel, height=2.0, left=0.72, below=0.165 * len(panel.contours))
+    for (down, across), value in np.ndenumerate(panel.values):
+        pale = shade(0.4 * value)._replace(text="")  # pale, so that the contours show
+        _box(axes, across, down, 1, 1, pale, 8, "square,pad=0")
+        axes.text(across - 0.45, down - 0.45, shade(value).text, fontsize=8, va="bottom", zorder=5)
+    for place, (label, values, ink, style) in enumerate(panel.contours):
+        width, known = 2.6 - 0.5 * place, values[~np.isnan(values)]
+        if known.max(initial=0) > 0 > known.min(initial=0):
+            axes.contour(values, [0], colors=ink, linestyles=style, linewidths=width, zorder=4)
+        else:
+            label += ": always past it" if known.max(initial=0) > 0 else ": never"
+        axes.plot([], [], color=ink, ls=style, lw=width, label=label)
+    axes.set(xlim=(-0.5, len(panel.xs) - 0.5), ylim=(-0.5, len(panel.ys) - 0.5), ylabel=panel.y_label)
+    axes.set_xticks(range(len(panel.xs)), [f"{x:g}" for x in panel.xs])
+    axes.set_yticks(range(len(panel.ys)), [f"{y:g}" for y in panel.ys])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    figure.legend(loc="lower left", bbox_to_anchor=(0.02, 0), borderaxespad=0, fontsize=8)
+    return figure
 
 
 def scatter(panel: ScatterPanel) -> Figure:

@@ -12,7 +12,7 @@ from .blocks import Figure
 from .evidence import Evidence
 from .findings import Finding
 from .precedence import leads
-from .sections import SECTIONS
+from .sections import sections
 from .sections.answer import opening
 from .shading import shade
 
@@ -25,8 +25,7 @@ class Report:
     def __init__(self, evidence: Evidence) -> None:
         self._name = evidence.name
         analysed = leads(evidence)
-        built = [section for build in SECTIONS if (section := build(evidence, analysed))]
-        self._sections = opening(evidence, analysed, built)
+        self._sections = opening(evidence, analysed, sections(evidence, analysed))
 
     def findings(self) -> list[dict[str, Any]]:
         blocks = [block for section in self._sections for block in (*section.blocks, *section.tabled)]

@@ -65,8 +65,8 @@ def varying(run: RunEvidence, variables: Iterable[str]) -> list[str]:
 
 
 def hides_values(run: RunEvidence) -> bool:
-    """Whether its symbols have hidden values. The audit looks for twins exactly then."""
-    return "twin_rate" in run.audit
+    """Whether its symbols have hidden values. An audit that does not count them has a twin rate exactly then."""
+    return bool(run.audit.get("hidden_values", "twin_rate" in run.audit))
 
 
 def position_words(run: RunEvidence, position: int | None) -> str:

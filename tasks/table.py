@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -124,16 +123,8 @@ class Table(Task):
 
     def audit(self) -> dict[str, Any]:
         layout = self._layout
-        has_twins = any(slot.hidden for slot in layout.inputs)
-        # A constituent that hides nothing has no synonyms, so a twin must have the very same symbol.
-        slots = [
-            replace(slot, hidden={slot.name: torch.arange(slot.size)}) if has_twins and not slot.hidden else slot
-            for slot in layout.inputs
-        ]
-        facts = audit_composite(self.train, self.heldout, layout.context, slots, self.n_classes)
-        if not has_twins:
-            facts.pop("twin_rate", None)
-        if not (layout.is_composite and layout.context.size > 1):
+        facts = audit_composite(self.train, self.heldout, layout.context, layout.inputs, self.n_classes)
+        if not layout.is_composite:
             facts.pop("partner_rate", None)
         repeated = len(self._sheet.lines) - len(self._labels)
         return facts | {"unseen": self._unseen(), "repeated": repeated, "same_answer": self._same_answers()}

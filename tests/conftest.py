@@ -28,7 +28,8 @@ keep = 4
 [sweep]
 "task.density" = [0.1, 0.5, 1.0]
 """
-BRIEF = {"train.steps": 60, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 8, "model.d_model": 8}
+BRIEF_TRAINING = {"train.steps": 60, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 8}
+BRIEF = BRIEF_TRAINING | {"model.d_model": 8}
 SMALL = {
     "mechanism": {"task": {"name": "fixed", "n_a": 25, "n_b": 25, "modulus": 5}, "sweep": {}, "model.d_model": 16}
     | {
@@ -41,6 +42,16 @@ SMALL = {
     "hierarchy": BRIEF
     | {"seeds": 1, "train.checkpoints": 4, "sweep.task.P": [6, 60, 600], "model.n_layers": 1, "model.channels": 16}
     | {"probe.invariance.sentences": 16},
+    "ladder": BRIEF_TRAINING
+    | {"sweep.task.density": [0.05, 1.0], "sweep.task.name": ["fixed"], "part.routing.sweep.task.density": [0.074, 1.0]}
+    | {"part.proof.task.queries": 2000, "part.proof.sweep.task.grid": [3, 16], "train.checkpoints": 3},
+    "hard-holdouts": BRIEF_TRAINING
+    | {"task.n_a": 16, "task.n_b": 16, "task.modulus": 7, "train.checkpoints": 4, "train.steps": 12}
+    | {"model.d_model": 8, "seeds": 2, "control_seeds": 1}
+    | {"sweep.task.holdout": ["cells"], "sweep.model.d_model": [4, 8], "sweep.task.density": [0.5, 1.0]}
+    | {"part.operators.sweep": {"task.operator": ["table"]}, "part.uneven.sweep.task.density": [0.4]}
+    | {"part.depth.sweep": {"model.name": ["attention-only"], "model.n_layers": [1, 2]}}
+    | {"part.patience.sweep.task.operator": ["group"]},
     "text": BRIEF | {"train.checkpoints": 3, "sweep.task.context": [1, 2], "sweep.task.P": [16, 128, 1024]},
 }
 

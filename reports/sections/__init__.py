@@ -1,6 +1,12 @@
 """The sections that follow the first screen, in order. Each may have nothing to say."""
 
+from collections.abc import Iterable, Sequence
+
+from ..blocks import Section
+from ..evidence import Evidence
+from ..precedence import Lead
 from . import (
+    alarms,
     ancestors,
     audit,
     bridge,
@@ -9,31 +15,48 @@ from . import (
     directions,
     erasure,
     examples,
+    fourier,
     heads,
+    ladder,
     layers,
     learning,
     loss_steps,
     losses,
     order,
+    parts,
     patching,
+    proof,
     provenance,
+    rounds,
     sensitivity,
     steering,
+    support,
     sweep,
     text,
     transplant,
+    twinless,
 )
 
-SECTIONS = (
+OPENING = (
+    ladder.section,
+    proof.section,
     order.section,
-    bridge.section,
+    twinless.section,
+    alarms.section,
     examples.section,
     sweep.section,
+)
+# These are built for the main experiment, and again for each part.
+SPECIAL = (
+    bridge.section,
     patching.section,
     heads.section,
     steering.section,
     erasure.section,
     directions.section,
+    fourier.section,
+    rounds.section,
+    support.section,
     transplant.section,
     learning.section,
     sensitivity.section,
@@ -42,8 +65,12 @@ SECTIONS = (
     loss_steps.section,
     losses.section,
     correlations.section,
-    controls.section,
-    layers.section,
-    audit.section,
-    provenance.section,
 )
+CLOSING = (controls.section, layers.section, audit.section, provenance.section)
+
+
+def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
+    def built(builders: Iterable[parts.Build]) -> list[Section]:
+        return [section for build in builders if (section := build(evidence, leads))]
+
+    return [*built(OPENING + SPECIAL), *parts.sections(evidence, SPECIAL), *built(CLOSING)]

@@ -9,19 +9,24 @@ from ..panels import BANDS, lead_panel, own_bars, race_panel, showcase
 from ..precedence import Lead
 from ..statistics import over_seeds
 from ..wording import count, plain
+from . import scorecard
 
 TITLE = "Did the model's internals change before its behaviour did?"
 
 
 def opening(evidence: Evidence, leads: Sequence[Lead], sections: Sequence[Section]) -> list[Section]:
-    """The sections behind a first screen. A primary race with accuracy has it, or else the first to ask a question."""
+    """The sections behind a first screen: the scorecard, a primary race, or else the first to ask a question."""
+    if evidence.scorecard and evidence.main:
+        first, *claims = scorecard.sections(evidence, leads)
+        race = replace(_race(evidence, leads), id="race")
+        return [replace(first, blocks=[*first.blocks, *_left_out(evidence)]), *claims, race, *sections]
     opener = next((section for section in sections if section.question and section.answers), None)
     if opener is None or any(lead.primary for lead in leads):
         return [_race(evidence, leads), *sections]
     figures = [block for block in opener.blocks if isinstance(block, Figure)][:1]
     rest = [section for section in sections if section is not opener]
-    first, *others = (answer for section in (opener, *rest) for answer in section.answers)
-    blocks = [Paragraph(first, lead=True), *map(Paragraph, others), *_left_out(evidence), *figures]
+    lead, *others = (answer for section in (opener, *rest) for answer in section.answers)
+    blocks = [Paragraph(lead, lead=True), *map(Paragraph, others), *_left_out(evidence), *figures]
     kept = [block for block in opener.blocks if not any(block is figure for figure in figures)]
     return [Section("answer", opener.question or TITLE, blocks), replace(opener, blocks=kept), *rest]
 

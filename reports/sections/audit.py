@@ -7,15 +7,29 @@ from ..evidence import Evidence, RunEvidence, describe, key_word
 from ..findings import Finding
 from ..own_words import COLUMNS_HEADER, in_own_words, own_audit_lines
 from ..precedence import Lead
+from ..sites import hides_values
 from ..statistics import over_seeds
-from ..wording import count, percent
+from ..wording import count, listed, percent
 
 
 def audit_mean(runs: Sequence[RunEvidence], fact: str) -> float:
     return over_seeds((run.seed, run.audit[fact]) for run in runs).mean or 0.0
 
 
-def _holdout_findings(evidence: Evidence) -> list[Block]:
+def _composition(runs: Sequence[RunEvidence]) -> Finding:
+    factorised = dict.fromkeys(run.task["name"] for run in runs if run.audit["factorises"])
+    summary = "In the data, what one symbol says about the answer depends on the others."
+    if factorised:
+        summary = (
+            f"The data of {listed(factorised)} factorise: in each context, the answer only lists one thing about each "
+            "symbol. A model can learn each on its own, so held-out success here is not composition."
+        )
+    share = over_seeds((run.seed, run.audit["factorises"]) for run in runs)
+    verdict = "refuted" if factorised else "supported"
+    return Finding("audit/composition", "The task needs its constituents composed.", verdict, share, summary)
+
+
+def split_findings(evidence: Evidence) -> list[Block]:
     """These are counts, not samples, so one case refutes a claim and no interval is needed."""
     runs, densest = evidence.main, evidence.densest
     leaked = sum(run.audit["leaked"] for run in runs)
@@ -32,7 +46,7 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
         )
     ]
     words = densest[0].words
-    if all("twin_rate" in run.audit for run in runs):
+    if all(map(hides_values, runs)):
         twins = any(run.audit["twin_rate"] for run in runs)
         summary = "No held-out example has a twin, so success cannot come from synonyms alone."
         if twins:
@@ -45,7 +59,9 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
         claim = "No held-out example has a twin in training."
         summary = in_own_words(summary, words)
         blocks.append(Finding("holdout/twins", claim, "refuted" if twins else "supported", rate, summary))
-    if all("partner_rate" in run.audit for run in runs):
+    if all("factorises" in run.audit for run in runs):
+        blocks.append(_composition(densest))
+    if all("partner_rate" in run.audit for run in runs) and audit_mean(densest, "partner_rate"):
         partners = (
             f"With the most data, {percent(audit_mean(densest, 'partner_rate'))} of held-out examples have their "
             "pair of A and B in training under the other context. An intervention on the context must therefore "
@@ -61,11 +77,14 @@ def _holdout_findings(evidence: Evidence) -> list[Block]:
     return blocks
 
 
+def laws(evidence: Evidence) -> str:
+    return " ".join(dict.fromkeys(f"In {run.task['name']}, {run.words['description']}." for run in evidence.main))
+
+
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not evidence.main:
         return None
-    laws = dict.fromkeys(f"In {run.task['name']}, {run.words['description']}." for run in evidence.main)
-    blocks = [Paragraph(" ".join(laws)), *_columns(evidence), *_holdout_findings(evidence), _table(evidence)]
+    blocks = [Paragraph(laws(evidence)), *_columns(evidence), *split_findings(evidence), _table(evidence)]
     return Section("audit", "Audit", blocks)
 
 

@@ -6,12 +6,16 @@ from typing import NamedTuple
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
 from ..evidence import ACCURACY, DATA_ONLY, MAIN, Evidence, RunEvidence, Series, by_condition, describe
 from ..findings import Finding
+from ..own_words import in_own_words
 from ..precedence import Lead
 from ..statistics import Estimate, exceeds, over_seeds, stays_under
 from ..wording import NOTHING, cell, plain, share, signed, with_interval
 from .audit import audit_mean
 
 TOLERANCE = 0.03
+FLOOR = (
+    "the held-out accuracy of the best predictor, fitted on the training split, that ignores at least one constituent"
+)
 QUERY_CONTROLS = {
     "wrong-context": "with the wrong context",
     "a-only": "with A only (B redrawn at random)",
@@ -29,16 +33,16 @@ class Case(NamedTuple):
     checkpoint: int = -1
 
 
-def _cases(evidence: Evidence) -> list[Case]:
+def cases(evidence: Evidence) -> list[Case]:
     runs = evidence.densest
-    cases = [
+    found = [
         Case("trained", "after training", runs),
         Case("untrained", "before training", runs, checkpoint=0),
     ]
-    cases += [Case(name, words, runs, name) for name, words in QUERY_CONTROLS.items()]
+    found += [Case(name, in_own_words(words, runs[0].words), runs, name) for name, words in QUERY_CONTROLS.items()]
     for regime, spoilt in evidence.controls_by_regime.items():
-        cases.append(Case(regime, f"after training on {regime.replace('-', ' ')}", spoilt))
-    return cases
+        found.append(Case(regime, f"after training on {regime.replace('-', ' ')}", spoilt))
+    return found
 
 
 def _read(
@@ -83,10 +87,15 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
     return Finding(f"control/{case.name}", claim, stays_under(excess, TOLERANCE), excess, summary, details=details)
 
 
+def control_findings(evidence: Evidence) -> dict[str, Finding]:
+    """By the name of each control that was measured."""
+    return {case.name: _finding(evidence, case) for case in cases(evidence)[1:] if _read(evidence, case).seeds}
+
+
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not evidence.main or evidence.by_loss:
         return None
-    trained, *others = _cases(evidence)
+    trained, *others = cases(evidence)
     controls = [case for case in others if _read(evidence, case).seeds]
     where = f" at {describe({evidence.amount: trained.runs[0].point[evidence.amount]})}" if evidence.amount else ""
     accuracy, over_bar = _read(evidence, trained), _read(evidence, trained, minus=lambda run: run.bar)
@@ -100,11 +109,10 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     blocks: list[Block] = [
         Paragraph(
             f"A result means something only if it goes away when it should.{scope} The floor "
-            "is the held-out accuracy of the best predictor, fitted on the training split, that ignores "
-            "at least one constituent."
+            f"is {trained.runs[0].words.get('floor', FLOOR)}."
         ),
         Finding("generalises", claim, exceeds(over_bar), over_bar, summary, details={"accuracy": accuracy.mean}),
-        *(_finding(evidence, case) for case in controls),
+        *control_findings(evidence).values(),
     ]
 
     blocks += [_figure(evidence, leads, trained, controls), _accuracy_table(evidence)]
@@ -136,14 +144,16 @@ def _accuracy_table(evidence: Evidence) -> Table:
         cells.append(_read(evidence, case._replace(control=DATA_ONLY.control), lambda run: DATA_ONLY))
         rows.append([label, *(cell(estimate, share) for estimate in cells)])
     header = ["condition", "training accuracy", "held-out accuracy", "retrieval from the data alone"]
-    return Table("Final accuracy in every condition, with 95% intervals.", header, rows)
+    shown = len(header) - all(row[-1] == NOTHING for row in rows)
+    caption = "Final accuracy in every condition, with 95% intervals."
+    return Table(caption, header[:shown], [row[:shown] for row in rows])
 
 
 def _control_table(evidence: Evidence, trained: Case, controls: Sequence[Case]) -> Table:
     rows, grouped = [], [(case, by_condition(case.runs)) for case in (trained, *controls)]
     for label, runs in by_condition(trained.runs).items():
-        cases = [case._replace(runs=groups.get(label, [])) for case, groups in grouped]
-        means = [audit_mean(runs, "floor"), *(_read(evidence, case).mean for case in cases)]
+        own = [case._replace(runs=groups.get(label, [])) for case, groups in grouped]
+        means = [audit_mean(runs, "floor"), *(_read(evidence, case).mean for case in own)]
         rows.append([label, *(NOTHING if mean is None else share(mean) for mean in means)])
     header = ["condition", "floor", *(case.name for case in (trained, *controls))]
     return Table("Mean held-out accuracy under each control, condition by condition.", header, rows)

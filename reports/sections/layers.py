@@ -23,10 +23,13 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         return None
     text = (
         f"These {len(exploratory)} signals were not named before training, and their intervals are not corrected "
-        "for their number: treat a verdict here as a hypothesis for another study. A signal that is no margin "
-        "needs the task's hidden values. It flips halfway from its untrained value to its ideal, a convention that "
-        "its lead depends on."
+        "for their number: treat a verdict here as a hypothesis for another study."
     )
+    if any(lead.signal.kind != "margin" for lead in exploratory):
+        text += (
+            " A signal that is no margin needs the task's hidden values. It flips halfway from its untrained value "
+            "to its ideal, a convention that its lead depends on."
+        )
     header = ["signal", "verdict", "lead", "seeds", "never flipped", "pending", "false alarms"]
     rows = [
         [lead.signal.label, lead.verdict, cell(lead.estimate, percent_for(lead.estimate))]
@@ -42,9 +45,10 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     blocks: list[Block] = [Paragraph(text), Table(caption, header, rows)]
     label, runs = showcase(evidence)
     if panels := _panels(evidence, runs):
+        left_out = " Leaving one out uses no held-out label." * ("leave_one_out_accuracy" in evidence.by_metric)
         caption = (
             f"The measures behind the signals ({label}). Margins are means over the held-out examples, and are "
-            f"positive when the answer is within reach. Leaving one out uses no held-out label. {BANDS}"
+            f"positive when the answer is within reach.{left_out} {BANDS}"
         )
         blocks.append(Figure(caption, panels))
     return Section("layers", "Layer by layer", blocks, tabled=[lead.finding() for lead in exploratory])

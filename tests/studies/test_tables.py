@@ -146,6 +146,13 @@ def test_four_inputs_get_the_target_margin_and_refuse_patching(tmp_path):
         plan(path, {"probes": ["patching"]})
 
 
+def test_the_smallest_table_runs_and_two_probes_of_one_measure_give_one_curve(tmp_path):
+    path = write(tmp_path / "xor.csv", ["x", "y", "label"], ([x, y, x ^ y] for x, y in product(range(2), repeat=2)))
+    evidence = run(path, {"probes": ["reachability", "targets"]})._evidence()
+    margin = evidence.signal_curve(evidence.main[0], "target_margin@last")
+    assert margin.steps.tolist() == evidence.accuracy(evidence.main[0]).steps.tolist()
+
+
 def test_targets_is_reachabilitys_own_target_margin(tmp_path):
     rows = run(Path(shutil.copy(OPS, tmp_path)), {"probes": ["reachability", "targets"]}).measurements
     rows = rows[rows.metric.isin(["distance", "target_margin", "target_accuracy"])]

@@ -1,0 +1,58 @@
+"""Does depth act as recursive retrieval? Retrieval repeated on its own result, beside the model's answers."""
+
+from collections.abc import Iterator
+
+import torch
+from pydantic import Field
+
+from ..tasks.task import Composite
+from .checkpoint import Checkpoint
+from .geometry import centred, cosines
+from .margin import share_positive
+from .probe import Checkpoints, CostlyOptions, Measurement, Probe, Row
+from .reach import Symbols
+from .retrieval import Retrieval
+
+FEWEST_ERRORS = 10
+
+
+class RoundsOptions(CostlyOptions):
+    checkpoints: Checkpoints = 2
+    rounds: int = Field(4, ge=2, le=32, description="a number of rounds, from 2 to 32")
+
+
+class Rounds(Probe):
+    """Round 1 is retrieval at the embedding. Each later one compares symbols by the table that the last filled in.
+
+    `round_accuracy` is a round's held-out accuracy. `shared_errors` is, of the examples that both it and the model
+    get wrong, the share with the very same wrong answer; one over the number of wrong classes is chance.
+    """
+
+    Options = RoundsOptions
+    needs = (Composite,)
+
+    def prepare(self) -> None:
+        self._symbols = Symbols(self.task)
+
+    @torch.inference_mode()
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        voters, site, queries = self._symbols.voters, self.sites[0], self._symbols.queries(self.task.heldout)
+        given = checkpoint.examples.by_control(checkpoint.queries.logits.argmax(1))["none"]
+        learnt = voters.fit(*(cosines(centred(*each)) for each in self._symbols.represent(checkpoint.train, site)))
+        found = Measurement()
+        for control, first in (("none", learnt), ("data-only", voters.data_only())):
+            for number, retrieval in enumerate(self._rounds(first), 1):
+                answers = retrieval.answers(queries)
+                shared = (answers == given)[(answers != queries.labels) & (given != queries.labels)]
+                values = {
+                    "round_accuracy": share_positive(retrieval.margins(queries)),
+                    "shared_errors": float(shared.double().mean()) if len(shared) >= FEWEST_ERRORS else torch.nan,
+                }
+                found.rows.extend(Row(*item, site, None, None, control, {"round": number}) for item in values.items())
+        return found
+
+    def _rounds(self, retrieval: Retrieval) -> Iterator[Retrieval]:
+        yield retrieval
+        for _ in range(self.options.rounds - 1):
+            retrieval = self._symbols.voters.again(retrieval)
+            yield retrieval

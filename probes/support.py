@@ -1,0 +1,52 @@
+"""Does an example succeed where its own constituents are well supported?"""
+
+from functools import cached_property
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ..tasks.seeding import stream
+from ..tasks.task import Composite
+from .checkpoint import Checkpoint
+from .margin import margin
+from .probe import CostlyOptions, Measurement, Probe, Row
+
+GROUPS = 5
+
+
+class Support(Probe):
+    """An example's `support` is the geometric mean of its A's and its B's training examples in its context.
+
+    `group_accuracy` and `group_support` are means over each fifth of the held-out examples, from the least
+    supported. The control gives each symbol another's support.
+    """
+
+    Options = CostlyOptions
+    needs = (Composite,)
+
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        queries = checkpoint.queries
+        right = checkpoint.examples.by_control(margin(queries.logits, queries.split.labels))["none"] > 0
+        found = Measurement(arrays={"support": self._supports["none"].clone()})
+        # Ties in support are broken at random, and not by the examples' order.
+        shuffled = torch.from_numpy(stream(self.task.seed, "support ties").permutation(len(right)))
+        for control, support in self._supports.items():
+            ranked = shuffled[support[shuffled].argsort(stable=True)]
+            for fifth, rows in enumerate(ranked.tensor_split(GROUPS), 1):
+                means = {"group_accuracy": right[rows].double().mean(), "group_support": support[rows].mean()}
+                where = (None, None, None, control, {"fifth": fifth})
+                found.rows.extend(Row(metric, float(mean), *where) for metric, mean in means.items())
+        return found
+
+    @cached_property
+    def _supports(self) -> dict[str, Float[Tensor, " example"]]:
+        task, context, rng = self.task, self.task.context, stream(self.task.seed, "support control")
+        own, permuted = torch.ones(2, len(task.heldout))
+        for slot in task.constituents:
+            cells = task.train.latents[slot.name] * context.size + task.train.latents[context.name]
+            counts = cells.bincount(minlength=slot.size * context.size).view(slot.size, -1)
+            symbols, contexts = task.heldout.latents[slot.name], task.heldout.latents[context.name]
+            own *= counts[symbols, contexts]
+            permuted *= counts[torch.from_numpy(rng.permutation(slot.size))[symbols], contexts]
+        return {"none": own.sqrt(), "permuted": permuted.sqrt()}

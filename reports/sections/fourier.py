@@ -1,0 +1,113 @@
+"""Grokking: how long after memorising the model generalises, and whether its spectrum is sparse."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..evidence import Curve, Evidence, RunEvidence, Series
+from ..fates import FITTED, final, first_above
+from ..findings import Finding
+from ..flips import flip_step
+from ..panels import BANDS, fit_panel, gather
+from ..precedence import Lead
+from ..references import GROKKING, as_published
+from ..sites import conditions
+from ..statistics import exceeds, over_seeds
+from ..wording import NOTHING, cell, plain, share, with_interval
+
+EMBEDDING = "hook_embed"
+SHARE, FREQUENCIES = Series("top_share", EMBEDDING), Series("frequencies", EMBEDDING)
+MUCH_LATER = 2  # times the step
+SPARSE = 0.5
+MOST_SPECTRA = 4
+METHOD = (
+    "The spectrum is that of A's embedding over the residues. Its concentration is the share of variance in the few "
+    "frequencies that are strongest at that same checkpoint, so it uses no hindsight and no label."
+)
+
+
+def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
+    shown, left_out = conditions(evidence, "fourier")
+    if not shown:
+        return None
+    blocks: list[Block] = [Paragraph(METHOD + left_out)]
+    for label, runs in shown.items():
+        controls = [run for run in evidence.controls if run.point == runs[0].point]
+        caption = (
+            "Training and held-out accuracy, the spectrum's concentration, and each seed's last spectrum. "
+            f"The control cannot generalise. {BANDS}"
+        )
+        panels = [fit_panel(evidence, [], label, runs), _concentration(evidence, label, runs, controls)]
+        panels += [_spectrum(label, run, controls) for run in runs[:MOST_SPECTRA]]
+        blocks += [_delay(evidence, label, runs), _sparsity(evidence, label, runs), Figure(caption, panels)]
+        blocks.append(_table(evidence, label, [*runs, *controls]))
+    return Section("fourier", "Grokking and the Fourier spectrum", blocks)
+
+
+def _steps(evidence: Evidence, run: RunEvidence) -> tuple[float, float, float]:
+    """When it has memorised, flips, and has generalised. NaN for never."""
+    accuracy = evidence.accuracy(run)
+    fitted = first_above(evidence.curve(run, Series("train_accuracy")), FITTED)
+    return fitted, flip_step(accuracy, run.bar) or np.nan, first_above(accuracy, FITTED)
+
+
+def _delay(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Finding:
+    ratios = [(run.seed, done / max(fitted, 1)) for run in runs for fitted, _, done in [_steps(evidence, run)]]
+    found = over_seeds((seed, np.log2(ratio)) for seed, ratio in ratios if not np.isnan(ratio))
+    summary = f"Held-out accuracy reached {FITTED} in {found.seeds} of {len(runs)} runs."
+    if found.seeds:
+        summary += f" That took {with_interval(found, lambda log: plain(2**log, 1), ' times as long as memorising')}."
+    claim = f"In {label}, the model generalises over {MUCH_LATER} times as late as it memorises."
+    verdict = exceeds(found, np.log2(MUCH_LATER)) if found.seeds == len(runs) else "inconclusive"
+    return Finding(f"grokking/{label}", claim, verdict, found, summary, details={"unit": "log2 of the ratio"})
+
+
+def _sparsity(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Finding:
+    trained, untrained = (over_seeds((r.seed, final(evidence, r, SHARE, at)) for r in runs) for at in (-1, 0))
+    gain = over_seeds((run.seed, final(evidence, run, SHARE) - final(evidence, run, SHARE, 0)) for run in runs)
+    summary = (
+        f"The strongest frequencies hold {cell(trained, share)} of the variance, against {cell(untrained, share)} "
+        f"untrained: a gain of {with_interval(gain)}."
+    )
+    claim = f"In {label}, training moves most of the embedding's variance into a few frequencies."
+    return Finding(f"spectrum/{label}", claim, exceeds(gain, SPARSE), gain, summary, details={"share": trained.mean})
+
+
+def _concentration(
+    evidence: Evidence, label: str, runs: Sequence[RunEvidence], controls: Sequence[RunEvidence]
+) -> LinePanel:
+    def curves(among: Sequence[RunEvidence], name: str) -> list[tuple[int, Curve]]:
+        return gather(among, lambda run: evidence.signal_curve(run, name))
+
+    lines = [Line("the model's held-out accuracy", gather(runs, evidence.accuracy), BLACK)]
+    for place, (name, words) in enumerate((("embedding", "embedding"), ("last", "last layer"))):
+        signal = f"fourier_share@{name}"
+        lines.append(Line(f"at the {words}", curves(runs, signal), colour(place)))
+        lines.append(Line(f"control: at the {words}", curves(controls, signal), colour(place), ":", band=False))
+    y_label = "share of variance, or of examples"
+    return LinePanel(f"fourier {label}", "Fourier concentration", "training step", y_label, lines, limits=(0, 1))
+
+
+def _spectrum(label: str, run: RunEvidence, controls: Sequence[RunEvidence]) -> LinePanel:
+    def line(words: str, owners: Sequence[RunEvidence], at: int, ink: str, style: str) -> Line:
+        name = f"fourier/spectrum/{EMBEDDING}"
+        spectra = [(each.seed, each.arrays[name][at]) for each in owners if name in set(each.arrays)]
+        curves = [(seed, Curve(np.arange(1, len(shares) + 1), shares)) for seed, shares in spectra]
+        return Line(words, curves, ink, style, band=False)
+
+    lines = [line("trained", [run], -1, colour(0), "-"), line("control: untrained", [run], 0, GREY, "--")]
+    lines.append(line("control: random labels", controls[:1], -1, BLACK, ":"))
+    title = f"The embedding's spectrum, seed {run.seed}"
+    return LinePanel(f"spectrum {label} {run.seed}", title, "frequency", "share of variance", lines)
+
+
+def _table(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Table:
+    rows = []
+    for run in runs:
+        counts = (*_steps(evidence, run), final(evidence, run, FREQUENCIES))
+        *steps, frequencies = (NOTHING if np.isnan(each) else f"{each:,.0f}" for each in counts)
+        rows.append([str(run.seed), run.regime, *steps, share(final(evidence, run)), frequencies])
+    header = ["seed", "regime", "memorised by", "flips at", "generalised by", "final accuracy", "frequencies for 90%"]
+    caption = f"Steps in {label}: memorised and generalised are the first checkpoints with an accuracy of {FITTED}."
+    return Table(f"{caption} Reference: {GROKKING}" if all(map(as_published, runs)) else caption, header, rows)

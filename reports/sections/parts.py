@@ -1,0 +1,76 @@
+"""A study's further experiments: how each ended, and what its own probes found."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from ..blocks import Block, Figure, Paragraph, Section, Table
+from ..evidence import Evidence, RunEvidence, Series, by_condition
+from ..fates import final
+from ..findings import Finding
+from ..panels import BANDS, MOST_PANELS, fit_panel
+from ..precedence import Lead, leads
+from ..sites import hides_values
+from ..statistics import over_seeds
+from ..wording import NOTHING, cell, percent_for, share
+from .audit import audit_mean, laws, split_findings
+
+Build = Callable[[Evidence, Sequence[Lead]], Section | None]
+
+
+def sections(evidence: Evidence, builders: Iterable[Build]) -> list[Section]:
+    found = []
+    for name, part in evidence.parts.items():
+        analysed = leads(part)
+        built = [build(part, analysed) for build in (_outcome, *builders)]
+        found += [_within(name, section) for section in built if section]
+    return found
+
+
+def _within(part: str, section: Section) -> Section:
+    """With ids and figure files that no other experiment's have."""
+
+    def renamed(block: Block) -> Block:
+        if isinstance(block, Figure):
+            return replace(block, panels=[replace(each, name=f"{part} {each.name}") for each in block.panels])
+        return replace(block, id=f"{part}/{block.id}", headline=False) if isinstance(block, Finding) else block
+
+    tabled = [replace(each, id=f"{part}/{each.id}") for each in section.tabled]
+    title = ": ".join(filter(None, (f"Part {part}", section.title)))
+    return Section(f"{section.id}-{part}", title, [*map(renamed, section.blocks)], tabled)
+
+
+def _outcome(part: Evidence, analysed: Sequence[Lead]) -> Section | None:
+    if not part.main:
+        return None
+    primary = [lead for lead in analysed if lead.primary]
+    header = ["condition", "floor", "twin rate", "training accuracy", "held-out accuracy"]
+    header += [f"{word} {lead.signal.label}" for lead in primary[:1] for word in ("final", "lead of the")]
+    groups = by_condition(part.main).items()
+    rows = [_row(part, primary[:1], label, runs) for label, runs in groups]
+    for regime, spoilt in part.controls_by_regime.items():
+        rows += [_row(part, primary[:1], f"{label}, {regime}", runs) for label, runs in by_condition(spoilt).items()]
+    drawn = list(by_condition(part.densest).items())[:MOST_PANELS]
+    blocks: list[Block] = [
+        Paragraph(laws(part)),
+        *split_findings(part),
+        Table("The last checkpoint, with 95% intervals. A part's results are exploratory.", header, rows),
+        Figure(f"Training, with the most data. {BANDS}", [fit_panel(part, primary, *each) for each in drawn]),
+    ]
+    return Section("part", "", blocks)
+
+
+def _row(part: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> list[str]:
+    def at_end(series: Callable[[RunEvidence], Series]) -> str:
+        return cell(over_seeds((run.seed, final(part, run, series(run))) for run in runs), share)
+
+    twins = share(audit_mean(runs, "twin_rate")) if hides_values(runs[0]) else NOTHING
+    row = [label, share(audit_mean(runs, "floor")), twins]
+    row += [at_end(lambda run: Series("train_accuracy")), at_end(lambda run: Series("heldout_accuracy"))]
+    for lead in primary:
+        curves = ((run.seed, part.signal_curve(run, lead.signal.name)) for run in runs)
+        ahead = lead.within(runs).estimate
+        row += [
+            cell(over_seeds((seed, c.values[-1]) for seed, c in curves if c), share),
+            cell(ahead, percent_for(ahead)),
+        ]
+    return row

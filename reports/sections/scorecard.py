@@ -1,0 +1,136 @@
+"""The scorecard: each of the theory's conditions and predictions, with its verdict and its figure."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..blocks import BLACK, COLOURS, Block, Figure, IntervalPanel, Paragraph, Scorecard, Section
+from ..evidence import Evidence
+from ..findings import Finding
+from ..phases import phase_figure
+from ..precedence import Lead
+from ..theory import Theory
+from ..trials import Trial, all_of
+from ..wording import count, listed
+
+INKS = {"supported": COLOURS[0], "refuted": COLOURS[1], "inconclusive": BLACK}
+
+
+class Claim(NamedTuple):
+    id: str
+    number: str
+    name: str
+    text: str
+    trials: Callable[[Theory], list[Trial]]
+    method: str
+
+
+CLAIMS = (
+    Claim(
+        *("joint-holdout", "Condition 1", "joint holdout", "training never shows a held-out query"),
+        Theory.joint_holdout,
+        "This is a count, in every run.",
+    ),
+    Claim(
+        *("twin-holdout", "Condition 1", "joint holdout of twins", "nor does it show that query's twin"),
+        Theory.twin_holdout,
+        "A twin has other tokens, and the same hidden values and context. Where there is one, synonyms are enough.",
+    ),
+    Claim(
+        *("support", "Condition 2", "constituent support", "A and B are each densely and separably represented"),
+        Theory.constituent_support,
+        "Separation is measured at the embedding, for the best-separated of a constituent's hidden values. "
+        "0 means that the geometry ignores the value, and 1 that synonyms coincide.",
+    ),
+    Claim(
+        *("reachability", "Condition 3", "reachability", "retrieval lands within the target region"),
+        Theory.reachability,
+        "Retrieval uses the embedding, and the target regions are the last layer's.",
+    ),
+    Claim(
+        *("coherence", "Condition 4", "coherence", "the right edits move the answer, and wrong ones do not"),
+        Theory.coherence,
+        "An edit adds the mean difference between two symbols at the first steered site, and succeeds if the model "
+        "gives the held-out answer. The wrong edits are a random direction and the other constituent's, as long.",
+    ),
+    Claim(
+        *("density", "Prediction 1", "density and separation", "success follows density and separation"),
+        Theory.density_and_separation,
+        "Within a seed, final accuracy is ranked over a setting's densities and sizes. Where the probe `support` ran, "
+        "the best-supported fifth of the examples must also beat the worst, by more than with permuted support.",
+    ),
+    Claim(
+        *("early-warning", "Prediction 2", "early warning", "a margin predicts success before accuracy flips"),
+        Theory.early_warning,
+        "One of the margins named before training must precede the flip, and most of its alarms must come true.",
+    ),
+    Claim(
+        *("context", "Prediction 3", "context", "the context, and steering it, give another reading"),
+        Theory.context,
+        "Steering leaves the context's own position alone. It needs a held-out pair that is trained in the other "
+        "context, which some holdouts lack.",
+    ),
+    Claim(
+        *("controls", "Prediction 4", "controls", "dense support succeeds, and its controls fail"),
+        Theory.controls,
+        "A model below the bar refutes this only if it has been seen to fail for long. Each control is pooled over "
+        "the main experiment, as under Controls.",
+    ),
+    Claim(
+        *("threshold", "Prediction 5", "threshold", "capacity and density shrink retrieval error, until success"),
+        Theory.capacity_and_density,
+        "Error is the share that retrieval at the embedding gets wrong, compared between the ends of the sweep. "
+        "Success should come where the mean retrieval margin is positive, and only there; agreement is 0.5 by chance.",
+    ),
+)
+CAPTION = (
+    "A claim is supported if all of its trials hold, and refuted if one fails after a correction for their number. "
+    "The estimate is that of the trial which decides. The conditions, and prediction 3, describe a success: they are "
+    "judged on each setting's largest model with the most data, where that passes the bar."
+)
+
+
+def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
+    """The first screen, and then a section for each claim."""
+    theory, rows, own = Theory(evidence, leads), [], []
+    for claim in CLAIMS:
+        verdict, deciding, judged = all_of(claim.trials(theory))
+        tally = Counter(trial.verdict for trial in judged)
+        summary = f"{deciding.words} Of {count(len(judged), 'trial')}, {listed(f'{n} {v}' for v, n in tally.items())}."
+        details = {"trials": [_as_json(trial) for trial in judged]}
+        text = f"{claim.text[0].upper()}{claim.text[1:]}."
+        finding = Finding(f"scorecard/{claim.id}", text, verdict, deciding.estimate, summary, details=details)
+        title = f"{claim.number}: {claim.name}"
+        own.append(Section(f"claim-{claim.id}", title, [finding, _figure(claim, judged)], listed=False))
+        rows.append((f"{claim.number}: {claim.text}", verdict, deciding.words, own[-1].id))
+    blocks: list[Block] = [Paragraph(_answer([row[1] for row in rows]), lead=True), Scorecard(CAPTION, rows)]
+    blocks += filter(None, [phase_figure(evidence)])
+    return [Section("answer", "Does the theory of emergence by retrieval hold?", blocks), *own]
+
+
+def _answer(verdicts: Sequence[str]) -> str:
+    def named(verdict: str) -> list[str]:
+        return [claim.name for claim, own in zip(CLAIMS, verdicts, strict=True) if own == verdict]
+
+    opening = "Not as a whole" if named("refuted") else "Undecided" if named("inconclusive") else "Yes"
+    others = "".join(f" {v.capitalize()}: {'; '.join(named(v))}." for v in ("refuted", "inconclusive") if named(v))
+    return f"{opening}. Of its {len(CLAIMS)} claims, the study supports {len(named('supported'))}.{others}"
+
+
+def _as_json(trial: Trial) -> dict[str, object]:
+    interval = trial.estimate.interval
+    facts = {"measure": trial.measure, "where": trial.where, "verdict": trial.verdict, "bound": trial.bound}
+    return facts | {"estimate": trial.estimate.mean, "interval": interval and list(interval)}
+
+
+def _figure(claim: Claim, judged: Sequence[Trial]) -> Figure:
+    panels = []
+    for measure in dict.fromkeys(trial.measure for trial in judged):
+        own = [trial for trial in judged if trial.measure == measure]
+        rows = [
+            (": ".join(filter(None, (each.where, each.verdict))), each.estimate, INKS[each.verdict]) for each in own
+        ]
+        needs = f"it needs {'at most' if own[0].at_most else 'over'} {own[0].bound:g}, the vertical line"
+        panels.append(IntervalPanel(f"claim {claim.id} {measure}", measure, needs, rows, {"": own[0].bound}))
+    caption = "Small dots are seeds. Intervals are 95% where a trial holds, and corrected where it does not."
+    return Figure(f"{claim.method} {caption}", panels)

@@ -1,0 +1,51 @@
+"""Does an example's success follow the support of its own constituents?"""
+
+from collections.abc import Sequence
+
+from ..blocks import BLACK, GREY, Figure, Line, LinePanel, Paragraph, Section
+from ..evidence import Evidence, RunEvidence, by_condition
+from ..findings import Finding
+from ..panels import BANDS, MOST_PANELS, levels, title
+from ..precedence import Lead
+from ..selection import Rows, estimate, select
+from ..sites import measured_by
+from ..statistics import Estimate, exceeds
+from ..wording import plain, signed, with_interval
+
+METHOD = (
+    "An example's support is the geometric mean of the training examples that its two constituents have in its "
+    "context. The held-out examples are cut into fifths by it. The control gives each symbol another's support."
+)
+
+
+def _final(evidence: Evidence, runs: Sequence[RunEvidence], metric: str, control: str = "none") -> Rows:
+    return select(evidence, runs, "support", metric).final().where(control=control)
+
+
+def support_gain(evidence: Evidence, runs: Sequence[RunEvidence]) -> Estimate:
+    """Accuracy in the best-supported fifth minus that in the worst, less the same with permuted support."""
+    own, permuted = (_final(evidence, runs, "group_accuracy", control) for control in ("none", "permuted"))
+    real, control = (rows.where(fifth=5).per_seed() - rows.where(fifth=1).per_seed() for rows in (own, permuted))
+    return estimate(real - control)
+
+
+def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
+    findings, panels = [], []
+    for runs in list(by_condition(measured_by(evidence.main, evidence, "support")).values())[:MOST_PANELS]:
+        label, gain = title(runs[0]), support_gain(evidence, runs)
+        accuracy, support = (_final(evidence, runs, metric) for metric in ("group_accuracy", "group_support"))
+        low, high = (
+            f"{plain(accuracy.where(fifth=fifth).mean())} at a support of {plain(support.where(fifth=fifth).mean(), 1)}"
+            for fifth in (1, 5)
+        )
+        summary = f"Accuracy goes from {low} to {high}. Beyond the control, that is {with_interval(gain, signed)}."
+        claim = f"In {label}, better-supported examples succeed more often."
+        findings.append(Finding(f"support/{label}", claim, exceeds(gain), gain, summary))
+        control = _final(evidence, runs, "group_accuracy", "permuted").curves("fifth")
+        lines = [Line("by its own support", accuracy.curves("fifth"), BLACK), Line("control", control, GREY, "--")]
+        x_label = "fifth of the examples, from the least supported"
+        panels.append(LinePanel(f"support {label}", label, x_label, "held-out accuracy", lines, levels(runs), (0, 1)))
+    if not findings:
+        return None
+    figure = Figure(f"Final accuracy by support. The control should be flat. {BANDS}", panels)
+    return Section("support", "Each example's own support", [Paragraph(METHOD), *findings, figure])

@@ -1,0 +1,207 @@
+"""The theory's four conditions and five predictions, each as the trials that it must pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .evidence import ACCURACY, Evidence, RunEvidence, Series
+from .fates import fate, final, horizon, learnable
+from .flips import race
+from .precedence import SMALLEST_LEAD, Lead
+from .ranking import FEWEST_POINTS
+from .sections.controls import TOLERANCE, control_findings
+from .sections.support import support_gain
+from .selection import beyond, estimate, select
+from .sites import hides_values
+from .statistics import Estimate, exceeds, over_seeds, spearman
+from .trials import Setting, Trial, settings, trials
+
+EMBEDDING = "hook_embed"
+RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("retrieval_margin", EMBEDDING)
+SMALLEST_EFFECT = 0.1
+FOLLOWS = 0.5  # a rank correlation
+AGREES = 0.75  # halfway from chance to always
+
+
+@dataclass(frozen=True)
+class Theory:
+    evidence: Evidence
+    leads: Sequence[Lead]
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return settings(self.evidence)
+
+    @cached_property
+    def dense(self) -> list[Setting]:
+        """Each setting's largest model at the study's highest density; of two that differ in length, the longer."""
+        largest = [each.largest() for each in self.settings]
+        most = max((each.runs[0].task.get("density", 1) for each in largest), default=1)
+        kept = [each for each in largest if each.runs[0].task.get("density", 1) == most and learnable(each)]
+        longest = {repr((each.runs[0].audit, each.runs[0].model)): each for each in sorted(kept, key=horizon)}
+        return [each for each in kept if any(each is other for other in longest.values())]
+
+    @cached_property
+    def successes(self) -> list[Setting]:
+        """The conditions describe a success, so they are judged where there is one."""
+        return [each for each in self.dense if exceeds(fate(each).over_bar) == "supported"]
+
+    def _in_successes(self, value: Callable[[Evidence, RunEvidence], float]) -> dict[str, Estimate]:
+        return {s.label: over_seeds(_measured(s, value)) for s in self.successes}
+
+    def joint_holdout(self) -> list[Trial]:
+        leaked = {each.label: each.per_run(lambda run: run.audit["leaked"]) for each in self.settings}
+        return trials("Held-out examples in training", leaked, 0, at_most=True, exact=True)
+
+    def twin_holdout(self) -> list[Trial]:
+        rates = self._in_successes(lambda _, run: run.audit["twin_rate"] if hides_values(run) else np.nan)
+        return trials("Share with a twin in training", rates, 0, at_most=True, exact=True)
+
+    def constituent_support(self) -> list[Trial]:
+        lacking = self._in_successes(lambda _, run: 1 - run.audit.get("coverage", np.nan))
+        made = trials("Share of symbols without support", lacking, 0, at_most=True, exact=True)
+        for slot, word in enumerate("AB"):
+            gains = {each.label: each.per_run(_separation(each, slot)) for each in self.successes}
+            made += trials(f"Separation of {word}, gained in training", gains, SMALLEST_EFFECT)
+        return made
+
+    def reachability(self) -> list[Trial]:
+        def target(evidence: Evidence, run: RunEvidence) -> float:
+            curve = evidence.signal_curve(run, "target_margin@last")
+            return np.nan if curve is None else curve.values[-1] - run.bar
+
+        retrieved = self._in_successes(lambda evidence, run: final(evidence, run, RETRIEVAL) - run.bar)
+        made = trials("Retrieval accuracy over the bar", retrieved, 0)
+        return made + trials("Share in the target region, over the bar", self._in_successes(target), 0)
+
+    def coherence(self) -> list[Trial]:
+        made = []
+        for name in "ab":
+            gains, strays = ({each.label: _steered(each, name)[part] for each in self.successes} for part in (0, 1))
+            made += trials(f"Steering {name.upper()}, beyond its controls", gains, SMALLEST_EFFECT)
+            made += trials(f"Wrong steering of {name.upper()}, beyond none", strays, SMALLEST_EFFECT, at_most=True)
+        return made
+
+    def density_and_separation(self) -> list[Trial]:
+        swept = [each for each in self.settings if each.evidence.amount]
+        by_amount = {each.label: _follows(each, _amount(each)) for each in swept}
+        by_separation = {each.label: _follows(each, _separation(each, None)) for each in swept}
+        made = trials("Rank correlation with density", by_amount, FOLLOWS)
+        made += trials("Rank correlation with separation", by_separation, FOLLOWS)
+        own = {each.label: support_gain(each.evidence, each.runs) for each in self.settings}
+        return made + [each for each in trials("Gain from an example's own support", own, 0) if each.estimate.seeds]
+
+    def early_warning(self) -> list[Trial]:
+        """One primary margin is enough, since they already share a correction. It must also be seldom wrong."""
+        verdicts = {"precedes": "supported", "inconclusive": "inconclusive"}
+        margins = [lead for lead in self.leads if lead.primary and lead.signal.kind == "margin"]
+        if not margins:
+            return trials("Lead of a primary margin", {}, SMALLEST_LEAD)
+        best = min(margins, key=lambda lead: (lead.verdict != "precedes", lead.verdict != "inconclusive"))
+        decided = verdicts.get(best.verdict, "refuted")
+
+        def borne_out(evidence: Evidence, run: RunEvidence) -> float:
+            raced = race(evidence, run, best.signal.name)
+            settled = raced is not None and raced.signal_flip is not None and raced.outcome != "pending"
+            return float(raced.model_flipped) if raced and settled else np.nan
+
+        alarms = {each.label: over_seeds(_measured(each, borne_out)) for each in self.settings}
+        lead = Trial(f"Lead of the {best.signal.label}", "", best.estimate, SMALLEST_LEAD, decided=decided)
+        return [lead, *trials("Share of its alarms that came true", alarms, 0.5)]
+
+    def context(self) -> list[Trial]:
+        wrong = ACCURACY._replace(control="wrong-context")
+        drops = self._in_successes(lambda evidence, run: final(evidence, run) - final(evidence, run, wrong))
+        steered = {each.label: _steered(each, "context")[0] for each in self.successes}
+        made = trials("Accuracy lost in the other context", drops, SMALLEST_EFFECT)
+        return made + trials("Steering the context, beyond its controls", steered, SMALLEST_EFFECT)
+
+    def controls(self) -> list[Trial]:
+        fates = {each.label: fate(each) for each in self.dense}
+        made = trials("Accuracy over the bar", {label: each.over_bar for label, each in fates.items()}, 0)
+        # A model that may only be slow refutes nothing.
+        undecided = [label for label, each in fates.items() if each.verdict == "inconclusive"]
+        made = [replace(trial, decided="inconclusive") if trial.where in undecided else trial for trial in made]
+        found = control_findings(self.evidence)
+        for name in ("wrong-context", "random-labels", "a-only", "b-only"):
+            excess = found[name].estimate if name in found else over_seeds([])
+            made.append(Trial("A control's accuracy over its floor", name, excess, TOLERANCE, at_most=True))
+        return made
+
+    def capacity_and_density(self) -> list[Trial]:
+        by_size = {s.label: _shrinks(s, s.capacities[0]) for s in self.settings if s.capacities}
+        by_amount = {s.label: _shrinks(s, key) for s in self.settings if (key := s.evidence.amount)}
+        made = trials("Retrieval error removed by capacity", by_size, 0)
+        made += trials("Retrieval error removed by density", by_amount, 0)
+        evidence = self.evidence
+
+        def agreement(runs: list[RunEvidence]) -> float:
+            """Among the runs that pass the bar and among those that do not, so that no constant can agree."""
+            margins = np.array([final(evidence, run, RETRIEVAL_MARGIN) for run in runs])
+            passed = np.array([final(evidence, run) > run.bar for run in runs])
+            if np.isnan(margins).any() or passed.all() or not passed.any():
+                return np.nan
+            return float((margins[passed] > 0).mean() + (margins[~passed] <= 0).mean()) / 2
+
+        agreed = {"all conditions": Setting("", evidence, evidence.main).per_seed(agreement)}
+        return made + trials("Margin's sign agrees with success", agreed, AGREES)
+
+
+def _measured(setting: Setting, value: Callable[[Evidence, RunEvidence], float]) -> list[tuple[int, float]]:
+    return [(run.seed, found) for run in setting.runs if not np.isnan(found := value(setting.evidence, run))]
+
+
+def _amount(setting: Setting) -> Callable[[RunEvidence], float]:
+    return lambda run: run.point[str(setting.evidence.amount)]
+
+
+def _separation(setting: Setting, slot: int | None) -> Callable[[RunEvidence], float]:
+    """The gain at the embedding, for a constituent's best-separated hidden value; for None, the mean of both."""
+    rows = select(setting.evidence, setting.runs, "reachability", "separation").where(site=EMBEDDING)
+    first, last = (
+        each.frame.set_index(["run", "position", "variable"]).value for each in (rows.untrained(), rows.final())
+    )
+    gains = (last - first).groupby(["run", "position"], observed=True).max()
+
+    def gain(run: RunEvidence) -> float:
+        own = gains[run.id].to_numpy() if run.id in gains.index else np.full(2, np.nan)
+        return float(own.mean() if slot is None else own[slot] if len(own) == 2 else np.nan)
+
+    return gain
+
+
+def _follows(setting: Setting, cause: Callable[[RunEvidence], float]) -> Estimate:
+    def correlation(runs: list[RunEvidence]) -> float:
+        causes = np.array([cause(run) for run in runs])
+        if len(set(map(_amount(setting), runs))) < FEWEST_POINTS or np.isnan(causes).any():
+            return np.nan
+        return spearman(causes, np.array([final(setting.evidence, run) for run in runs]))
+
+    return setting.per_seed(correlation)
+
+
+def _shrinks(setting: Setting, key: str) -> Estimate:
+    """Retrieval error at the key's least value, minus that at its greatest."""
+
+    def drop(runs: list[RunEvidence]) -> float:
+        values = sorted({run.point[key] for run in runs})
+        least, most = (
+            np.mean([final(setting.evidence, run, RETRIEVAL) for run in runs if run.point[key] == value])
+            for value in (values[0], values[-1])
+        )
+        return float(most - least) if len(values) > 1 else np.nan
+
+    return setting.per_seed(drop)
+
+
+def _steered(setting: Setting, variable: str) -> tuple[Estimate, Estimate]:
+    """At dose 1 and the first steered site: success beyond the strongest control, and that control's beyond dose 0."""
+    rows = select(setting.evidence, setting.runs, "steering", "success").final()
+    rows = rows.where(variable=variable, method="mean-difference", position=None)
+    rows = rows.where(site=rows.distinct("site")[0]) if rows else rows
+    controls = [rows.where(dose=1.0, control=name).per_seed() for name in ("random-direction", "wrong-constituent")]
+    right, unedited = (rows.where(dose=dose, control="none").per_seed() for dose in (1.0, 0.0))
+    gain = beyond(right, *controls)
+    return estimate(gain), estimate(right - gain - unedited)
