@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..tasks.plugin import Definition, briefly
 from ..tasks.registry import Registry
 
 if TYPE_CHECKING:
     from ..tasks.task import Task
 
-__all__ = ["create"]
+__all__ = ["create", "define"]
 
 MODELS = Registry("model", __name__)
 MODELS.add("transformer", ".transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
@@ -21,10 +23,20 @@ MODELS.add("none", ".weightless:Weightless", "No model and no training, for prob
 MODELS.add("cnn", ".cnn:CNN", "A hooked CNN whose filters match the tree of `hierarchy`")
 
 
-def create(name: str, task: Task, seed: int = 0, **options: Any) -> Any:
+def define(function: Callable[..., Any]) -> Definition:
+    """Make a model of a function that builds one for `task`. Parameters with defaults are its options.
+
+    It returns a TransformerLens model, or an `nn.Sequential` of an embedding, some blocks and a read-out.
+    """
+    return Definition("model", function, {})
+
+
+@briefly
+def create(name: str | Definition, task: Task, seed: int = 0, **options: Any) -> Any:
     """An untrained hooked model that fits `task`: step 0 of a run with this seed."""
     from ..tasks.options import parse_options
+    from ..tasks.plugin_finder import Finder
 
-    kind = MODELS.load(name)
+    kind = MODELS.load(Finder()(MODELS, name))
     architecture = kind(parse_options(kind.Options, options, "model"), task)
     return architecture.build(architecture.initial_weights(seed))

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from ..tasks.task import Task
-from .editing import Editor, HookEditor
+from .editing import Editor
+from .foreign import Foreign
 from .tuned.editor import TunedEditor
 from .tuned.network import MOST_POSITIONS, Network
 
@@ -14,7 +15,7 @@ TRIAL_EXAMPLES = 64
 
 def editor_for(model: Any, task: Task) -> Editor:
     """The tuned editor if the model has our transformer's weights, no hooks, and the same activations in a trial."""
-    hooked = HookEditor(model, task)
+    hooked = Foreign(model, task).editor()
     tuned = _twin(model, task)
     if tuned is None or tuned.sites != hooked.sites:
         return hooked
@@ -25,7 +26,9 @@ def editor_for(model: Any, task: Task) -> Editor:
 
 
 def _twin(model: Any, task: Task) -> TunedEditor | None:
-    cfg, n_positions = model.cfg, len(task.alphabets)
+    cfg, n_positions = getattr(model, "cfg", None), len(task.alphabets)
+    if cfg is None or getattr(cfg, "d_vocab_out", None) != task.n_classes:
+        return None
     if task.train.extras or task.readout_from_end != -1 or n_positions > MOST_POSITIONS:
         return None
     # A hook of the user's that does nothing to an unedited run may still act on an edited one.

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..tasks.errors import InputError
+from ..tasks.plugin import Definition, briefly
 from ..tasks.registry import Registry
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from ..tasks.task import Task
 
-__all__ = ["measure"]
+__all__ = ["define", "measure"]
 
 PROBES = Registry("probe", __name__)
 PROBES.add("behaviour", ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
@@ -31,27 +31,27 @@ PROBES.add("ancestors", ".ancestors:Ancestors", "Linear probes for every ancesto
 PROBES.add("invariance", ".invariance:Invariance", "Sensitivity to a subtree redrawn under the same symbol")
 
 
-def measure(name: str, model: Any, task: Task, **options: Any) -> pd.DataFrame:
+def define(function: Callable[..., Any] | None = None, /, *, margin: bool = False, ideal: float | None = None) -> Any:
+    """Make a probe of a function of `train`, `heldout`, `site`, `task` or `model`. Other parameters are its options.
+
+    It returns a number, one for each held-out example, or a dict of those. It gives a signal if it is a `margin`,
+    positive on the examples that it gets right, or if it has an `ideal` value to move towards.
+    """
+
+    def mark(function: Callable[..., Any]) -> Definition:
+        return Definition("probe", function, {"margin": margin, "ideal": ideal})
+
+    return mark if function is None else mark(function)
+
+
+@briefly
+def measure(name: str | Definition, model: Any, task: Task, **options: Any) -> pd.DataFrame:
     """Run one probe on one hooked model, which is left as it was.
 
     `options` are the keys of `[probe.NAME]`. The columns are those of a study's measurements from `probe` on.
     """
-    from ..models.adoption import editor_for
-    from ..models.editing import frozen
-    from ..models.plain import check_fits, hooked_reader, residual_sites
-    from ..tasks.options import parse_options
-    from .checkpoint import Checkpoint, Examples
-    from .probe import ProbeOptions, rows_frame
+    from ..tasks.plugin_finder import Finder
+    from .measuring import measure_model
 
-    kind = PROBES.load(name)
-    for key in set(options) & set(ProbeOptions.model_fields):
-        raise InputError(f"probe.{name}.{key}: it chooses among a study's checkpoints and runs; leave it out here")
-    parsed = parse_options(kind.Options, options, f"probe.{name}")
-    check_fits(model, task)
-    sites, editor = residual_sites(model.cfg.n_layers), cache(partial(editor_for, model, task))
-    with frozen(model):
-        checkpoint = Checkpoint(Examples(task), hooked_reader(model, sites, task.readout_from_end), True, editor)
-        if not checkpoint.train.logits.isfinite().all():
-            raise InputError("model: its logits are not finite; give a model that has not diverged")
-        probe = kind(task, sites, editor().sites if kind.edits else (), parsed)
-        return rows_frame(name, probe.measure(checkpoint).rows)
+    found = Finder()(PROBES, name)
+    return measure_model(found, PROBES.load(found), model, task, options)

@@ -3,14 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from ..models.adoption import editor_for
 from ..models.architecture import Architecture, Execution, Reader, Weights
 from ..models.editing import Editor
+from ..models.foreign import Foreign
 from ..tasks.seeding import stream
 from ..tasks.task import Split, Task
 
@@ -76,6 +79,12 @@ class Checkpoint:
     stored: bool
     """Whether its weights are kept. Bulky arrays are worth returning only then."""
     make_editor: Callable[[], Editor]
+    make_model: Callable[[], Any] | None = None
+
+    @cached_property
+    def model(self) -> Any:
+        """The hooked model itself. Building one is slow, so the built-in probes read and edit without it."""
+        return self.make_model and self.make_model()
 
     @cached_property
     def editor(self) -> Editor:
@@ -121,4 +130,9 @@ def at_weights(
     examples: Examples, architecture: Architecture, weights: Weights, execution: Execution, *, stored: bool
 ) -> Checkpoint:
     reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
-    return Checkpoint(examples, reader, stored, editor)
+    return Checkpoint(examples, reader, stored, editor, lambda: architecture.build(weights).eval())
+
+
+def of_model(examples: Examples, seen: Foreign, *, stored: bool) -> Checkpoint:
+    """A model that a user hands over. Use the checkpoint while that is `frozen`."""
+    return Checkpoint(examples, seen.read, stored, partial(editor_for, seen.model, seen.task), lambda: seen.model)

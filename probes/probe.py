@@ -84,6 +84,8 @@ class Probe(ABC):
     needs: ClassVar[tuple[type, ...]] = ()
     """Protocols that the task must satisfy. Each one's docstring says what it asks for."""
     edits: ClassVar[bool] = False
+    reads_model: ClassVar[bool] = True
+    """False for a probe of the task alone."""
 
     def __init__(
         self, task: Task, sites: Sequence[str], editable: Sequence[str] = (), options: ProbeOptions | None = None

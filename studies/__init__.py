@@ -9,14 +9,16 @@ from ..tasks.errors import InputError
 
 if TYPE_CHECKING:
     from .estimating import estimate
+    from .outside import analyse
     from .results import Results, Run, load, report
     from .runner import probe, run
 
-__all__ = ["InputError", "Results", "Run", "estimate", "load", "probe", "report", "run"]
+__all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe", "report", "run"]
 
 _HOMES = {
     "Results": "results",
     "Run": "results",
+    "analyse": "outside",
     "estimate": "estimating",
     "load": "results",
     "probe": "runner",

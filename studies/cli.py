@@ -99,12 +99,15 @@ def run(
 @app.command()
 def probe(
     directory: Directory,
-    probes: Annotated[list[str], typer.Argument(metavar="PROBE...", help="Names from `reachlens list`.")],
+    probes: Annotated[list[str], typer.Argument(metavar="PROBE...", help="From `reachlens list`, or MODULE:NAME.")],
     jobs: Jobs = None,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Import the folder's own task or model, and so run it.")
+    ] = False,
 ) -> None:
     """Run more probes on the stored checkpoints."""
     with _one_line_errors():
-        results = studies.probe(directory, probes, jobs=jobs)
+        results = studies.probe(directory, probes, jobs=jobs, trust=trust)
     _print_results(results)
 
 
@@ -118,7 +121,7 @@ def report(directory: Directory) -> None:
 
 @app.command()
 def audit(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="A name from `reachlens list`, or a CSV file.")],
+    task: Annotated[str, typer.Argument(metavar="TASK", help="From `reachlens list`, MODULE:NAME or a CSV file.")],
     assignments: Assignments = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:

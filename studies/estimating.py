@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..models.training import Trainer, keep_freed_memory, one_thread
 from ..probes.checkpoint import Examples, at_weights
+from ..tasks.plugin import briefly
 from .devices import check_machine, slow_settings
 from .extension import check_extends
 from .jobs import needs_training
@@ -36,6 +37,7 @@ class Estimate:
     notes: list[str]
 
 
+@briefly
 def estimate(
     study: StudySource,
     out: str | PathLike[str] | None = None,

@@ -1,8 +1,11 @@
 """Whether a study may go into a folder that already holds one."""
 
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..tasks.errors import InputError
+from ..tasks.plugin import Plugin
 from .folder import Folder
 from .manifest import NoStudyError, read_manifest
 from .parts import PART, within
@@ -10,6 +13,7 @@ from .plan import Plan, PlannedRun
 from .regimes import MAIN
 from .requests import SCOPE, study_requests
 from .source import SECTIONS
+from .spec import ELSEWHERE
 
 
 def check_extends(folder: Folder, plan: Plan) -> None:
@@ -17,23 +21,58 @@ def check_extends(folder: Folder, plan: Plan) -> None:
     if folder.is_vacant():
         return
     try:
-        manifest = read_manifest(folder)
+        manifest = read_manifest(folder, plan.plugins)
     except NoStudyError:
         raise InputError(f"--out: {folder.path} holds no reachlens study; name a new or empty folder") from None
-    _check_experiment(folder, manifest["study"], plan.study, [run for run in plan.runs if PART not in run.point])
+    if manifest["study"]["model"].get("name") == ELSEWHERE:
+        raise InputError(
+            f"--out: {folder.path} holds an analysis of checkpoints trained elsewhere; name another folder"
+        )
+    edited = checked_edits(folder, manifest, plan.plugins)
+    if edited and not _finished(folder, manifest):
+        return  # a plug-in that failed is being mended
+    main = [run for run in plan.runs if PART not in run.point]
+    _check_experiment(folder, manifest["study"], plan.study, main, edited)
     for name, part in manifest["study"].get(PART, {}).items():
         if name not in plan.study.get(PART, {}):
             raise InputError(f"part.{name}: {folder.path} holds this part; keep it, or name another --out")
         with within(name):
             runs = [run for run in plan.runs if run.point.get(PART) == name]
-            _check_experiment(folder, manifest["study"] | part, plan.study | plan.study[PART][name], runs)
+            _check_experiment(folder, manifest["study"] | part, plan.study | plan.study[PART][name], runs, edited)
     planned = {run.spec.id for run in plan.runs}
     # Control runs may drop out of the plan, when a higher density joins the sweep.
     if any(run["regime"] == MAIN and run["id"] not in planned for run in manifest["runs"]):
         raise InputError(f"--out: {folder.path} holds runs with other settings or data; name another folder")
 
 
-def _check_experiment(folder: Folder, stored: dict[str, Any], study: dict[str, Any], runs: list[PlannedRun]) -> None:
+def checked_edits(folder: Folder, manifest: dict[str, Any], plugins: Iterable[Plugin]) -> list[Plugin]:
+    """The plug-ins that differ from the folder's. Once a run has finished with one, only an exploratory probe may."""
+    held = manifest.get("plugins", {})
+    edited = [plugin for plugin in plugins if plugin in held and held[plugin]["digest"] != plugin.digest]
+    for record in _finished(folder, manifest) if edited else ():
+        for plugin in edited:
+            signals = {signal["name"] for signal in record["probes"].get(plugin, {}).get("signals", ())}
+            primary = signals & set(manifest["study"]["primary"])
+            if primary or plugin in (record["spec"]["task"]["name"], record["spec"]["model"]["name"]):
+                why = f", and gives the primary signal {min(primary)}" if primary else ""
+                raise InputError(
+                    f"{plugin.definition.role} {plugin} has changed since {folder.path} was written{why}; "
+                    "name another --out"
+                )
+    return edited
+
+
+def _finished(folder: Folder, manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    records = (folder.run(run["id"]).record() for run in manifest["runs"])
+    return [record for record in records if record["state"] == "done"]
+
+
+def _check_experiment(
+    folder: Folder, stored: dict[str, Any], study: dict[str, Any], runs: list[PlannedRun], edited: Collection[str]
+) -> None:
+    # An edited probe is measured again, so its options may change with it.
+    renewed = {name: options for name, options in study["probe"].items() if name in edited}
+    stored = stored | {"probe": stored.get("probe", {}) | renewed}
     held, wanted = _choices(stored), _choices(study)
     for key, values in held.items():
         if any(value not in wanted.get(key, ()) for value in values):
@@ -42,7 +81,7 @@ def _check_experiment(folder: Folder, stored: dict[str, Any], study: dict[str, A
                 f"{_show(wanted.get(key, []))}; keep what it holds, or name another --out"
             )
     now = {request.name: request for request in study_requests(study)}
-    for before in study_requests(stored):
+    for before in (replace(each, name=now[each.name].name) for each in study_requests(stored)):
         if any(set(before.steps(run.spec)) - set(now[before.name].steps(run.spec)) for run in runs):
             raise InputError(
                 f"probe.{before.name}: {folder.path} holds checkpoints or runs that these options leave out; "

@@ -1,6 +1,7 @@
 """The layout of a results folder. Every file is written by rename, so none is ever half there."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ def check_format(path: Path, version: int) -> None:
         raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
 
 
+def _file_name(probe: str) -> str:
+    """A plug-in's name has a colon, which not every file system takes."""
+    return re.sub(r"[^\w.-]", "-", probe)
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -83,10 +89,10 @@ class RunFolder:
             return load_file(path)
 
     def rows(self, probe: str) -> Path:
-        return self.path / "rows" / f"{probe}.parquet"
+        return self.path / "rows" / f"{_file_name(probe)}.parquet"
 
     def arrays(self, probe: str) -> Path:
-        return self.path / "arrays" / f"{probe}.safetensors"
+        return self.path / "arrays" / f"{_file_name(probe)}.safetensors"
 
     def lock(self) -> FileLock:
         self.path.mkdir(parents=True, exist_ok=True)

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 
 from ..tasks.errors import InputError
+from ..tasks.plugin import Plugin
+from ..tasks.plugin_finder import Finder
 from .environment import environment
 from .folder import FORMAT, Folder, check_format, write_file, write_json
+from .plugins import entries
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -20,8 +23,8 @@ class NoStudyError(InputError):
     """The folder is not one of ours."""
 
 
-def read_manifest(folder: Folder) -> dict[str, Any]:
-    """The stored manifest, or else one rebuilt from study.toml. Nothing is written."""
+def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> dict[str, Any]:
+    """The stored manifest, or else one rebuilt from study.toml with no plug-ins but these. Nothing is written."""
     try:
         manifest = json.loads(folder.manifest_file.read_bytes())
         version = int(manifest["format"]) if "reachlens" in manifest["versions"] else None
@@ -34,13 +37,23 @@ def read_manifest(folder: Folder) -> dict[str, Any]:
         raise NoStudyError(f"{folder.path}: it holds no reachlens study; name a folder that `reachlens run` wrote")
     from .plan import plan
 
-    return _manifest(plan(folder.study_file))
+    lost = f"{folder.path}: its manifest.json is lost, and NAME is not built in; restore it, or run the study again"
+    return _manifest(plan(folder.study_file, find=Finder(found=plugins, sealed=lost)))
 
 
 def write_plan(folder: Folder, plan: Plan) -> None:
-    name = plan.name if folder.is_vacant() else read_manifest(folder)["name"]
-    write_json(folder.manifest_file, _manifest(plan) | {"name": name})
+    manifest = _manifest(plan)
+    held = manifest if folder.is_vacant() else read_manifest(folder, plan.plugins)
+    plugins = held.get("plugins", {}) | manifest["plugins"]
+    write_json(folder.manifest_file, manifest | {"name": held["name"], "plugins": plugins})
     write_file(folder.study_file, tomli_w.dumps(plan.study))
+
+
+def add_plugins(folder: Folder, plugins: Iterable[Plugin]) -> None:
+    """From now on, only the rows of these versions count."""
+    if added := entries(plugins):
+        manifest = read_manifest(folder)
+        write_json(folder.manifest_file, manifest | {"plugins": manifest.get("plugins", {}) | added})
 
 
 def with_records(manifest: dict[str, Any], records: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -71,6 +84,7 @@ def _manifest(plan: Plan) -> dict[str, Any]:
         "notes": plan.notes,
         "amount": plan.amount,
         "part_amounts": plan.part_amounts,
+        "plugins": entries(plan.plugins),
         "study": plan.study,
         "runs": runs,
     }

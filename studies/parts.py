@@ -31,4 +31,4 @@ def within(name: str | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise (error if name is None else InputError(f"{PART}.{name}.{error}")) from None
+        raise (error if name is None else type(error)(f"{PART}.{name}.{error}")) from None

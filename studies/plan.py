@@ -14,11 +14,14 @@ from ..models.schedule import TrainOptions
 from ..probes import PROBES
 from ..tasks.errors import InputError, suggest
 from ..tasks.options import parse_options
+from ..tasks.plugin import Plugin
+from ..tasks.plugin_finder import Finder
 from .parts import PART, PART_KEYS, part_study, within
+from .plugins import check_distinct
 from .regimes import MAIN, REGIMES
 from .requests import Request, study_requests
 from .source import SECTIONS, StudySource, read_study, study_name
-from .spec import RunSpec, create_task
+from .spec import RunSpec, create_task, digests
 from .study_file import DEFAULT_PRIMARY, DEFAULT_PROBES, MAX_RUNS, USUAL_PRIMARY, Settings, StudyFile, sweep_settings
 
 
@@ -49,6 +52,13 @@ class Plan:
     part_amounts: dict[str, str | None] = field(default_factory=dict)
     repeated: list[str] = field(default_factory=list)
     """Parts that ask for runs which the study already has."""
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        names = [name for run in self.runs for name in (run.spec.task["name"], run.spec.model["name"])]
+        names += [request.name for run in self.runs for request in run.probes]
+        return [name for name in dict.fromkeys(names) if isinstance(name, Plugin)]
 
     @property
     def devices(self) -> list[str]:
@@ -56,7 +66,7 @@ class Plan:
 
     @property
     def notes(self) -> list[str]:
-        """A sentence for each setting that has no effect."""
+        """A sentence for each setting that has no effect, and the remarks."""
         notes = {f"[probe.{name}] has no effect, because `probes` does not list {name}." for name in self.unlisted}
         notes |= {f"Part {name} leaves out the runs that the study already has." for name in self.repeated}
         for run in self.runs:
@@ -65,12 +75,17 @@ class Plan:
                 notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
             if run.spec.train["compile"] and (run.untuned_because or not tuned):
                 notes.add("train.compile has no effect on the plain path.")
-        return sorted(notes)
+        return sorted(notes) + self.remarks
 
 
-def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, device: str | None = None) -> Plan:
+def plan(
+    source: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    find: Finder | None = None,
+) -> Plan:
     overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
-    written = read_study(source, overrides)
+    written = read_study(source, overrides, find)
     main = _experiment(study_name(source), written)
     runs, parts, repeated = {run.spec.id: run for run in main.runs}, {}, []
     for name in written.get(PART, {}):
@@ -96,9 +111,9 @@ def _experiment(name: str, written: dict[str, Any]) -> Plan:
         for probe in getattr(study, key):
             PROBES.load(probe, key)
     points = sweep_settings(study)
-    study = _with_defaults(study, points)
+    study = with_defaults(study, points)
     regimes = {name: REGIMES.load(name, "controls")() for name in study.controls}
-    resolved = _written_out(study, points)
+    resolved = written_out(study, points)
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in points}
     amount = next((key for key in study.sweep if key in amounts), None)
 
@@ -107,9 +122,7 @@ def _experiment(name: str, written: dict[str, Any]) -> Plan:
     for settings in points:
         architecture = _architecture(settings)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
-        for request in requests:
-            request.check(settings.training)
-            signals |= {signal.name for signal in request.create(architecture).signals()}
+        signals |= checked_signals(requests, architecture, settings.training)
         for each in regimes.values():
             each.check(architecture)
         task, point = architecture.task, {key: settings.value(key) for key in study.sweep}
@@ -133,14 +146,14 @@ def _experiment(name: str, written: dict[str, Any]) -> Plan:
             runs.append(PlannedRun(specs[0], *facts))
             if densest and (study.control_seeds == "all" or place < study.control_seeds):
                 controls += [PlannedRun(spec, *facts) for spec in specs[1:]]
-    _check_primary(study.primary, sorted(signals))
+    check_primary(study.primary, sorted(signals))
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")
     unlisted = [name for name in study.probe if name not in resolved["probes"]]
     return Plan(name, resolved, runs + controls, amount, unlisted)
 
 
-def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
+def with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
     """By default, the probes and primary signals are those that the tasks allow."""
     by_name = {settings.names["task"]: settings for settings in points}
     made = [create_task(settings.section("task"), 0) for settings in by_name.values()]
@@ -151,6 +164,16 @@ def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
     defaults = {"probes": fitting, "primary": [signal for name in fitting for signal in USUAL_PRIMARY.get(name, ())]}
     defaults["controls"] = study.controls if all(task.n_classes > 1 for task in made) else []
     return study.model_copy(update={key: each for key, each in defaults.items() if key not in study.model_fields_set})
+
+
+def checked_signals(requests: Sequence[Request], architecture: Architecture, training: TrainOptions) -> set[str]:
+    """The signals of these probes, once each has accepted the task, the model and its checkpoints."""
+    by_probe = {}
+    for request in requests:
+        request.check(training)
+        by_probe[request.name] = {signal.name for signal in request.create(architecture).signals()}
+    check_distinct(by_probe)
+    return set().union(*by_probe.values())
 
 
 def _architecture(settings: Settings) -> Architecture:
@@ -171,12 +194,13 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
 def _spec(settings: Settings, seed: int, regime: str, data: str, training: TrainOptions) -> RunSpec:
     # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
     identity = [[settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
+    task, model = settings.section("task"), settings.section("model")
+    identity += [plugins] if (plugins := digests(task, model)) else []
     run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-    train = training.model_dump()
-    return RunSpec(run_id, seed, regime, settings.section("task"), settings.section("model"), train, data)
+    return RunSpec(run_id, seed, regime, task, model, training.model_dump(), data, digests(task, model))
 
 
-def _check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:
+def check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:
     for name in primary:
         # The defaults stay declared without their probe, which may be added to the folder later.
         if name not in signals and name not in DEFAULT_PRIMARY:
@@ -184,7 +208,7 @@ def _check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:
             raise InputError(f"primary: no probe of this study gives the signal {name!r}; {mend}, or set primary=[]")
 
 
-def _written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
+def written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
     resolved: dict[str, Any] = {
         "seeds": study.seed_list(),
         "controls": list(dict.fromkeys(study.controls)),

@@ -12,8 +12,9 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..models.architecture import Architecture, Weights
-from ..probes.checkpoint import Examples, at_weights
+from ..probes.checkpoint import Checkpoint, Examples, at_weights
 from ..probes.probe import Row, rows_frame
+from ..tasks.plugin import digest_of
 from .folder import RunFolder, reading, write_file
 from .requests import Request
 from .spec import RunSpec
@@ -24,17 +25,18 @@ class Recording:
         self._architecture, self._execution = architecture, spec.training().execution
         self._requests = {request.name: request for request in probes if request.steps(spec)}
         self._steps = {name: set(request.steps(spec)) for name, request in self._requests.items()}
-        self._examples = Examples(architecture.task)
+        self.examples = Examples(architecture.task)
         self._probes = {name: request.create(architecture) for name, request in self._requests.items()}
         self._rows: dict[str, list[tuple[int, Row]]] = {name: [] for name in self._probes}
         self._arrays: dict[tuple[str, str], dict[int, Tensor]] = defaultdict(dict)
         self._purpose, self.seconds = _purpose(spec, probes), 0.0
 
     def measure(self, step: int, weights: Weights, stored: bool) -> None:
+        if any(step in steps for steps in self._steps.values()):
+            self.add(step, at_weights(self.examples, self._architecture, weights, self._execution, stored=stored))
+
+    def add(self, step: int, checkpoint: Checkpoint) -> None:
         due = {name: probe for name, probe in self._probes.items() if step in self._steps[name]}
-        if not due:
-            return
-        checkpoint = at_weights(self._examples, self._architecture, weights, self._execution, stored=stored)
         if not checkpoint.train.logits.isfinite().all():
             raise FloatingPointError
         for name, probe in due.items():
@@ -43,12 +45,15 @@ class Recording:
             for key, array in found.arrays.items():
                 self._arrays[name, key][step] = array
 
+    def rows(self, probe: str) -> list[Row]:
+        return [row for _, row in self._rows[probe]]
+
     def write(self, folder: RunFolder) -> dict[str, Any]:
         """Store rows and arrays, and return what `run.json` says about each probe."""
         summary = {}
         for name, probe in self._probes.items():
             steps = [step for step, _ in self._rows[name]]
-            frame = rows_frame(name, [row for _, row in self._rows[name]])
+            frame = rows_frame(str(name), self.rows(name))
             frame.insert(0, "step", steps)
             write_file(folder.rows(name), frame.to_parquet(index=False))
             arrays = {key: by_step for (owner, key), by_step in self._arrays.items() if owner == name}
@@ -59,7 +64,7 @@ class Recording:
                 "options": self._requests[name].method,
                 "arrays": {key: list(by_step) for key, by_step in arrays.items()},
                 "signals": [asdict(signal) for signal in probe.signals()],
-            }
+            } | ({"digest": digest} if (digest := digest_of(name)) else {})
         return summary
 
     def save_midway(self, folder: RunFolder, step: int, trainer_state: dict[str, Tensor]) -> None:
@@ -92,9 +97,11 @@ class Recording:
 
 
 def _purpose(spec: RunSpec, probes: Sequence[Request]) -> str:
-    """What a saved state was measuring. A probe with its default options is just its name."""
+    """What a saved state was measuring. A probe with its default options is just its name, or its hash."""
     due = sorted((request for request in probes if request.steps(spec)), key=lambda request: request.name)
-    given = [(request.name, request.options.model_dump(exclude_defaults=True)) for request in due]
+    given = [
+        (digest_of(request.name) or request.name, request.options.model_dump(exclude_defaults=True)) for request in due
+    ]
     return json.dumps([[name, options] if options else name for name, options in given])
 
 

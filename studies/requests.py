@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ..probes import PROBES
 from ..tasks.errors import InputError
 from ..tasks.options import parse_options
+from ..tasks.plugin import digest_of
 from .regimes import MAIN
 from .spec import RunSpec
 
@@ -39,7 +40,7 @@ class Request:
     def create(self, architecture: Architecture) -> Probe:
         """It refuses a task or a model that it cannot measure."""
         kind = PROBES.load(self.name)
-        if not architecture.sites and getattr(kind, "reads_model", True):
+        if not architecture.sites and kind.reads_model:
             raise InputError(f"probes: {self.name} needs a model; remove the probe or change model.name")
         return kind(architecture.task, architecture.sites, architecture.editable, self.options)
 
@@ -66,6 +67,8 @@ class Request:
 
     def is_met(self, spec: RunSpec, record: dict[str, Any]) -> bool:
         held, steps = record["probes"].get(self.name), self.steps(spec)
+        if held is not None and held.get("digest") != digest_of(self.name):
+            held = None
         if held is None or self.stored_only:
             return held is not None or not steps
         return not steps or (set(steps) <= set(held["steps"]) and held.get("options", {}) == self.method)

@@ -13,9 +13,12 @@ import pyarrow.parquet as pq
 import tomli_w
 
 from ..reports.evidence import Evidence, Missing, RunEvidence, Signal
+from ..reports.wording import count, listed
+from .display import Findings, results_html
 from .folder import Folder, read_json, reading, write_file, write_json
 from .manifest import read_manifest, with_records
 from .parts import PART
+from .plugins import Trust, without_stale_rows
 from .stored_run import Run
 
 __all__ = ["Results", "Run", "load", "publish", "report"]
@@ -26,14 +29,16 @@ COLUMNS = ["run", "seed", "regime", "step", "probe", "metric", "site", "position
 class Results:
     """`runs` are the finished runs. `failed` and `pending` list the others, as in the manifest."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._folder = path, Folder(path)
+    def __init__(self, path: Path, trust: Trust | None = None) -> None:
+        self.path, self._folder, self._trust = path, Folder(path), trust or Trust()
         manifest = read_manifest(self._folder)
-        records = [self._folder.run(entry["id"]).record() for entry in manifest["runs"]]
+        self._plugins: dict[str, Any] = manifest.get("plugins", {})
+        stored = (self._folder.run(entry["id"]).record() for entry in manifest["runs"])
+        records = [without_stale_rows(record, self._plugins) for record in stored]
         self._manifest = with_records(manifest, records)
         self.study: dict[str, Any] = manifest["study"]
         self.runs = [
-            Run(self._folder.run(entry["id"]), record, entry["point"])
+            Run(self._folder.run(entry["id"]), record, entry["point"], self._plugin)
             for entry, record in zip(manifest["runs"], records, strict=True)
             if record["state"] == "done"
         ]
@@ -44,6 +49,14 @@ class Results:
     def __repr__(self) -> str:
         counts = f"{len(self.runs)} runs, {len(self.failed)} failed, {len(self.pending)} pending"
         return f"Results({str(self.path)!r}: {counts})"
+
+    def _repr_html_(self) -> str:
+        tally = f"{count(len(self.runs), 'run')} finished, {len(self.failed)} failed, {len(self.pending)} pending"
+        return results_html(self._manifest["name"], tally, self.findings, self.failed, self.report_path)
+
+    def _plugin(self, role: str, name: str, digest: str) -> str:
+        home = self._plugins.get(name, {}).get("folder")
+        return self._trust.plugin(role, name, digest, [self.path, *([Path(home)] if home else [])])
 
     @property
     def report_path(self) -> Path:
@@ -86,10 +99,10 @@ class Results:
     def findings(self) -> list[dict[str, Any]]:
         """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
         if (stored := self.path / "findings.json").exists():
-            return read_json(stored)
+            return Findings(read_json(stored))
         from ..reports.report import Report
 
-        return Report(self._evidence()).findings()
+        return Findings(Report(self._evidence()).findings())
 
     def _runs_of(self, part: str | None) -> list[Run]:
         """None is the main experiment."""
@@ -100,10 +113,24 @@ class Results:
         held = {name for run in self._runs_of(None) for name in run.probes}
         return tuple(sorted(held - {"behaviour", *self.study["probes"]}))
 
+    def _commands(self) -> list[str]:
+        if any(run._spec.is_outside for run in self.runs):
+            return [
+                'studies.analyse("study.toml", checkpoints, "again")  # in Python, with the same controls and task_seed'
+            ]
+        added, trust = self._added_probes(), " --trust" * any(run._spec.plugins for run in self.runs)
+        return [
+            "reachlens run study.toml --out again",
+            *[f"reachlens probe again {' '.join(added)}{trust}"] * bool(added),
+        ]
+
+    def _plugin_notes(self) -> list[str]:
+        named = [f"the {held['role']} {name} (hash {held['digest']})" for name, held in self._plugins.items()]
+        mend = "Put each module beside study.toml; a name without a module comes from a script or a notebook."
+        return [f"This folder does not hold the code of {listed(named)}. {mend}"] if named else []
+
     def _evidence(self) -> Evidence:
-        manifest, added = self._manifest, self._added_probes()
-        commands = ["reachlens run study.toml --out again"]
-        commands += [f"reachlens probe again {' '.join(added)}"] if added else []
+        manifest = self._manifest
         return Evidence(
             name=manifest["name"],
             measurements=self._measurements_of(None),
@@ -115,9 +142,9 @@ class Results:
                 for entry in self.failed + self.pending
             ],
             study=tomli_w.dumps(self.study),
-            commands=commands,
+            commands=self._commands(),
             environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-            notes=manifest["notes"],
+            notes=manifest["notes"] + self._plugin_notes(),
             scorecard=self.study.get("scorecard", False),
             parts={
                 name: Evidence(
@@ -143,10 +170,13 @@ class Results:
         }
         words = read_json(self._folder.run(run.id).path / "words.json")
         point = {key: value for key, value in run.point.items() if key != PART}
+        # Only a built-in model's options say how deep it is.
+        foreign = run._spec.is_outside or "model" in run._spec.plugins
+        depth = {"n_layers": len(run._record["sites"]) - 1} if foreign else {}
         return RunEvidence(
             *(run.id, run.seed, run.regime, point, run.audit, signals, run.arrays, run._spec.task, words),
             cooldown=run._spec.train["cooldown"],
-            model=run._spec.model,
+            model=run._spec.model | depth,
             # Where the record does not say, the only regime beside the main one was random labels.
             should_fail=run._record.get("should_fail", True),
             start=run._record.get("start", {}),
@@ -160,9 +190,12 @@ def _setting(run: Run, key: str) -> Any:
     return run.point.get(key, getattr(run._spec, section, {}).get(option))
 
 
-def load(path: str | PathLike[str]) -> Results:
-    """Open a results folder, finished or not. Nothing is written."""
-    return Results(Path(path).resolve())
+def load(path: str | PathLike[str], *, trust: bool = False) -> Results:
+    """Open a results folder, finished or not. Nothing is written, and no plug-in is imported.
+
+    With `trust`, a run's `.task` and `.model()` may import and run the plug-ins that the folder names.
+    """
+    return Results(Path(path).resolve(), Trust(all=trust))
 
 
 def report(path: str | PathLike[str]) -> Results:
@@ -180,11 +213,11 @@ def _figures(folder: Folder) -> set[str]:
     return set(re.findall(r"\(figures/([a-z0-9.-]+)\.svg\)", text))
 
 
-def publish(folder: Folder) -> Results:
+def publish(folder: Folder, trust: Trust | None = None) -> Results:
     """The caller holds the folder's lock."""
     from ..reports.report import Report
 
-    results = Results(folder.path)
+    results = Results(folder.path, trust)
     write_json(folder.manifest_file, results._manifest)
     write_file(folder.path / "measurements.parquet", results.measurements.to_parquet(index=False))
     written = Report(results._evidence())

@@ -12,13 +12,16 @@ from rich.console import Console
 from ..probes import PROBES
 from ..reports.wording import count, listed
 from ..tasks.errors import InputError
+from ..tasks.plugin import Definition, Plugin, briefly
+from ..tasks.plugin_finder import Finder
 from .devices import check_machine, slow_settings
-from .extension import check_extends
+from .extension import check_extends, checked_edits
 from .folder import Folder
 from .jobs import Job, ProbeJob, needs_training
-from .manifest import read_manifest, write_plan
+from .manifest import add_plugins, read_manifest, write_plan
 from .parts import PART
 from .plan import plan
+from .plugins import Trust, check_distinct
 from .progress import complete
 from .requests import Request
 from .results import Results, publish
@@ -38,6 +41,7 @@ def check_counts(**counts: int | None) -> None:
             raise InputError(f"--{name}: got {number!r}; use a whole number, 1 or more")
 
 
+@briefly
 def run(
     study: StudySource,
     out: str | PathLike[str] | None = None,
@@ -54,7 +58,7 @@ def run(
     `overrides` maps dotted keys to values, as `--set` does. Runs that fail are listed in `Results.failed`.
     """
     check_counts(jobs=jobs, stack=stack)
-    planned, folder, console = plan(study, overrides, device), output_folder(study, out), _console(quiet)
+    planned, folder, console = plan(study, overrides, device), output_folder(study, out), progress_console(quiet)
     check_extends(folder, planned)
     workers = _workers([each.spec for each in planned.runs], folder, jobs, scheduler, console.print)
     with folder.exclusively():
@@ -72,30 +76,46 @@ def run(
         else:
             write_plan(folder, planned)
         # What `probe` gave the earlier runs, the new ones get too.
-        finished = Results(folder.path)
-        added = tuple(Request(name, stored_only=True) for name in finished._added_probes())
+        trust = Trust(planned.plugins)
+        finished = Results(folder.path, trust)
+        added = tuple(Request(name, stored_only=True) for name in finished._added_probes() if name in PROBES.summaries)
+        # A plug-in that only the folder names is not imported.
+        for name in (name for name in finished._added_probes() if name not in PROBES.summaries):
+            console.print(f"This study does not list the probe {name}; `reachlens probe` brings its rows up to date.")
         wanted = {each.spec.id: each.probes + (() if PART in each.point else added) for each in planned.runs}
         _add_probes(finished, wanted, jobs, scheduler, console)
         console.print("Writing the report")
-        return publish(folder)
+        return publish(folder, trust)
 
 
+@briefly
 def probe(
-    out: str | PathLike[str], probes: str | Sequence[str], *, jobs: int | None = None, quiet: bool = False
+    out: str | PathLike[str],
+    probes: str | Definition | Sequence[str | Definition],
+    *,
+    jobs: int | None = None,
+    quiet: bool = False,
+    trust: bool = False,
 ) -> Results:
-    """Add probes to the main experiment's finished runs, on their stored checkpoints, and write the report again."""
+    """Add probes to the main experiment's finished runs, on their stored checkpoints, and write the report again.
+
+    If the folder's task or model is a plug-in, building it needs `trust`.
+    """
     check_counts(jobs=jobs)
-    names = (probes,) if isinstance(probes, str) else tuple(dict.fromkeys(probes))
+    find, given = Finder(), [probes] if isinstance(probes, str) or callable(probes) else probes
+    names = list(dict.fromkeys(find(PROBES, each) for each in given))
     for name in names:
         PROBES.load(name)
-    folder, console = Folder(Path(out).resolve()), _console(quiet)
+    folder, console = Folder(Path(out).resolve()), progress_console(quiet)
     read_manifest(folder)
     with folder.exclusively():
-        results = Results(folder.path)
+        plugins, trusted = [name for name in names if isinstance(name, Plugin)], Trust(all=trust)
+        results = Results(folder.path, trusted)
+        checked_edits(folder, results._manifest, plugins)
         requests = [Request(name, results.study.get("probe", {}).get(name, {}), stored_only=True) for name in names]
         _add_probes(results, {run.id: tuple(requests) for run in results._runs_of(None)}, jobs, None, console)
         console.print("Writing the report")
-        return publish(folder)
+        return publish(folder, trusted)
 
 
 def _add_probes(
@@ -103,23 +123,28 @@ def _add_probes(
 ) -> None:
     """`probes` are by run id."""
     folder = results._folder
-    specs = [
-        run._spec
-        for run in results.runs
-        if not all(each.is_met(run._spec, run._record) for each in probes.get(run.id, ()))
+    runs = [
+        run for run in results.runs if not all(each.is_met(run._spec, run._record) for each in probes.get(run.id, ()))
     ]
-    if not specs:
+    if not runs:
         return
+    specs = [run._buildable for run in runs]
     console.print(f"{count(len(specs), 'run')} to probe")
-    for spec in specs:
-        architecture = spec.architecture()
-        for request in probes[spec.id]:
-            request.create(architecture)
+    for run, spec in zip(runs, specs, strict=True):
+        architecture, names = spec.architecture(), [request.name for request in probes[run.id]]
+        held = {name: each["signals"] for name, each in run._record["probes"].items() if name not in names}
+        signals = {name: [signal["name"] for signal in each] for name, each in held.items()}
+        signals |= {
+            each.name: [signal.name for signal in each.create(architecture).signals()] for each in probes[run.id]
+        }
+        check_distinct(signals)
+    add_plugins(folder, {each.name for run in runs for each in probes[run.id] if isinstance(each.name, Plugin)})
+    (folder.path / "findings.json").unlink(missing_ok=True)  # it would describe other rows
     with _workers(specs, folder, jobs, scheduler, console.print) as pool:
         _complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)
 
 
-def _console(quiet: bool) -> Console:
+def progress_console(quiet: bool) -> Console:
     return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

@@ -8,10 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..models import MODELS
-from ..tasks import TASKS
 from ..tasks.errors import InputError, suggest
+from ..tasks.plugin import Plugin
+from ..tasks.plugin_finder import Finder
 from ..tasks.registry import Registry
+from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
@@ -63,15 +64,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def read_study(source: StudySource, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The study as written, with the overrides applied and the sweep's keys in dotted form."""
+def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder | None = None) -> dict[str, Any]:
+    """The study as written, with the overrides applied, the sweep's keys in dotted form, and its plug-ins found."""
+    find = find or Finder([] if isinstance(source, Mapping) else [Path(source).parent])
     study = deepcopy(dict(source)) if isinstance(source, Mapping) else _parse_file(source)
     _tidy(study)
-    for section, registry in (("task", TASKS), ("model", MODELS)):
+    for section, registry in REGISTRIES.items():
         if f"{section}.name" in overrides:
-            _drop_foreign_options(study, section, registry, overrides[f"{section}.name"])
+            _drop_foreign_options(study, section, registry, overrides[f"{section}.name"], find)
     for key, value in overrides.items():
         _assign(study, key.replace('"', ""), deepcopy(value))
+    bind(study, find)
     return study
 
 
@@ -100,11 +103,13 @@ def _assign(study: dict[str, Any], key: str, value: Any) -> None:
     _tidy(study)
 
 
-def _drop_foreign_options(study: dict[str, Any], section: str, registry: Registry, name: Any) -> None:
+def _drop_foreign_options(study: dict[str, Any], section: str, registry: Registry, name: Any, find: Finder) -> None:
     """The file's options for the kinds that `--set` replaces go with them, unless the new kind has them too."""
-    own = registry.load(name, f"{section}.name").Options.model_fields
+    key = f"{section}.name"
+    own = registry.load(find(registry, name, key), key).Options.model_fields
     replaced = study["sweep"].get(f"{section}.name", [study[section].get("name", DEFAULT_MODEL)])
-    for kind in filter(lambda each: isinstance(replaced, list) and each in replaced, registry.summaries):
+    kinds = [find(registry, each, key) for each in replaced] if isinstance(replaced, list) else []
+    for kind in (each for each in kinds if isinstance(each, Plugin) or each in list(registry.summaries)):
         for option in registry.load(kind).Options.model_fields.keys() - own.keys():
             study[section].pop(option, None)
 

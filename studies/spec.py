@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .. import tasks
 from ..models import MODELS
 from ..tasks.errors import InputError
 from ..tasks.options import parse_options
-from .regimes import regime
+from ..tasks.plugin import digest_of
+from .regimes import REGIMES, regime
 
 if TYPE_CHECKING:
     from ..models.architecture import Architecture
     from ..models.schedule import TrainOptions
     from ..tasks.task import Task
+
+ELSEWHERE = "trained-elsewhere"
+"""The model's name in a run that reachlens only measured."""
+
+
+def digests(task: dict[str, Any], model: dict[str, Any] | None = None) -> dict[str, str]:
+    """The hash of each section's plug-in, if it names one."""
+    found = {"task": digest_of(task["name"]), "model": model and digest_of(model["name"])}
+    return {section: digest for section, digest in found.items() if isinstance(digest, str)}
 
 
 def without_name(section: dict[str, Any]) -> dict[str, Any]:
@@ -22,6 +32,7 @@ def without_name(section: dict[str, Any]) -> dict[str, Any]:
 
 
 def create_task(section: dict[str, Any], seed: int) -> Task:
+    tasks.TASKS.load(section["name"])  # `create` would import a plug-in that a results folder only names
     return tasks.create(section["name"], seed, **without_name(section))
 
 
@@ -35,21 +46,32 @@ class RunSpec:
     train: dict[str, Any]
     data: str
     """The fingerprint of the task's examples, before any regime spoils them."""
+    plugins: dict[str, str] = field(default_factory=dict)
+    task_seed: int | None = None
+    """Where it is not the run's own."""
+
+    @property
+    def is_outside(self) -> bool:
+        return self.model["name"] == ELSEWHERE
 
     def true_task(self) -> Task:
-        task = create_task(self.task, self.seed)
+        task = create_task(self.task, self.seed if self.task_seed is None else self.task_seed)
         if task.fingerprint() != self.data:
-            raise InputError(
-                f"run {self.id}: its task now generates other examples than it was trained on; "
-                f"install the library versions that manifest.json lists"
-            )
+            mend = "restore the file that it reads, or install the library versions that manifest.json lists"
+            if "task" in self.plugins:
+                mend = f"restore what {self.task['name']} reads, and let it depend on nothing that varies"
+            raise InputError(f"run {self.id}: its task now generates other examples than it was trained on; {mend}")
         return task
 
+    def trained_task(self) -> Task:
+        """As this run's regime has it. A control that was trained elsewhere may have any name."""
+        if self.is_outside and self.regime not in REGIMES.summaries:
+            return self.true_task()
+        return regime(self.regime).task(self.true_task())
+
     def architecture(self) -> Architecture:
-        """The model's architecture, on the task as this run's regime has it."""
-        task = regime(self.regime).task(self.true_task())
         kind = MODELS.load(self.model["name"])
-        return kind(parse_options(kind.Options, without_name(self.model), "model"), task)
+        return kind(parse_options(kind.Options, without_name(self.model), "model"), self.trained_task())
 
     def training(self) -> TrainOptions:
         from ..models.schedule import TrainOptions

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import pandas as pd
 from safetensors import safe_open
 
 from ..tasks.errors import InputError, suggest
+from .display import run_html
 from .folder import RunFolder, read_json, reading
 from .spec import RunSpec
 
@@ -62,7 +64,11 @@ def _one_of(step: int | None, steps: list[int], kind: str) -> int:
 class Run:
     """`steps` are the stored checkpoints, and `point` the run's values of the swept keys."""
 
-    def __init__(self, folder: RunFolder, record: dict[str, Any], point: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: RunFolder, record: dict[str, Any], point: dict[str, Any], plugin: Callable[[str, str, str], str]
+    ) -> None:
+        """`plugin` gives the plug-in of a role, a name and a hash, or refuses to."""
+        self._plugin = plugin
         self._folder, self._record, self._spec = folder, record, RunSpec(**record["spec"])
         self.id, self.seed, self.regime = self._spec.id, self._spec.seed, self._spec.regime
         self.point = point
@@ -73,14 +79,45 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.id}, seed={self.seed}, regime={self.regime!r}, point={self.point})"
 
+    def _repr_html_(self) -> str:
+        spec = self._spec
+        facts = {"seed": self.seed, "regime": self.regime, "task": spec.task["name"], "model": spec.model["name"]}
+        listed = {"probes": ", ".join(self.probes), "steps": ", ".join(map(str, self.steps))}
+        return run_html(self.id, facts | self.point | listed | self._last_scores())
+
+    def _last_scores(self) -> dict[str, str]:
+        if "behaviour" not in self.probes:
+            return {}
+        with reading(self._folder.rows("behaviour")) as path:
+            rows = pd.read_parquet(path)
+        last = rows[(rows.step == rows.step.max()) & (rows.control == "none")]
+        return {f"{row.metric} at step {row.step}": f"{row.value:.3f}" for row in last.itertuples()}
+
+    def _with_plugins(self, *sections: str) -> RunSpec:
+        spec = self._spec
+        for section in (section for section in sections if section in spec.plugins):
+            settings = getattr(spec, section)
+            found = self._plugin(section, settings["name"], spec.plugins[section])
+            spec = replace(spec, **{section: settings | {"name": found}})
+        return spec
+
+    @cached_property
+    def _buildable(self) -> RunSpec:
+        if self._spec.is_outside:
+            raise InputError(
+                f"run {self.id}: it was trained elsewhere, and the folder has no weights; "
+                "load its model yourself, or list more probes in studies.analyse"
+            )
+        return self._with_plugins("task", "model")
+
     @cached_property
     def _architecture(self) -> Architecture:
-        return self._spec.architecture()
+        return self._buildable.architecture()
 
-    @property
+    @cached_property
     def task(self) -> Task:
         """The task as this run was trained on it: under `random-labels`, with its labels shuffled."""
-        return self._architecture.task
+        return self._with_plugins("task").trained_task()
 
     @property
     def audit(self) -> dict[str, Any]:
@@ -88,8 +125,7 @@ class Run:
 
     def model(self, step: int | None = None) -> Any:
         """An ordinary TransformerLens model on the CPU, at a stored step (by default the last)."""
-        weights = self._folder.weights(_one_of(step, self.steps, "stored"))
-        return self._architecture.build(weights)
+        return self._architecture.build(self._folder.weights(_one_of(step, self.steps, "stored")))
 
     def examples(self, step: int | None = None) -> pd.DataFrame:
         """A row per held-out example, with its latents, label and margins at a measured step."""

@@ -5,7 +5,7 @@ from itertools import product
 from math import prod
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import Field
+from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
 from ..models import MODELS
 from ..models.schedule import TrainOptions
@@ -42,6 +42,13 @@ class StudyFile(Options):
     probe: dict[str, Any] = Field(description="a table")
     sweep: dict[str, Any] = Field(description="a table")
     part: dict[str, Any] = Field({}, description="a table of named tables")
+
+    @field_validator("probes", "probe", mode="wrap")
+    @classmethod
+    def _as_given(cls, given: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        """Validation would copy a plug-in's name, and leave its code behind."""
+        checked = check(given)
+        return given if isinstance(given, list | dict) else checked
 
     def seed_list(self) -> list[int]:
         if isinstance(self.seeds, int):

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
+from .plugin import Definition, briefly
 from .registry import Registry
 
 if TYPE_CHECKING:
     from .task import Task
 
-__all__ = ["InputError", "audit", "create"]
+__all__ = ["InputError", "audit", "create", "define", "random_labels"]
 
 TASKS = Registry("task", __name__)
 TASKS.add("fixed", ".alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
@@ -23,14 +25,39 @@ TASKS.add("hierarchy", ".hierarchy:Hierarchy", "The Random Hierarchy Model: a se
 TASKS.add("text", ".text:Text", "The next character of a UTF-8 file, given as task.path")
 
 
-def create(name: str, /, seed: int = 0, **options: Any) -> Task:
+def define(
+    *,
+    a: int | Iterable[Any],
+    b: int | Iterable[Any],
+    context: int | Iterable[Any] = 1,
+    heldout: Callable[..., Any] | None = None,
+) -> Callable[[Callable[..., Any]], Definition]:
+    """Make a task of a function from `a`, `b` and `context` to a label. Parameters with defaults are its options.
+
+    Each of the three is a count, or a list of values with one for each token; equal values make synonyms.
+    `heldout` is true of the examples to hold out. Without it, each seed draws them.
+    """
+    settings = {"a": a, "b": b, "context": context, "heldout": heldout}
+    return lambda function: Definition("task", function, settings)
+
+
+@briefly
+def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. The seed draws its hidden values, token ids, labels and training subset."""
     from .options import parse_options
+    from .plugin_finder import Finder
 
-    kind = TASKS.load(name)
+    kind = TASKS.load(Finder()(TASKS, name))
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise InputError(f"seed: got {seed!r}; use a whole number, 0 or more")
     return kind(parse_options(kind.Options, options, "task"), int(seed))
+
+
+def random_labels(task: Task) -> Task:
+    """The task with its training labels shuffled, as the control of that name has it."""
+    from . import regimes
+
+    return regimes.random_labels(task)
 
 
 def audit(task: Task) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from .errors import InputError, suggest
+from .plugin import Plugin
 
 
 class Registry:
@@ -19,7 +20,12 @@ class Registry:
         self.summaries[name] = summary
 
     def load(self, name: object, key: str | None = None) -> Any:
-        """Import what `name` stands for. `key` is the setting to blame if it stands for nothing."""
+        """Import what `name` stands for. `key` is the setting to blame if it stands for nothing.
+
+        A plug-in must have been found already: its bare name may come from someone else's results folder.
+        """
+        if isinstance(name, Plugin):
+            return name.kind
         if not isinstance(name, str) or name not in self._targets:
             blame = f"{key}: " if key else ""
             raise InputError(f"{blame}unknown {self.kind} {name!r}; {suggest(str(name), self._targets)}")

@@ -1,0 +1,97 @@
+"""Any hooked model, seen as the probes expect one: with sites to read, and one logit per class."""
+
+from itertools import count, takewhile
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ..tasks.errors import InputError
+from ..tasks.plugin import blaming
+from ..tasks.task import Split, Task
+from .editing import HookEditor, frozen
+from .plain import check_fits, residual_sites
+
+TRIAL_EXAMPLES = 5
+
+
+class Foreign:
+    """It stands in for the model, which it does not change. Of a larger vocabulary, class k is logit k."""
+
+    def __init__(self, model: Any, task: Task, name: str = "model") -> None:
+        if not (isinstance(model, torch.nn.Module) and hasattr(model, "hook_dict") and hasattr(model, "hooks")):
+            raise InputError(
+                f"{name}: a {type(model).__name__} has no TransformerLens hooks; give a TransformerBridge, "
+                "or a HookedRootModule that has called setup()"
+            )
+        if next(model.parameters(), None) is None:
+            raise InputError(f"{name}: it has no weights; give it some")
+        check_fits(model, task, name)
+        self.model, self.hook_dict, self.hooks, self.parameters = model, model.hook_dict, model.hooks, model.parameters
+        self.task, self._name = task, name
+        with frozen(model):
+            stream = self._stream()
+        self.sites = tuple(stream)
+        by_position = all(each.ndim == 3 for each in stream.values())
+        self.is_standard = by_position and len(stream) > 1 and self.sites == residual_sites(len(stream) - 1)
+        self.cfg = SimpleNamespace(n_layers=len(self.sites) - 1)
+
+    def __call__(self, tokens: Tensor, **extras: Tensor) -> Float[Tensor, "example pos cls"]:
+        task = self.task
+        with blaming(f"{self._name}, on tokens of shape {tuple(tokens.shape)}"):
+            logits = self.model(tokens, **extras)
+        if isinstance(logits, Tensor) and logits.ndim == 2:
+            logits = logits[:, None].expand(-1, tokens.shape[1], -1)
+        if not isinstance(logits, Tensor) or logits.ndim != 3 or logits.shape[2] < task.n_classes:
+            gave = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+            raise InputError(f"{self._name}: it gave {gave}; return logits for the task's {task.n_classes} classes")
+        return logits[..., : task.n_classes]
+
+    @torch.no_grad()
+    def read(self, split: Split) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
+        logits, seen = self._run(split, self.sites)
+        positions = split.tokens.shape[1]
+        # One vector per example counts as that of every position.
+        spread = {site: x[:, None].expand(-1, positions, -1) for site, x in seen.items() if x.ndim == 2}
+        return logits, {site: spread.get(site, seen[site]) for site in self.sites}
+
+    def editor(self) -> HookEditor:
+        if not self.is_standard:
+            raise InputError(
+                f"{self._name}: this probe edits the hooks hook_embed and blocks.N.hook_resid_post; "
+                "give it those, with a vector at each position, or use probes that only read"
+            )
+        return HookEditor(self, self.task)
+
+    def _run(self, split: Split, sites: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        device, seen = next(self.parameters()).device, {}
+
+        def keeper(site: str) -> Any:
+            def keep(activation: Any, hook: Any) -> None:
+                if isinstance(activation, Tensor) and activation.is_floating_point():
+                    seen[site] = activation.detach().to("cpu", torch.float32, copy=True)
+
+            return keep
+
+        with self.hooks(fwd_hooks=[(site, keeper(site)) for site in sites]):
+            logits = self(split.tokens.to(device), **{key: each.to(device) for key, each in split.extras.items()})
+        return logits[:, self.task.readout_from_end].to("cpu", torch.float32, copy=True), seen
+
+    @torch.no_grad()
+    def _stream(self) -> dict[str, Tensor]:
+        """The usual sites. A model without them has each hook that holds vectors, in the order of its computation."""
+        layers = len(list(takewhile(lambda layer: f"blocks.{layer}.hook_resid_post" in self.hook_dict, count())))
+        trial = self.task.heldout.take(torch.arange(TRIAL_EXAMPLES) % len(self.task.heldout))
+        usual = residual_sites(layers) if layers and "hook_embed" in self.hook_dict else ()
+        seen = self._run(trial, usual or list(self.hook_dict))[1]
+        if missing := [site for site in usual if site not in seen]:
+            raise InputError(f"{self._name}: it never calls its hook {missing[0]}; pass the activations through it")
+        shapes = (tuple(trial.tokens.shape), (TRIAL_EXAMPLES,))
+        if stream := {site: seen[site] for site in usual or seen if usual or seen[site].shape[:-1] in shapes}:
+            return stream
+        raise InputError(
+            f"{self._name}: none of its hooks holds a vector per example or per position; "
+            "add HookPoints named hook_embed and blocks.N.hook_resid_post"
+        )

@@ -1,0 +1,132 @@
+"""A model from a function that builds it: any hooked model, or a sequence of plain torch layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any, ClassVar
+from zlib import crc32
+
+import torch
+from torch import Tensor, nn
+
+from ..tasks import options
+from ..tasks.plugin import Definition
+from ..tasks.plugin_options import options_of, own_options, wanted
+from ..tasks.task import Split, Task
+from .architecture import Architecture, Engine, Execution, Reader, Weights
+from .editing import Editor, frozen
+from .foreign import Foreign
+from .plain import PlainEngine
+from .seeded import seeded
+
+OFFERED = ("task",)
+
+
+class FunctionModel(Architecture):
+    """What is not trained, such as a frozen layer, is drawn again from the task's seed whenever it is built."""
+
+    definition: ClassVar[Definition]
+
+    def __init__(self, options: options.Options, task: Task) -> None:
+        self.options, self.task = options, task
+        model = self._made(task.seed)
+        seen = self.seen(model)
+        with frozen(model):
+            self.sites, self.editable = seen.sites, seen.editor().sites if seen.is_standard else ()
+        self._trained = self._trained_names(model)
+        self._check_state(model, seen)
+
+    def seen(self, model: Any) -> Foreign:
+        return Foreign(model, self.task, f"model {self.definition.name}")
+
+    def initial_weights(self, seed: int) -> Weights:
+        state = self._made(seed).state_dict()
+        return {name: state[name].clone(memory_format=torch.contiguous_format) for name in self._trained}
+
+    def build(self, weights: Weights) -> Any:
+        model = self._made(self.task.seed)
+        state = model.state_dict()
+        for name, weight in weights.items():
+            state[name].copy_(weight)
+        return model
+
+    def on_device(self, weights: Weights, execution: Execution) -> Any:
+        model = self.build(weights)
+        return model if execution.device == "cpu" else model.to(execution.device)
+
+    def untuned_because(self) -> str | None:
+        return f"{self.definition.name} is a plug-in"
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        return _Engine(self, execution)
+
+    def reader(self, weights: Weights, execution: Execution) -> Reader:
+        return self.seen(self.on_device(weights, execution)).read
+
+    def editor(self, weights: Weights, execution: Execution) -> Editor:
+        return self.seen(self.on_device(weights, execution).requires_grad_(False)).editor()
+
+    def _made(self, seed: int) -> Any:
+        definition = self.definition
+        given = dict.fromkeys(wanted(definition, OFFERED), self.task)
+        with definition.blamed(), seeded(seed):
+            model = definition.function(**given, **own_options(self.options, options.Options))
+        if isinstance(model, nn.Sequential) and len(model) >= 3:
+            from .hooked_layers import HookedLayers  # TransformerLens takes seconds to import
+
+            model = HookedLayers(list(model), self.task.readout_from_end)
+        if not hasattr(model, "hook_dict"):
+            raise definition.refusal(
+                f"it gave a {type(model).__name__}; return a TransformerLens model, or an nn.Sequential of an "
+                "embedding, one or more blocks and a read-out"
+            )
+        return model.eval()
+
+    def _trained_names(self, model: Any) -> list[str]:
+        """One name in the state for each parameter. A bridge's own names differ, and tied weights have two."""
+        by_place = {(each.data_ptr(), each.shape): name for name, each in reversed(model.state_dict().items())}
+        trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        for name, each in trained.items():
+            if (each.data_ptr(), each.shape) not in by_place or each.dtype != torch.float32:
+                raise self.definition.refusal(f"{name} is no float32 tensor of its state_dict(); make it one")
+        if not trained:
+            raise self.definition.refusal("it has nothing to train; leave some parameters unfrozen")
+        if {each.data_ptr() for each in self._made(0).parameters()} & {each.data_ptr() for each in trained.values()}:
+            raise self.definition.refusal("it gives the same weights on every call; build the layers inside it")
+        return list(dict.fromkeys(by_place[each.data_ptr(), each.shape] for each in trained.values()))
+
+    @torch.no_grad()
+    def _check_state(self, model: Any, seen: Foreign) -> None:
+        before, batch = {name: each.clone() for name, each in model.named_buffers()}, self.task.batch(0, 0, 8)
+        with seeded(0):
+            model.train()
+            seen(batch.tokens, **batch.extras)
+        for name, each in model.named_buffers():
+            if name in before and not torch.equal(before[name], each):
+                raise self.definition.refusal(
+                    f"its buffer {name} changes in training, and checkpoints hold only parameters; "
+                    "use a layer without running statistics, such as LayerNorm"
+                )
+
+
+class _Engine(PlainEngine):
+    def __init__(self, architecture: FunctionModel, execution: Execution) -> None:
+        super().__init__(architecture, execution)
+        self._blamed, self._seen = architecture.definition.blamed, architecture.seen(self._model)
+        self._model.train()
+
+    def _logits(self, tokens: Tensor, extras: dict[str, Tensor]) -> Tensor:
+        return self._seen(tokens, **extras)
+
+    def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
+        """Dropout is drawn from the batch and the weights, so that a resumed run draws the same."""
+        seed = crc32(batch.tokens.numpy().tobytes() + row[-64:].cpu().numpy().tobytes())
+        with seeded(seed) if row.is_cpu else nullcontext(), self._blamed(", in training"):
+            return super()._differentiate(row, batch)
+
+
+def kind_of(definition: Definition) -> type[FunctionModel]:
+    wanted(definition, OFFERED)
+    members = {"definition": definition, "Options": options_of(definition, OFFERED, options.Options)}
+    return type(definition.name, (FunctionModel,), members)

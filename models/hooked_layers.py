@@ -1,0 +1,46 @@
+"""A sequence of plain torch layers as a hooked module, with the sites that the probes know."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from einops import repeat
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from transformer_lens.hook_points import HookPoint
+from transformer_lens.HookedRootModule import HookedRootModule
+
+
+@dataclass(frozen=True)
+class HookedLayersConfig:
+    n_layers: int
+
+
+class Block(nn.Module):
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer, self.hook_resid_post = layer, HookPoint()
+
+
+class HookedLayers(HookedRootModule):
+    """The first layer embeds the tokens, the last gives the logits, and each one between is a block."""
+
+    def __init__(self, layers: Sequence[nn.Module], readout: int) -> None:
+        super().__init__()
+        self.cfg, self._readout = HookedLayersConfig(len(layers) - 2), readout
+        self.embed, self.hook_embed = layers[0], HookPoint()
+        self.blocks = nn.ModuleList(map(Block, layers[1:-1]))
+        self.unembed = layers[-1]
+        self.setup()
+
+    def forward(self, tokens: Int[Tensor, "example pos"]) -> Float[Tensor, "example pos cls"]:
+        def everywhere(x: Tensor) -> Tensor:
+            return repeat(x, "example d -> example pos d", pos=tokens.shape[1]) if x.ndim == 2 else x
+
+        def hooked(hook: HookPoint, x: Tensor) -> Tensor:
+            """One vector per example shows at every position, and goes on from the read-out's."""
+            return hook(everywhere(x).clone())[:, self._readout] if x.ndim == 2 else hook(x)
+
+        x = hooked(self.hook_embed, self.embed(tokens))
+        for block in self.blocks:
+            x = hooked(block.hook_resid_post, block.layer(x))  # type: ignore[arg-type,operator]
+        return everywhere(self.unembed(x))

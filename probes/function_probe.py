@@ -1,0 +1,122 @@
+"""A probe from a function. Its parameters' names say what it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from ..models.seeded import seeded
+from ..tasks.plugin import Definition
+from ..tasks.plugin_options import options_of, own_options, wanted
+from .checkpoint import Checkpoint, Reading
+from .margin import share_positive
+from .probe import Measurement, Probe, ProbeOptions, Row, Signal
+
+BY_SITE = ("train", "heldout", "site")
+OFFERED = (*BY_SITE, "task", "model")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Examples with one site's activations. All are copies, so a probe may change them in place."""
+
+    activations: Float[Tensor, "example pos d"]
+    logits: Float[Tensor, "example cls"]
+    tokens: Int[Tensor, "example pos"]
+    labels: Int[Tensor, " example"]
+    latents: dict[str, Tensor]
+
+    @staticmethod
+    def at(reading: Reading, site: str) -> Seen:
+        split = reading.split
+        tensors = (reading.activations[site], reading.logits, split.tokens, split.labels)
+        activations, logits, tokens, labels = (each.clone() for each in tensors)
+        return Seen(activations, logits, tokens, labels, {name: each.clone() for name, each in split.latents.items()})
+
+
+class FunctionProbe(Probe):
+    """Its metrics are `NAME.KEY`. No built-in metric has a dot, so the report cannot mistake one for its own."""
+
+    definition: ClassVar[Definition]
+
+    def prepare(self) -> None:
+        self.name, self._taken = self.definition.name, wanted(self.definition, OFFERED)
+        self._is_margin, self._ideal = (self.definition.settings[key] for key in ("margin", "ideal"))
+        self._key = "margin" if self._is_margin else "value"
+        self._places: dict[Any, tuple[str, str]] = {None: ("", "")}
+        if set(self._taken) & set(BY_SITE):
+            self._places = {site: (f"@{name}", f" at {words}") for site, (name, words) in self.places().items()}
+
+    def signals(self) -> list[Signal]:
+        signals, metric = [], f"{self.name}.{self._key}"
+        for site, (place, words) in self._places.items():
+            name, label = self.name + place, self.name.replace("_", " ") + words
+            if self._is_margin:
+                signals.append(Signal(name, label, "margin", f"{self.name}.accuracy", site, array=f"{metric}/{site}"))
+            elif self._ideal is not None:
+                signals.append(Signal(name, label, "scale", metric, site, ideal=float(self._ideal)))
+        return signals
+
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        found = Measurement()
+        for control, split in ({"none": self.task.heldout} | (self.task.controls if self._is_margin else {})).items():
+            heldout = checkpoint.read(split) if "heldout" in self._taken else None
+            for site in self._places:
+                for key, values in self._numbers(self._call(checkpoint, heldout, site)).items():
+                    metric = f"{self.name}.{key}"
+                    found.rows.append(Row(metric, float(values.nanmean()), site, control=control))
+                    if self._is_margin and key == self._key:
+                        found.rows.append(Row(f"{self.name}.accuracy", share_positive(values), site, control=control))
+                    if values.ndim and control == "none":
+                        found.arrays[f"{metric}/{site}" if site else metric] = values.float()
+        return found
+
+    def _call(self, checkpoint: Checkpoint, heldout: Any, site: Any) -> Any:
+        offered = {
+            "train": lambda: Seen.at(checkpoint.train, site),
+            "heldout": lambda: Seen.at(heldout, site),
+            "site": lambda: site,
+            "task": lambda: self.task,
+            "model": lambda: checkpoint.model,
+        }
+        given = {name: offered[name]() for name in self._taken}
+        with self.definition.blamed(f" at {site}" if site else ""), seeded(self.task.seed):
+            return self.definition.function(**given, **own_options(self.options, ProbeOptions))
+
+    def _numbers(self, returned: Any) -> dict[str, Tensor]:
+        named = returned if isinstance(returned, Mapping) else {self._key: returned}
+        if (self.signals() and self._key not in named) or not named or (self._is_margin and "accuracy" in named):
+            spare = ", and leave `accuracy` to reachlens" if self._is_margin else ""
+            raise self.definition.refusal(f"it gave the keys {list(named)}; give one named `{self._key}`{spare}")
+        return {str(key): self._checked(key, value) for key, value in named.items()}
+
+    def _checked(self, key: str, value: Any) -> Tensor:
+        count, is_margin = len(self.task.heldout), self._is_margin and key == self._key
+        try:
+            values = torch.as_tensor(value, dtype=torch.float64, device="cpu").detach().clone()
+        except (TypeError, ValueError, RuntimeError):
+            gave = repr(value)[:60].partition("\n")[0]
+        else:
+            if values.shape == (count,) or (values.numel() == 1 and not is_margin):
+                return values if values.shape == (count,) else values.squeeze()
+            gave = f"the shape {tuple(values.shape)}" if values.ndim else "one number"
+        each = f"one number for each of the {count} held-out examples"
+        mend = each if is_margin else f"a number, {each}, or a dict of those"
+        raise self.definition.refusal(f"it gave {gave}; return {mend}")
+
+
+def kind_of(definition: Definition) -> type[FunctionProbe]:
+    margin, ideal = definition.settings["margin"], definition.settings["ideal"]
+    taken = wanted(definition, OFFERED)
+    if ideal is not None and (margin or not isinstance(ideal, Real) or not 0 <= float(ideal) < float("inf")):
+        raise definition.refusal(f"ideal={ideal!r}; give either margin=True, or an ideal of 0 or more")
+    if margin and "heldout" not in taken:
+        raise definition.refusal("a margin scores the held-out examples; give it the parameter `heldout`")
+    members = {"definition": definition, "Options": options_of(definition, OFFERED, ProbeOptions)}
+    return type(definition.name, (FunctionProbe,), members)

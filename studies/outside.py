@@ -1,0 +1,130 @@
+"""Checkpoints that were trained elsewhere, taken through the probes into an ordinary results folder."""
+
+import shutil
+from collections.abc import Mapping
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..models.schedule import MAX_CHECKPOINTS
+from ..models.training import one_thread
+from ..probes import PROBES
+from ..tasks.errors import InputError
+from ..tasks.options import parse_options
+from ..tasks.plugin import briefly
+from .folder import Folder
+from .manifest import NoStudyError, read_manifest, write_plan
+from .outside_run import Models, OutsideRun
+from .plan import Plan, with_defaults, written_out
+from .plugins import Trust
+from .regimes import MAIN
+from .results import Results, publish
+from .runner import progress_console
+from .source import StudySource, read_study, study_name
+from .spec import ELSEWHERE
+from .study_file import StudyFile, sweep_settings
+
+Checkpoints = Mapping[int, Models]
+
+KEYS = ("task", "probes", "probe", "primary", "train")
+TRAIN_KEYS = ("keep", "cooldown")
+NOTE = (
+    "These models were trained elsewhere, and this folder does not hold their weights. Only whoever trained them "
+    "can say that the primary signals were named before training."
+)
+
+
+@briefly
+def analyse(
+    study: StudySource,
+    checkpoints: Checkpoints,
+    out: str | PathLike[str],
+    *,
+    controls: Mapping[str, Checkpoints] | None = None,
+    task_seed: int | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Probe `checkpoints`, which is `{seed: {step: model}}`, and write the report. An earlier analysis is replaced.
+
+    In a model's place may stand a function that loads it; then one is held at a time. `controls` maps a name to
+    the checkpoints of runs that should not generalise. `task_seed` is for runs that all share one split.
+    """
+    folder, console = Folder(Path(out).resolve()), progress_console(quiet)
+    by_regime = _checked_regimes(checkpoints, {} if controls is None else controls)
+    resolved = _resolved(study)
+    _replaced_runs(folder)
+    runs: list[OutsideRun] = []
+    with folder.exclusively(), one_thread():
+        for regime, by_seed in by_regime.items():
+            for seed, models in by_seed.items():
+                run = OutsideRun(resolved, regime, int(seed), task_seed, models)
+                console.print(f"Measuring {len(models)} checkpoints of {run.name}")
+                run.measure()
+                if twin := next((each for each in runs if each.weights == run.weights), None):
+                    raise InputError(f"checkpoints: {run.name} has the weights of {twin.name}; give each run its own")
+                runs.append(run)
+        notes = [NOTE, *filter(None, (run.misfit() for run in runs))]
+        for note in notes[1:]:
+            console.print(note)
+        name = folder.path.name if isinstance(study, Mapping) else study_name(study)
+        planned = Plan(name, resolved, [run.planned() for run in runs], None, [], remarks=notes)
+        earlier = _replaced_runs(folder)
+        write_plan(folder, planned)
+        (folder.path / "findings.json").unlink(missing_ok=True)
+        for path in earlier:
+            shutil.rmtree(path)
+        for run in runs:
+            run.write(folder)
+        console.print("Writing the report")
+        return publish(folder, Trust(planned.plugins))
+
+
+def _checked_regimes(checkpoints: Checkpoints, controls: Mapping[str, Checkpoints]) -> dict[str, Checkpoints]:
+    if not isinstance(controls, Mapping) or not all(isinstance(name, str) and name != MAIN for name in controls):
+        raise InputError('controls: give {name: {seed: {step: model}}}, with names such as "random-labels"')
+    by_regime = {MAIN: checkpoints, **controls}
+    for regime, by_seed in by_regime.items():
+        key = "checkpoints" if regime == MAIN else f"controls[{regime!r}]"
+        if not (isinstance(by_seed, Mapping) and by_seed and all(isinstance(m, Mapping) for m in by_seed.values())):
+            raise InputError(f"{key}: it has another form; give {{seed: {{step: model}}}}, with one seed or more")
+        for seed, models in by_seed.items():
+            for what, number, most in (("seed", seed, 2**32 - 1), *(("step", step, 10**8) for step in models)):
+                if not isinstance(number, Integral) or isinstance(number, bool) or not 0 <= int(number) <= most:
+                    raise InputError(f"{key}: got the {what} {number!r}; use a whole number from 0 to {most:,}")
+            if 0 not in list(models):
+                raise InputError(f"{key}: seed {seed} has no step 0; add an untrained model, to hold signals against")
+            if not 2 <= len(models) <= MAX_CHECKPOINTS:
+                raise InputError(f"{key}: seed {seed} has {len(models)} steps; give from 2 to {MAX_CHECKPOINTS}")
+    return by_regime
+
+
+def _resolved(source: StudySource) -> dict[str, Any]:
+    written = read_study(source, {})
+    if written["model"] == {"name": ELSEWHERE}:  # the study.toml of an earlier analysis
+        written["model"] = {}
+    unused = [key for key, value in written.items() if key not in KEYS and value != {}]
+    for key in unused + [f"train.{key}" for key in written["train"] if key not in TRAIN_KEYS]:
+        raise InputError(f"{key}: it has no effect on checkpoints that are already trained; remove it")
+    train = {"keep": 10, "cooldown": 0.0} | written["train"]
+    study = parse_options(StudyFile, written | {"train": {}})
+    for key in ("probes", "probe"):
+        for name in getattr(study, key):
+            PROBES.load(name, key)
+    (settings,) = sweep_settings(study)
+    resolved = written_out(with_defaults(study, [settings]), [settings])
+    return {key: resolved[key] for key in KEYS} | {"model": {"name": ELSEWHERE}, "train": train, "sweep": {}}
+
+
+def _replaced_runs(folder: Folder) -> list[Path]:
+    """The run folders of an earlier analysis. A folder that holds anything else is refused."""
+    if folder.is_vacant():
+        return []
+    try:
+        manifest = read_manifest(folder)
+    except NoStudyError:
+        manifest = None
+    if manifest is None or manifest["study"]["model"].get("name") != ELSEWHERE:
+        raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")
+    listed = {run["id"] for run in manifest["runs"]}
+    return [path for path in folder.path.glob("runs/*") if path.name in listed]

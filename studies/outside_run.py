@@ -1,0 +1,126 @@
+"""One run that was trained elsewhere: its models, loaded and measured one at a time."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from time import perf_counter
+from typing import Any, NoReturn
+
+import torch
+
+from ..models.architecture import Architecture
+from ..models.editing import frozen
+from ..models.foreign import Foreign
+from ..models.schedule import TrainOptions
+from ..probes import PROBES
+from ..probes.checkpoint import of_model
+from ..tasks.errors import InputError
+from ..tasks.options import parse_options
+from ..tasks.plugin import blaming
+from .environment import environment
+from .folder import FORMAT, Folder, write_json
+from .plan import PlannedRun, check_primary, checked_signals
+from .recording import Recording
+from .regimes import MAIN
+from .requests import study_requests
+from .spec import ELSEWHERE, RunSpec, create_task, digests
+
+Models = Mapping[int, Any]
+"""By step: a hooked model, or a function that loads one."""
+
+CLEAR_OF_FLOOR = 0.1  # in training accuracy; a trained model that scores less has not seen these examples
+
+
+class _Sites(Architecture):
+    """What the probes ask of an architecture, read off a run's first model."""
+
+    def __init__(self, seen: Foreign, edited: bool) -> None:
+        self.task, self.sites = seen.task, seen.sites
+        self.editable = seen.editor().sites if edited else ()
+
+    def build(self, weights: Any) -> NoReturn:
+        raise NotImplementedError("only the user can build these models")
+
+    initial_weights = build  # type: ignore[assignment]
+
+
+class OutsideRun:
+    def __init__(self, study: dict[str, Any], regime: str, seed: int, task_seed: int | None, models: Models) -> None:
+        self.name = f"seed {seed}" if regime == MAIN else f"{regime}, seed {seed}"
+        self._models, self._steps = models, sorted(map(int, models))
+        self._requests, self._primary = study_requests(study), study["primary"]
+        train = study["train"] | {"steps": self._steps[-1], "checkpoints": self._steps, "tuned": False}
+        self._training = parse_options(TrainOptions, train, "train")
+        if absent := set(self._training.stored_steps()) - set(self._steps):
+            raise InputError(f"train.keep: {self.name} has no step {min(absent)}; list only steps that every run has")
+        task = create_task(study["task"], seed if task_seed is None else task_seed)
+        sections = study["task"], {"name": ELSEWHERE}, self._training.model_dump()
+        seeded_by = None if task_seed is None else task.seed
+        self._spec = RunSpec("", seed, regime, *sections, task.fingerprint(), digests(study["task"]), seeded_by)
+        self._task, self._audit, self._words = self._spec.trained_task(), task.audit(), task.words()
+        self.weights: list[str] = []
+        """A hash of each checkpoint."""
+
+    def measure(self) -> None:
+        began = perf_counter()
+        for step in self._steps:
+            self._measure(step)
+        if self.weights[0] == self.weights[-1]:
+            raise InputError(
+                f"checkpoints: {self.name} has the same weights at its first and last step; give a copy of the model "
+                "for each step, and bind a loader's step with functools.partial"
+            )
+        identity = json.dumps([asdict(self._spec), self.weights], sort_keys=True)
+        self._spec = replace(self._spec, id=hashlib.sha256(identity.encode()).hexdigest()[:12])
+        self._recording.seconds = perf_counter() - began
+
+    def _measure(self, step: int) -> None:
+        where = f"checkpoints: {self.name}, step {step}"
+        with blaming(where):
+            model = self._models[step]
+            model = model() if callable(model) and not isinstance(model, torch.nn.Module) else model
+        seen = Foreign(model, self._task, where)
+        with frozen(model):
+            if not step:
+                self._begin(seen)
+            if seen.sites != self._sites.sites:
+                raise InputError(f"{where}: its hooks differ from those of step 0; give one kind of model for a run")
+            try:
+                stored = step in self._training.stored_steps()
+                self._recording.add(step, of_model(self._recording.examples, seen, stored=stored))
+            except FloatingPointError:
+                raise InputError(f"{where}: its logits are not finite; leave out the steps after it diverged") from None
+        digest = hashlib.sha256()
+        for weight in model.parameters():
+            digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+        self.weights.append(digest.hexdigest())
+
+    def _begin(self, seen: Foreign) -> None:
+        self._sites = _Sites(seen, any(PROBES.load(request.name).edits for request in self._requests))
+        signals = checked_signals(self._requests, self._sites, self._training)
+        check_primary(self._primary if self._spec.regime == MAIN else [], sorted(signals))
+        self._recording = Recording(self._spec, self._sites, self._requests)
+
+    def misfit(self) -> str | None:
+        """A warning, since a model that was trained on other token ids gives a report that looks like any other."""
+        best = max(row.value for row in self._recording.rows("behaviour") if row.metric == "train_accuracy")
+        if self._spec.regime != MAIN or best >= min(self._audit["floor"] + CLEAR_OF_FLOOR, 1):
+            return None
+        return (
+            f"The training accuracy of {self.name} never passes {best:.2f}, where a shortcut scores "
+            f"{self._audit['floor']:.2f}. Was it trained on other tokens, labels or another seed than the task's?"
+        )
+
+    def planned(self) -> PlannedRun:
+        sizes = len(self._task.heldout), self._task.n_classes, len(self._sites.sites)
+        return PlannedRun(self._spec, {}, 0, *sizes, (), None, self._requests)
+
+    def write(self, results: Folder) -> None:
+        folder = results.run(self._spec.id)
+        write_json(folder.path / "audit.json", self._audit)
+        write_json(folder.path / "words.json", self._words)
+        record = {"format": FORMAT, "spec": asdict(self._spec), "state": "done"} | environment()
+        record |= {"seconds": round(self._recording.seconds, 3), "stored_steps": self._training.stored_steps()}
+        record |= {"sites": self._sites.sites, "should_fail": self._spec.regime != MAIN}
+        write_json(folder.record_file, record | {"probes": self._recording.write(folder)})

@@ -1,0 +1,167 @@
+"""Models that reachlens did not build: one at a time, and as the checkpoints of whole runs."""
+
+import gc
+import weakref
+from functools import cache, partial
+
+import pytest
+import torch
+from torch import nn
+from transformer_lens.hook_points import HookPoint
+from transformer_lens.HookedRootModule import HookedRootModule
+from transformer_lens.model_bridge.sources import build_bridge_from_module
+from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
+
+from reachlens import probes, studies, tasks
+from reachlens.studies import InputError
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+SECTION = {"n_a": 15, "n_b": 15, "modulus": 5}
+STUDY = {"task": {"name": "fixed"} | SECTION, "primary": ["retrieval_margin@embedding"]}
+STEPS = range(0, 101, 10)
+task_of = cache(partial(tasks.create, "fixed", **SECTION))
+
+
+class Planted(HookedRootModule):
+    """It has no config and hooks of its own naming. Its geometry and its answers are right or random, as told."""
+
+    def __init__(self, task, organised, answers, seed=0):
+        super().__init__()
+        generator = torch.Generator().manual_seed(seed)
+        self.table = nn.Parameter(torch.randn(task.n_tokens, 32, generator=generator))
+        self.logits = torch.zeros(*[task.n_tokens] * 3, task.n_classes)
+        for slot in task.constituents if organised else ():
+            (hidden,) = slot.hidden.values()
+            self.table.data[task.alphabets[slot.position]] = 9 * torch.eye(32)[hidden]
+        for split in (task.train, task.heldout)[: 1 + answers]:
+            self.logits[(*split.tokens.T, split.labels)] = 5
+        self.hook_symbols, self.hook_pooled, self.hook_count = HookPoint(), HookPoint(), HookPoint()
+        self.setup()
+
+    def forward(self, tokens):
+        self.hook_count(self.hook_pooled(self.hook_symbols(self.table[tokens]).sum(1)).sum())
+        return self.logits[tuple(tokens.T)]
+
+
+def planted(seed, organised_at=20, answers_at=70, task=None):
+    task = task or task_of(seed)
+    return {step: partial(Planted, task, step >= organised_at, step >= answers_at, seed + step) for step in STEPS}
+
+
+def value(rows, metric, site=None):
+    rows = rows[(rows.metric == metric) & (rows.control == "none")]
+    return rows[rows.site == site].value.item() if site else rows.value.item()
+
+
+def test_a_parallel_block_model_with_a_larger_vocabulary():
+    task = task_of(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
+    config = GPTNeoXConfig(
+        vocab_size=200, initializer_range=1.0, use_parallel_residual=True, attn_implementation="eager", **sizes
+    )
+    torch.manual_seed(0)
+    plain = GPTNeoXForCausalLM(config).eval()
+    logits = plain(task.heldout.tokens).logits[:, -1, : task.n_classes].detach()
+    model = build_bridge_from_module(plain, "GPTNeoXForCausalLM", hf_config=config)
+
+    loss = nn.functional.cross_entropy(logits, task.heldout.labels)
+    assert value(probes.measure("behaviour", model, task), "heldout_loss") == pytest.approx(float(loss), abs=1e-5)
+    stream = {"hook_embed", "blocks.0.hook_resid_post", "blocks.1.hook_resid_post"}
+    assert set(probes.measure("reachability", model, task).site.dropna()) == stream
+    patched = probes.measure("patching", model, task, variables="a")
+    assert "blocks.0.hook_mlp_out" in set(patched.site)
+    assert not any(site.endswith("resid_mid") for site in patched.site.dropna())
+    # Patching A's embedding, or the last stream at the read-out, makes the run the source's.
+    reached = patched.query("metric == 'source_accuracy' and control == 'none' and direction == 'to-heldout'")
+    cells = (("hook_embed", 1), ("blocks.1.hook_resid_post", 2))
+    first, last = (reached[(reached.site == site) & reached.position.isin([at])] for site, at in cells)
+    assert first.value.item() == last.value.item() > 0
+
+
+def test_a_hooked_root_module_is_read_at_its_own_hooks():
+    task = task_of(0)
+    organised, random = (probes.measure("reachability", Planted(task, each, False), task) for each in (True, False))
+    assert set(organised.site.dropna()) == {"hook_symbols", "hook_pooled"}
+    assert value(organised, "retrieval_accuracy", "hook_symbols") == 1
+    assert value(random, "retrieval_accuracy", "hook_symbols") < 0.6
+    with pytest.raises(InputError, match="this probe edits the hooks hook_embed and"):
+        probes.measure("patching", Planted(task, True, True), task)
+    with pytest.raises(InputError, match="a Linear has no TransformerLens hooks"):
+        probes.measure("behaviour", nn.Linear(2, 2), task)
+
+
+def test_checkpoints_go_through_probes_precedence_and_report(tmp_path, cli):
+    checkpoints = {seed: planted(seed, 20 + 10 * (seed == 1)) for seed in range(3)}
+    controls = {"random-labels": {0: planted(0, 999, 999, tasks.random_labels(task_of(0)))}}
+    results = studies.analyse(STUDY, checkpoints, tmp_path / "out", controls=controls, quiet=True)
+    finding = results.findings[0]
+    assert (finding["id"], finding["verdict"]) == ("precedence/retrieval_margin@embedding", "precedes")
+    assert [race["model_flip"] // 10 for race in finding["races"]] == [6, 6, 6]
+    assert [race["signal_flip"] // 10 for race in finding["races"]] == [1, 2, 1]
+    assert set(results.measurements.query("metric == 'train_accuracy'").value) == {1}
+
+    results.report_path.unlink()
+    assert cli("report", results.path).exit_code == 0
+    loaded = studies.load(results.path)
+    assert loaded.findings == results.findings
+    assert "trained elsewhere" in loaded.report_path.read_text()
+    assert [run.regime for run in loaded.runs] == ["main"] * 3 + ["random-labels"]
+    assert (loaded.runs[0].examples(100)["logit_margin"] == 5).all()
+    with pytest.raises(InputError, match="trained elsewhere"):
+        loaded.runs[0].model()
+    assert cli("probe", results.path, "patching").exit_code == 2
+    assert cli("run", "quickstart", "--out", results.path).exit_code == 2
+
+    controls = {"no decay": {0: planted(0, 30, 999)}}
+    again = studies.analyse(results.path / "study.toml", checkpoints, results.path, controls=controls, quiet=True)
+    assert again.findings[0]["verdict"] == "void"
+    assert {path.name for path in (again.path / "runs").iterdir()} == {run.id for run in again.runs}
+
+
+def test_one_model_is_held_at_a_time_and_runs_can_share_a_split(tmp_path):
+    alive = []
+
+    def load(make):
+        gc.collect(1)
+        assert not any(each() for each in alive)
+        alive.append(weakref.ref((model := make()).table))
+        return model
+
+    runs = {seed: planted(seed, task=task_of(7)) for seed in (0, 1)}
+    lazy = {seed: {step: partial(load, run[step]) for step in (0, 100)} for seed, run in runs.items()}
+    results = studies.analyse(STUDY | {"probes": []}, lazy, tmp_path, task_seed=7, quiet=True)
+    assert len(alive) == 4
+    assert [(run.seed, run.task.seed) for run in results.runs] == [(0, 7), (1, 7)]
+
+
+def test_models_that_do_not_fit_the_task_are_pointed_out(tmp_path):
+    checkpoints = {0: {step: planted(1)[step] for step in (0, 100)}}
+    results = studies.analyse(STUDY | {"probes": []}, checkpoints, tmp_path, quiet=True)
+    assert "other tokens, labels or another seed" in results.report_path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("study", "checkpoints", "message"),
+    [
+        (STUDY, [1, 2], "checkpoints: .*{seed: {step: model}}"),
+        (STUDY, {0: {10: None, 20: None}}, "seed 0 has no step 0"),
+        (STUDY, {0: {0: None, "10": None}}, "the step '10'"),
+        (STUDY, {0: {0: "model.pt", 1: "model.pt"}}, "seed 0, step 0: a str has no TransformerLens hooks"),
+        (STUDY, {0: {0: lambda: 1 / 0, 1: None}}, "seed 0, step 0: ZeroDivisionError"),
+        (STUDY, {0: dict.fromkeys((0, 5), planted(0)[0])}, "the same weights at its first and last step"),
+        (STUDY, dict.fromkeys((0, 1), planted(0)), "seed 1 has the weights of"),
+        (STUDY | {"sweep": {"task.density": [1]}}, {0: planted(0)}, "sweep: "),
+        (STUDY | {"train": {"lr": 1}}, {0: planted(0)}, "train.lr: "),
+        (STUDY | {"primary": ["nothing"]}, {0: planted(0)}, "primary: "),
+    ],
+)
+def test_bad_checkpoints_are_refused_and_nothing_is_written(tmp_path, study, checkpoints, message):
+    with pytest.raises(InputError, match=message):
+        studies.analyse(study | {"probes": []}, checkpoints, tmp_path / "out", quiet=True)
+    assert not list(tmp_path.glob("out/[!.]*"))
+
+
+def test_a_folder_with_other_files_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(InputError, match="name a new or empty folder"):
+        studies.analyse(STUDY, {0: planted(0)}, tmp_path)

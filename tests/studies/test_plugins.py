@@ -1,0 +1,392 @@
+"""A user's own tasks, models and probes: what they give, what their hash sees, and who may run them."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from textwrap import dedent
+
+import pytest
+import torch
+from torch import nn
+
+from reachlens import models, probes, studies, tasks
+from reachlens.models.architecture import Execution
+from reachlens.models.schedule import Stage
+from reachlens.models.training import Trainer
+from reachlens.studies import InputError
+from reachlens.tasks import TASKS
+from reachlens.tasks.plugin_finder import Finder
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+MODULE = '''
+from pathlib import Path
+
+import rules
+from torch import nn
+
+from reachlens import models, probes, tasks
+
+Path(__file__).with_name("imported").touch()
+
+
+@tasks.define(a=8, b=8, context=2)
+def own(a, b, context):
+    """<script>alert(1)</script> $x^$"""
+    return rules.answer(a, b, context)
+
+
+@models.define
+def net(task, width=8):
+    return nn.Sequential(nn.Embedding(task.n_tokens, width), nn.Flatten(), nn.Linear(3 * width, task.n_classes))
+
+
+@probes.define(ideal=9)
+def constant(site):
+    return 1.0
+
+
+@probes.define
+def extra(task):
+    return 5.0
+'''
+STUDY = """
+seeds = 2
+controls = []
+probes = ["mine:constant"]
+primary = []
+task.name = "mine:own"
+train = {steps = 6, batch_size = 16, checkpoints = 4, keep = 2}
+"""
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def values(results, metric):
+    return set(results.measurements.query("metric == @metric").value)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A user's folder, which is not the working directory."""
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "mine.py").write_text(MODULE)
+    (home / "rules.py").write_text("def answer(a, b, context):\n    return (a + b + context) % 4\n")
+    (home / "study.toml").write_text(STUDY)
+    monkeypatch.chdir(tmp_path)
+    return home
+
+
+@pytest.fixture
+def run(home, tmp_path):
+    def run(out="out", **overrides):
+        return studies.run(home / "study.toml", tmp_path / out, overrides=overrides, jobs=2, quiet=True)
+
+    return run
+
+
+@tasks.define(a=list("xyz") * 2, b=5, context=["left", "right"])
+def words(a, b, context, cut=2):
+    return a if context == "left" else "low" if b < cut else "top"
+
+
+def test_a_task_gives_the_functions_labels_and_knows_its_synonyms():
+    task = tasks.create(words, seed=1, cut=3)
+    for split in (task.train, task.heldout):
+        queries = zip(*(split.latents[name].tolist() for name in ("a", "b", "context")), strict=True)
+        expected = [words("xyz"[a % 3], b, ["left", "right"][c], cut=3) for a, b, c in queries]
+        assert [task.classes[label] for label in split.labels] == expected
+        assert torch.equal(split.latents["a_value"], split.latents["a"] % 3)
+    audit = tasks.audit(task)
+    assert (audit["train"], audit["heldout"], audit["leaked"], audit["coverage"]) == (48, 12, 0, 1)
+    assert task.fingerprint() != tasks.create(words, seed=2, cut=3).fingerprint()
+
+
+def test_a_rule_chooses_the_held_out_examples_and_a_context_is_optional():
+    task = tasks.create(tasks.define(a=6, b=6, heldout=lambda a, b: a == b)(lambda a, b: (a + b) % 6))
+    assert task.heldout.labels.tolist() == [0, 2, 4, 0, 2, 4]
+    assert "wrong-context" not in task.controls
+
+
+def noisy(a, b):
+    return int(torch.randint(9, ()))
+
+
+def locked(a, b, lock=threading.Lock()):  # noqa: B008
+    return a
+
+
+@pytest.mark.parametrize(
+    ("function", "settings", "message"),
+    [
+        (lambda a, b: a // b, {}, r"\(a=0, b=0\): ZeroDivisionError: .*, at line \d+ of test_plugins.py: "),
+        (lambda a, b: None, {}, r"it gave None for \(a=0, b=0\)"),
+        (lambda a, b: 1, {}, "only the label 1"),
+        (lambda x, y: x, {}, "cannot be given `x`"),
+        (lambda a, b: a, {"context": 2}, "no parameter `context`"),
+        (lambda a, b, seed=0: a, {}, "keeps the name `seed`"),
+        (lambda a, b: a, {"a": 10**9}, "from 2 to 512 symbols"),
+        (lambda a, b: a, {"a": {"x", "y"}}, "a count or a list"),
+        (lambda a, b: a, {"heldout": lambda a: False}, "holds out none"),
+        (lambda a, b: a, {"heldout": 0.5}, "task.heldout"),
+        (noisy, {}, "two labels for one example"),
+        (locked, {}, "cannot be copied to a worker"),
+    ],
+)
+def test_a_mistake_in_a_task_is_one_line(function, settings, message):
+    with pytest.raises(InputError, match=message) as caught:
+        tasks.create(tasks.define(**{"a": 4, "b": 4} | settings)(function))
+    assert "\n" not in str(caught.value)
+    assert len(caught.traceback) <= 3
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("absent:own", "there is no absent.py in"),
+        ("mine:owm", "did you mean own"),
+        ("mine:net", "is a model; give a task"),
+        ("rules:answer", "put @tasks.define on it"),
+        ("mine.py:own", "write mine:own"),
+        ("broken:own", "importing broken: SyntaxError: .* line 1 of broken.py"),
+        ("lazy:own", "move the import to the top"),
+        ("json:own", "also the name of a library"),
+    ],
+)
+def test_a_name_that_leads_nowhere_is_one_line(home, monkeypatch, name, message):
+    monkeypatch.chdir(home)
+    (home / "broken.py").write_text("def own(:\n")
+    (home / "json.py").touch()
+    (home / "lazy.py").write_text(MODULE.replace("    return rules.", "    import rules\n    return rules."))
+    with pytest.raises(InputError, match=message):
+        tasks.create(name)
+    assert not {"mine", "rules", "lazy"} & set(sys.modules)
+
+
+CELL = """
+import functools
+import numpy as np
+import torch
+from reachlens import tasks
+TABLE, SHIFT, NAMES, UNUSED = np.array([1, 2]), torch.tensor([3]), {"p", "q"}, 4
+class Rule:
+    step = 5
+    def of(self, a):
+        return a + 6 * self.step
+@functools.cache
+def helper(a):
+    return helper(a - 1) + 7 if a else 0
+def outer(k):
+    @tasks.define(a=8, b=range(2))
+    def own(a, b, option=9):
+        'what it is'
+        return (Rule().of(a) + helper(a) + TABLE[b] + int(SHIFT) + len(NAMES) + k) % 11  # why
+    return own
+own = outer(10)
+"""
+
+
+def from_cell(text):
+    names = {"__name__": "__main__"}
+    exec(text, names)
+    return Finder()(TASKS, names["own"])
+
+
+def test_the_hash_sees_all_that_a_function_without_a_file_uses():
+    changes = [("1, 2", "2, 1"), ("[3]", "[4]"), ('"q"', '"r"'), ("= 5", "= 6"), ("6 *", "7 *"), ("+ 7", "+ 8")]
+    changes += [("a=8", "a=9"), ("=9", "=1"), ("(10)", "(12)"), ("% 11", "% 13")]
+    digests = [from_cell(CELL.replace(*change)).digest for change in [("", ""), *changes]]
+    assert len(set(digests)) == len(digests)
+    assert from_cell("\n\n" + CELL.replace(", 4\n", ", 5\n").replace("# why", "")).digest == digests[0]
+
+
+def test_a_files_hash_ignores_its_wording_and_a_loaded_function_ignores_its_file(home):
+    (home / "cell.py").write_text(CELL)
+    first = Finder([home])(TASKS, "cell:own")
+    edit(home / "cell.py", "'what it is'", "'''another\n        docstring'''")
+    assert Finder([home])(TASKS, "cell:own").digest == first.digest
+    (home / "cell.py").write_text(CELL.replace("% 11", "% 13"))
+    second = Finder([home])(TASKS, "cell:own")
+    assert second.digest not in (first.digest, Finder()(TASKS, first.definition).digest)
+
+
+def test_an_edit_reaches_the_same_workers_and_nothing_stale_is_kept(home, run, snapshot):
+    first = run()
+    assert values(first, "constant.value") == {1.0}
+    stored = snapshot(first.path / "runs")
+    run()
+    assert snapshot(first.path / "runs") == stored
+
+    edit(home / "mine.py", "return 1.0", "return 2.0")
+    second = run()
+    assert [each.id for each in second.runs] == [each.id for each in first.runs]
+    assert values(second, "constant.value") == {2.0}
+    assert len(second.measurements) == len(first.measurements)
+
+    edit(home / "rules.py", "% 4", "% 5")
+    with pytest.raises(InputError, match=r"mine:own has changed since .* name another --out"):
+        run()
+    third = run("other")
+    assert not {each.id for each in third.runs} & {each.id for each in first.runs}
+    assert (first.runs[0].task.n_classes, third.runs[0].task.n_classes) == (4, 5)
+    with pytest.raises(InputError, match="mine:own has changed"):
+        _ = studies.load(first.path, trust=True).runs[0].task
+
+
+def test_a_plug_in_may_be_mended_while_no_run_has_finished(home, run):
+    shutil.rmtree(run().path / "runs")
+    edit(home / "rules.py", "% 4", "% 3")
+    assert [each.task.n_classes for each in run().runs] == [3, 3]
+
+
+def test_a_folder_runs_no_code_until_it_is_trusted(home, run, cli, monkeypatch):
+    path = run().path
+    monkeypatch.chdir(home)
+    assert values(studies.probe(path, "mine:extra", trust=True, jobs=2, quiet=True), "extra.value") == {5.0}
+    edit(home / "mine.py", "return 5.0", "return 6.0")
+    assert cli("probe", path, "mine:extra", "--trust", "--jobs", 2).exit_code == 0
+    (home / "imported").unlink()
+
+    assert cli("report", path).exit_code == 0
+    loaded = studies.load(path)
+    assert values(loaded, "extra.value") == {6.0}
+    assert "<script>alert" not in loaded.report_path.read_text()
+    for rebuild in (lambda: loaded.runs[0].task, loaded.runs[0].model, loaded.runs[0].examples):
+        with pytest.raises(InputError, match="trust=True"):
+            rebuild()
+    refused = cli("probe", path, "reachability")
+    assert (refused.exit_code, "--trust" in refused.stderr) == (2, True)
+    lost = shutil.copytree(path, path.with_name("lost"))
+    (lost / "manifest.json").unlink()
+    with pytest.raises(InputError, match=r"manifest\.json is lost"):
+        studies.load(lost)
+    assert not (home / "imported").exists()
+    assert {file.suffix for file in (path / "runs").rglob("[!.]*.*")} == {".json", ".parquet", ".safetensors"}
+
+    monkeypatch.chdir(path)
+    assert studies.load(path, trust=True).runs[0].task.n_classes == 4
+    assert len(run("lost").runs) == 2
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    script = """
+        from reachlens import probes, studies, tasks
+        from reachlens.reports import drawing
+
+        drawing.draw = lambda panel: {"svg": b"<svg/>"}
+        print("once")
+
+        @tasks.define(a=8, b=8)
+        def own(a, b):
+            return (a + b) % 4
+
+        @probes.define
+        def size(train):
+            return len(train.labels)
+
+        study = {"seeds": 2, "controls": [], "task": {"name": own}, "probes": ["script:size"]}
+        results = studies.run(study, "out", overrides={"train.steps": 2}, jobs=2, quiet=True)
+        print(set(results.measurements.query("metric == 'size.value'").value), results.runs[0].task.n_classes)
+    """
+    (tmp_path / "script.py").write_text(dedent(script))
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "once\n{52.0} 4\n", done.stderr
+
+
+def layers(task, middle):
+    return nn.Sequential(nn.Embedding(task.n_tokens, 8), middle, nn.Flatten(), nn.Linear(24, task.n_classes))
+
+
+@models.define
+def dropping(task, rate=0.5):
+    return layers(task, nn.Sequential(nn.Linear(8, 8).requires_grad_(False), nn.Dropout(rate)))
+
+
+def test_a_model_trains_from_its_seed_alone_and_is_built_again_exactly():
+    task, before = tasks.create(words), torch.random.get_rng_state()
+    kind = Finder()(models.MODELS, dropping).kind
+
+    def trained(rate):
+        architecture = kind(kind.Options(rate=rate), task)
+        trainer = Trainer([architecture], [Stage(steps=40, batch_size=16, lr=0.05, warmup=0)], Execution())
+        trainer.advance(40)
+        return architecture.build(trainer.weights(0))
+
+    first, again, undropped = (trained(rate)(task.train.tokens)[:, -1] for rate in (0.5, 0.5, 0.0))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, undropped)
+    assert (undropped.argmax(1) == task.train.labels).float().mean() > 0.7
+    assert torch.equal(before, torch.random.get_rng_state())
+
+
+SHARED = layers(tasks.create(words), nn.ReLU())
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda task: nn.Linear(2, 2), "it gave a Linear; return a TransformerLens model"),
+        (lambda task: layers(task, nn.Linear(5, 8)), r"on tokens of shape \(5, 3\): RuntimeError"),
+        (lambda task: layers(task, nn.BatchNorm1d(3)), "running_mean changes in training"),
+        (lambda task: layers(task, nn.ReLU()).requires_grad_(False), "nothing to train"),
+        (lambda task: nn.Sequential(*layers(task, nn.ReLU())[:3], nn.Linear(24, 2)), "the task's 5 classes"),
+        (lambda task: SHARED, "build the layers inside it"),
+    ],
+)
+def test_a_mistake_in_a_model_is_one_line(function, message):
+    with pytest.raises(InputError, match=message):
+        models.create(models.define(function), tasks.create(words))
+
+
+def test_a_probe_is_given_what_it_names_and_a_margin_is_scored_like_the_models():
+    task = tasks.create(words)
+    model = models.create(dropping, task)
+
+    @probes.define(margin=True)
+    def logit(heldout, model, site, scale=1.0):
+        cache = model.run_with_cache(heldout.tokens)[1]
+        right = heldout.logits.gather(1, heldout.labels[:, None])[:, 0]
+        best_other = heldout.logits.scatter_(1, heldout.labels[:, None], -torch.inf).amax(1)
+        return {"margin": scale * (right - best_other), "gap": (cache[site] - heldout.activations).abs().max()}
+
+    ours = probes.measure(logit, model, task, scale=2).query("site == 'hook_embed'").set_index(["metric", "control"])
+    theirs = probes.measure("behaviour", model, task).set_index(["metric", "control"]).value
+    for control in ("none", "wrong-context"):
+        assert ours.value["logit.accuracy", control] == theirs["heldout_accuracy", control]
+        assert ours.value["logit.margin", control] == pytest.approx(2 * theirs["logit_margin", control])
+        assert ours.value["logit.gap", control] == 0
+    with pytest.raises(InputError, match="it gave one number; return one number for each of the 12 held-out"):
+        probes.measure(probes.define(margin=True)(lambda heldout: 1.0), model, task)
+    with pytest.raises(InputError, match="it gave None; return a number"):
+        probes.measure(probes.define(lambda model: None), model, task)
+
+
+def test_a_notebook_shows_escaped_html_and_findings_stay_plain(run):
+    results, evil = run(), "<script>alert(1)</script>"
+    assert json.loads(json.dumps(results.findings)) == results.findings
+    assert isinstance(results.findings, list)
+    results.findings[0] |= {"claim": evil, "summary": evil, "primary": True}
+    results.runs[0].point["task.symbol"] = evil
+    for shown in (results, results.findings, results.runs[0]):
+        html = shown._repr_html_()
+        assert "&lt;script&gt;alert(1)" in html
+        assert "<script" not in html
+
+
+def test_a_failing_probe_is_one_line_and_leaves_no_stale_row_and_a_primary_one_may_not_change(home, run):
+    """It comes last, since a failure ends the workers."""
+    assert run("fixed", primary=["constant@last"]).findings[0]["id"] == "precedence/constant@last"
+    path = run().path
+    edit(home / "mine.py", "return 1.0", "return 1.0 / 0")
+    with pytest.raises(InputError, match=r"mine:constant has changed .* the primary signal constant@last"):
+        run("fixed", primary=["constant@last"])
+    with pytest.raises(InputError, match=r"^probe constant at hook_embed: ZeroDivisionError.*of mine.py") as caught:
+        run()
+    assert caught.value.__cause__ is None
+    assert set(studies.load(path).measurements.probe) == {"behaviour"}
