@@ -20,6 +20,7 @@ PROOF = {
 }
 
 EXAMPLES = (368, 737, 1474, 2948, 5160, 7372)
+DENSITIES = dict(zip(EXAMPLES, (0.05, 0.1, 0.2, 0.4, 0.7, 1.0), strict=True)) | {32: 0.074, 438: 1.0}
 ACCURACY: dict[str, Mapping[int | str, float]] = {
     "routing": {438: 1.0, 32: 0.446, "untrained": 0.0, "random-labels": 0.0, "wrong-context": 0.0},
     "fixed": {

@@ -52,6 +52,7 @@ SMALL = {
     | {"part.operators.sweep": {"task.operator": ["table"]}, "part.uneven.sweep.task.density": [0.4]}
     | {"part.depth.sweep": {"model.name": ["attention-only"], "model.n_layers": [1, 2]}}
     | {"part.patience.sweep.task.operator": ["group"]},
+    "grokking-small": BRIEF | {"task.modulus": 13, "train.steps": 20, "train.checkpoints": 5},
     "text": BRIEF | {"train.checkpoints": 3, "sweep.task.context": [1, 2], "sweep.task.P": [16, 128, 1024]},
 }
 

@@ -11,7 +11,7 @@ from ..findings import Finding
 from ..panels import BANDS, levels
 from ..precedence import Lead
 from ..references import ACCURACY as PUBLISHED
-from ..references import LOGIT_MARGIN, as_published
+from ..references import DENSITIES, LOGIT_MARGIN, as_published
 from ..statistics import Estimate
 from ..trials import Setting, Trial, all_of, settings
 from ..wording import NOTHING, cell, plain, share, with_interval
@@ -40,7 +40,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         blocks += [_finding(rung), _table(rung)] if len(_by_size(rung)) > 1 else [_table(rung)]
     composed = [_answer(rung) for rung in rungs if not _factorises(rung)]
     answers = [" ".join(composed)] * bool(composed) + [_answer(rung) for rung in rungs if _factorises(rung)]
-    question = "Does success appear at a threshold of density, as published?"
+    question = "Does success appear at a threshold of density?"
     return Section("ladder", "The ladder", blocks, question=question, answers=answers)
 
 
@@ -57,12 +57,20 @@ def _at_end(rung: Setting, runs: Sequence[RunEvidence], series: Series = ACCURAC
     return Setting("", rung.evidence, runs).per_run(lambda run: final(rung.evidence, run, series, checkpoint))
 
 
+def _published(name: str) -> list[tuple[float, float]]:
+    """The reference's accuracy by density."""
+    by_size = {size: value for size, value in PUBLISHED[name].items() if isinstance(size, int)}
+    return [(DENSITIES[size], value) for size, value in sorted(by_size.items())]
+
+
 def _answer(rung: Setting) -> str:
     name, by_size = rung.runs[0].task["name"], _by_size(rung)
     passed = [runs for runs in by_size.values() if (_at_end(rung, runs).mean or 0) > levels(runs)["bar"]]
     text = f"On {name}, held-out accuracy reaches {with_interval(_at_end(rung, by_size[max(by_size)]), share)}"
     if 0 < len(passed) < len(by_size):
         text += f", and passes the bar from density {passed[0][0].task['density']:g}"
+        published = [density for density, value in _published(name) if value > levels(rung.runs)["bar"]]
+        text += f" (the reference, from {published[0]:g})" if len(_published(name)) > 2 else ""
     return f"{text}.{' The audit finds that this task factorises, so that is not composition.' * _factorises(rung)}"
 
 
@@ -85,9 +93,9 @@ def _panel(rung: Setting) -> LinePanel:
 
     def curves(series: Series) -> list[tuple[int, Curve]]:
         ends = ((run, final(rung.evidence, run, series)) for run in rung.runs)
-        return [(run.seed, Curve(np.array([run.audit["train"]]), np.array([value]))) for run, value in ends]
+        return [(run.seed, Curve(np.array([run.task["density"]]), np.array([value]))) for run, value in ends]
 
-    published = sorted((size, value) for size, value in PUBLISHED[name].items() if isinstance(size, int))
+    published = _published(name)
     lines = [
         Line("held-out accuracy", curves(ACCURACY), BLACK),
         Line("reference", [(0, Curve(*np.array(published).T))], colour(1), "--" if len(published) > 2 else "none"),
@@ -95,7 +103,7 @@ def _panel(rung: Setting) -> LinePanel:
         Line("control: wrong context", curves(ACCURACY._replace(control="wrong-context")), GREY, "--", band=False),
     ]
     y_label, bar = "share of examples right", levels(rung.runs)
-    return LinePanel(f"ladder {rung.label}", name, "training examples", y_label, lines, bar, (0, 1), log_x=True)
+    return LinePanel(f"ladder {rung.label}", name, "density", y_label, lines, bar, (0, 1), log_x=True)
 
 
 def _table(rung: Setting) -> Table:
@@ -113,10 +121,10 @@ def _table(rung: Setting) -> Table:
             *(NOTHING if each is None else plain(each, 1) for each in (own_margin, margin)),
         ]
 
-    rows = [row(f"density {runs[0].task['density']:g}", size, Case("", "", runs)) for size, runs in by_size.items()]
+    rows = [row(f"Density {runs[0].task['density']:g}", size, Case("", "", runs)) for size, runs in by_size.items()]
     for case in cases(rung.evidence)[1:]:
         if own := [run for run in case.runs if run.point == dense[0].point]:
-            rows.append(row(case.name.replace("-", " "), case.name, case._replace(runs=own)))
+            rows.append(row(case.name.replace("-", " ").capitalize(), case.name, case._replace(runs=own)))
     header = ["regime", "examples", "training accuracy", "held-out accuracy", "reference", "logit margin", "reference"]
     caption = (
         f"{name}, with {dense[0].audit['heldout']} held out: ours with 95% intervals, beside the reference figures."

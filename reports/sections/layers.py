@@ -27,8 +27,8 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     )
     if any(lead.signal.kind != "margin" for lead in exploratory):
         text += (
-            " A signal that is no margin needs the task's hidden values. It flips halfway from its untrained value "
-            "to its ideal, a convention that its lead depends on."
+            " A signal that is no margin flips halfway from its untrained value to its ideal, a convention that its "
+            "lead depends on. Separation needs the task's hidden values."
         )
     header = ["signal", "verdict", "lead", "seeds", "never flipped", "pending", "false alarms"]
     rows = [

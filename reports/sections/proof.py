@@ -13,7 +13,7 @@ from ..references import PROOF, as_published
 from ..selection import Rows, select
 from ..sites import measured_by
 from ..statistics import over_seeds
-from ..wording import NOTHING, cell, count, plain, share
+from ..wording import NOTHING, cell, count, plain, share, span
 
 METHOD = (
     "Nothing is learnt here. A query is two numbers from 0 to 1, and retrieval snaps each to a grid of m points. "
@@ -47,8 +47,8 @@ def _bound(runs: Sequence[RunEvidence], rows: dict[str, Rows]) -> Finding:
     worst: dict[int, float] = defaultdict(float)
     for run in runs:
         worst[run.seed] = max(worst[run.seed], errors[run.id] / bounds[run.id])
-    queries = sum(run.audit["heldout"] for run in runs)
-    summary = f"The largest error in {queries:,} queries, over {count(len(runs), 'run')}, is "
+    queries = span(run.audit["heldout"] for run in runs)
+    summary = f"The largest error in {count(len(runs), 'run')} of {queries} queries is "
     summary += f"{plain(max(worst.values()), 3)} of its bound."
     verdict = "supported" if max(worst.values()) <= 1 else "refuted"
     claim = "No query's error exceeds √2/(m − 1)."
@@ -85,8 +85,8 @@ def _figure(rows: dict[str, Rows], reference: dict[str, dict[int, float]]) -> Fi
         published = [(0, Curve(*np.array(list(reference[metric].items())).T))] if reference[metric] else []
         controls = [Line(f"control: {w}", curves(metric, c), GREY, s, band=False) for c, (w, s) in CONTROLS.items()]
         return [
-            Line("ours", curves(metric), BLACK),
             Line("reference", published, colour(1), "--", band=False),
+            Line("ours", curves(metric), BLACK),
             *controls,
         ]
 
@@ -95,7 +95,7 @@ def _figure(rows: dict[str, Rows], reference: dict[str, dict[int, float]]) -> Fi
         LinePanel("proof error", "Error", "grid points, m", "mean error", errors, log_x=True, log_y=True),
         LinePanel("proof solved", "Success", "grid points, m", "share solved", lines("solved"), {}, (0, 1), True),
     ]
-    return Figure("The error falls as 1/m, and success rises sharply. The reference was published by others.", panels)
+    return Figure("Error and success by the grid's size. The reference was published by others.", panels)
 
 
 def _table(rows: dict[str, Rows], reference: dict[str, dict[int, float]]) -> Table:

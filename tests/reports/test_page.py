@@ -46,7 +46,7 @@ def test_the_page_stands_alone_and_is_readable(width, height, browser, tiny, tmp
     assert page.locator("figure").count() == page.locator("figcaption").count()
 
 
-@pytest.mark.parametrize("name", ["mechanism", "ancestors", "hierarchy", "text"])
+@pytest.mark.parametrize("name", ["mechanism", "ancestors", "hierarchy", "text", "ladder"])
 def test_each_built_in_study_opens_with_its_own_answer_and_fits_a_phone(name, browser, small):
     results, problems = small(name), []
     page = browser.new_page(viewport={"width": 375, "height": 667})
@@ -59,6 +59,30 @@ def test_each_built_in_study_opens_with_its_own_answer_and_fits_a_phone(name, br
     assert page.locator("main i, main b").count() == 0  # the text's file name is markup
     assert not re.search(r"\b(nan|None|inf)\b", (results.path / "report.md").read_text(encoding="utf-8"))
     assert len({finding["id"] for finding in results.findings}) == len(results.findings)
+
+
+def test_the_scorecard_opens_its_study_links_to_every_figure_and_fits_a_phone(browser, small):
+    results = small("hard-holdouts")
+    page = browser.new_page(viewport={"width": 375, "height": 667})
+    page.goto(results.report_path.as_uri())
+    assert results.failed == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    verdicts = [each["verdict"] for each in results.findings if each["id"].startswith("scorecard/")]
+    assert page.locator("#answer .scorecard .verdict").all_inner_texts() == verdicts
+    linked = "[...document.querySelectorAll('.scorecard a')].map(a => !!document.querySelector(a.hash + ' img'))"
+    assert page.evaluate(linked) == [True] * 10
+    assert page.locator("#answer img").get_attribute("alt") == "holdout cells, by density"
+    assert not re.search(r"\b(nan|None|inf)\b", (results.path / "report.md").read_text(encoding="utf-8"))
+    assert len({finding["id"] for finding in results.findings}) == len(results.findings)
+
+
+def test_the_grokking_report_draws_each_seeds_spectrum_and_no_reference_for_another_set_up(small):
+    results = small("grokking-small")
+    text = (results.path / "report.md").read_text(encoding="utf-8")
+    assert [run.regime for run in results.runs] == ["main"] * 3 + ["random-labels"]
+    assert text.count("The embedding's spectrum, seed") == 3
+    assert not re.search(r"\b(nan|None|inf|Nanda|twin|hidden values)\b", text)
+    assert sum(finding["primary"] for finding in results.findings) == 4
 
 
 def test_the_slider_shows_each_checkpoints_own_recovery(browser, small):

@@ -1,0 +1,250 @@
+"""A world in which the theory holds, and for each claim a change to it that must refute that claim."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from reachlens.reports.evidence import Evidence, RunEvidence, Signal
+from reachlens.reports.fates import fate
+from reachlens.reports.findings import Finding
+from reachlens.reports.phases import phase_figure
+from reachlens.reports.precedence import leads
+from reachlens.reports.sections import alarms, fourier, proof, rounds, scorecard, support
+from reachlens.reports.statistics import over_seeds
+from reachlens.reports.trials import Setting, Trial, all_of
+
+STEPS, FLOOR, LAST = np.arange(0, 1001, 50), 0.1, "blocks.1.hook_resid_post"
+SIGNALS = {
+    "retrieval_margin@embedding": Signal(
+        "retrieval_margin@embedding", "retrieval", "margin", "retrieval_accuracy", "hook_embed"
+    ),
+    "target_margin@last": Signal("target_margin@last", "target", "margin", "target_accuracy", LAST),
+}
+AUDIT = {"floor": FLOOR, "ceiling": 1.0, "leaked": 0, "twin_rate": 0.0, "coverage": 1.0}
+BLANK = {"site": None, "position": None, "variable": None, "control": "none", "method": None, "dose": None}
+SUCCESS = {(16, 0.2): 0.15, (32, 0.2): 0.2, (16, 0.5): 0.3, (32, 0.5): 0.8, (16, 1.0): 0.9, (32, 1.0): 1.0}
+
+
+def rising(end, middle, start=FLOOR):
+    return start + (end - start) * np.clip((STEPS - middle) / 200 + 0.5, 0, 1)
+
+
+def evidence_of(runs):
+    """From pairs of a run and its curves, each a dict of columns with `value` over `step` (by default, STEPS)."""
+    frames = [
+        pd.DataFrame(BLANK | {"run": run.id, "seed": run.seed, "probe": "behaviour", "step": STEPS} | curve)
+        for run, curves in runs
+        for curve in curves
+    ]
+    made, rows = [run for run, _ in runs], pd.concat(frames, ignore_index=True)
+    amount = "task.density" if "task.density" in made[0].point else None
+    return Evidence("world", rows, made, list(SIGNALS), amount, scorecard=True)
+
+
+def run_of(seed, point=None, regime="main", **more):
+    point = point or {}
+    task = {"name": "fixed", "density": point.get("task.density", 1.0)}
+    return RunEvidence(f"{seed}{point}{regime}", seed, regime, point, AUDIT, SIGNALS, {}, task, **more)
+
+
+def curves_of(end, jitter):
+    retrieval = {"probe": "reachability", "site": "hook_embed"}
+    curves = [
+        {"metric": "heldout_accuracy", "value": rising(end, 500 + 1000 * jitter)},
+        {"metric": "train_accuracy", "value": np.where(STEPS > 0, 1, FLOOR)},
+        {"metric": "retrieval_accuracy", "value": rising(end, 250), **retrieval},
+        {"metric": "retrieval_margin", "value": rising(end, 250) - 0.55, **retrieval},
+        {"metric": "target_accuracy", "value": rising(end, 500), "site": LAST},
+    ]
+    curves += [
+        {"metric": "heldout_accuracy", "value": FLOOR, "control": c} for c in ("wrong-context", "a-only", "b-only")
+    ]
+    for position, hidden in ((1, "u"), (2, "v")):
+        where = {"position": position, "variable": hidden, **retrieval}
+        curves.append({"metric": "separation", "value": rising(end, 300, 0), **where})
+    for variable, control, dose in product(("context", "a", "b"), ("none", "random-direction"), (0.0, 1.0)):
+        where = {"variable": variable, "control": control, "dose": dose, "method": "mean-difference", "site": LAST}
+        value = 0.8 * end * dose * (control == "none")
+        curves.append({"probe": "steering", "metric": "success", "step": [1000], "value": value, **where})
+    return curves
+
+
+@pytest.fixture(scope="module")
+def world():
+    runs = []
+    for seed, (width, density) in product(range(4), SUCCESS):
+        point, jitter = {"model.d_model": width, "task.density": density}, 0.003 * seed
+        runs.append((run_of(seed, point), curves_of(SUCCESS[width, density] - jitter, jitter)))
+        runs += [(run_of(seed, point, "random-labels"), curves_of(FLOOR, 0))] * (density == 1)
+    return evidence_of(runs)
+
+
+def verdicts(evidence):
+    blocks = [block for section in scorecard.sections(evidence, leads(evidence)) for block in section.blocks]
+    return {block.id.removeprefix("scorecard/"): block.verdict for block in blocks if isinstance(block, Finding)}
+
+
+def audited(**facts):
+    return lambda world: replace(world, runs=[replace(run, audit=AUDIT | facts) for run in world.runs], _curves={})
+
+
+def changed(query, change):
+    """`change` maps the rows that the query picks to their new values."""
+
+    def apply(world):
+        rows = world.measurements.copy()
+        picked = rows.eval(query, engine="python")
+        rows.loc[picked, "value"] = change(rows[picked])
+        return replace(world, measurements=rows, _curves={})
+
+    return apply
+
+
+def in_runs(words):
+    return f"run.str.contains({words!r}, regex=False)"
+
+
+def again(rows, middle):
+    return rows.groupby(["run", "metric"]).value.transform(lambda values: rising(values.iloc[-1], middle))
+
+
+MAIN, RIGHT = in_runs("main"), "metric == 'success' and dose == 1"
+LARGEST = in_runs("32, 'task.density': 1.0")
+REFUTATIONS = {
+    "a leak": ("joint-holdout", audited(leaked=1)),
+    "twins": ("twin-holdout", audited(twin_rate=0.01)),
+    "a symbol without support": ("support", audited(coverage=0.99)),
+    "B is not separated": ("support", changed("metric == 'separation' and variable == 'v'", lambda rows: 0.0)),
+    "retrieval misses": ("reachability", changed("metric == 'retrieval_accuracy'", lambda rows: FLOOR)),
+    "outside the region": ("reachability", changed("metric == 'target_accuracy'", lambda rows: FLOOR)),
+    "the right edit fails": ("coherence", changed(f"{RIGHT} and variable == 'a'", lambda rows: 0.0)),
+    "a random edit works": ("coherence", changed(f"{RIGHT} and control != 'none'", lambda rows: 0.4)),
+    "less data is better": (
+        "density",
+        changed(f"metric == 'heldout_accuracy' and control == 'none' and {in_runs(': 0.2')}", lambda rows: 1.0),
+    ),
+    "separation runs against success": ("density", changed("metric == 'separation'", lambda rows: -rows.value)),
+    "no margin is early": ("early-warning", changed("metric == 'retrieval_accuracy'", lambda rows: again(rows, 700))),
+    "most alarms are false": (
+        "early-warning",
+        changed(
+            f"metric == 'heldout_accuracy' and control == 'none' and not {LARGEST}",
+            lambda rows: FLOOR,
+        ),
+    ),
+    "the context is ignored": ("context", changed("control == 'wrong-context'", lambda rows: 1.0)),
+    "the context cannot be steered": ("context", changed(f"{RIGHT} and variable == 'context'", lambda rows: 0.0)),
+    "one side is enough": ("controls", changed("control == 'a-only'", lambda rows: 0.5)),
+    "random labels generalise": ("controls", changed(f"metric == 'heldout_accuracy' and not {MAIN}", lambda rows: 0.5)),
+    "dense support fails": ("controls", changed("metric == 'heldout_accuracy'", lambda rows: FLOOR)),
+    "capacity does not help": (
+        "threshold",
+        changed(f"metric == 'retrieval_accuracy' and {in_runs(': 32')}", lambda rows: rows.value / 2),
+    ),
+    "the margin crosses elsewhere": ("threshold", changed("metric == 'retrieval_margin'", lambda rows: 0.5)),
+}
+
+
+def test_where_the_theory_holds_every_claim_is_supported(world):
+    assert verdicts(world) == {claim.id: "supported" for claim in scorecard.CLAIMS}
+    assert {claim for claim, _ in REFUTATIONS.values()} == {claim.id for claim in scorecard.CLAIMS}
+
+
+@pytest.mark.parametrize("case", REFUTATIONS)
+def test_data_that_should_refute_a_claim_does(case, world):
+    claim, change = REFUTATIONS[case]
+    assert verdicts(change(world))[claim] == "refuted"
+
+
+def test_a_claim_whose_probe_did_not_run_is_not_supported(world):
+    rows = world.measurements
+    found = verdicts(replace(world, measurements=rows[rows.probe != "steering"], _curves={}))
+    assert {claim for claim, verdict in found.items() if verdict == "inconclusive"} == {"coherence", "context"}
+
+
+def test_a_failure_among_many_trials_needs_the_correction():
+    shaky, sound = (Trial("m", "", over_seeds(enumerate(each)), 0) for each in ([-1, -2, -3, -4], [1, 1.1, 1.2]))
+    assert [all_of([shaky, *[sound] * n])[0] for n in (0, 9)] == ["refuted", "inconclusive"]
+
+
+def test_the_phase_diagram_has_each_contour_where_its_own_quantity_crosses(world):
+    late = changed("metric == 'retrieval_margin'", lambda rows: rows.value - 0.3)(world)
+    rows = pd.concat(
+        [late.measurements, late.measurements.query("metric == 'target_accuracy'").assign(metric="target_margin")]
+    )
+    (panel,) = phase_figure(replace(late, measurements=rows)).panels
+    assert (panel.xs, panel.ys) == ([0.2, 0.5, 1.0], [16, 32])
+    assert panel.values == pytest.approx(np.array([[0.15, 0.3, 0.9], [0.2, 0.8, 1.0]]), abs=0.01)
+    past = [(values > 0).astype(int).tolist() for _, values, *_ in panel.contours]
+    assert past == [[[0, 0, 1], [0, 1, 1]], [[0, 0, 1], [0, 0, 1]], [[1, 1, 1], [1, 1, 1]]]
+
+
+def test_false_alarms_are_listed_only_where_the_model_stalls(world):
+    stalled = REFUTATIONS["most alarms are false"][1](world)
+    quiet, loud = (alarms.section(each, leads(each)).blocks for each in (world, stalled))
+    assert len(quiet) == 1
+    assert loud[1].rows[0][1:] == ["retrieval (primary)", "1,000", "24", "8", "0", "4"]
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "fitted_at", "words"),
+    [
+        (rising(0.9, 500), 50, "generalises"),
+        (rising(0.15, 100), 50, "fails"),
+        (rising(0.15, 100), 200, "cannot tell"),
+        (FLOOR + 0.3 * STEPS / 1000, 50, "cannot tell"),
+    ],
+    ids=["passes", "long and flat", "too short", "still rising"],
+)
+def test_failing_is_told_from_not_having_generalised_yet(accuracy, fitted_at, words):
+    fit = {"metric": "train_accuracy", "value": 1.0 * (fitted_at <= STEPS)}
+    evidence = evidence_of(
+        [(run_of(s), [{"metric": "heldout_accuracy", "value": accuracy + s / 500}, fit]) for s in range(3)]
+    )
+    assert fate(Setting("", evidence, evidence.runs)).words == words
+
+
+def first_verdicts(section):
+    return [block.verdict for block in section.blocks if isinstance(block, Finding)]
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(0.3, "supported"), (-0.3, "refuted")])
+def test_depth_is_recursion_only_if_its_mistakes_move_to_later_rounds(shift, verdict):
+    runs = []
+    for seed, depth in product(range(3), (1, 4)):
+        curves = [{"metric": "heldout_accuracy", "value": 0.2 + depth / 10 + seed * depth / 999}]
+        for number in (1, 4):
+            own = {"probe": "rounds", "round": number}
+            curves.append({"metric": "round_accuracy", "value": number / 5, **own})
+            curves.append({"metric": "shared_errors", "value": 0.4 + shift * (number == depth == 4), **own})
+        runs.append((run_of(seed, {"model.n_layers": depth}), curves))
+    assert first_verdicts(rounds.section(evidence_of(runs), [])) == [verdict]
+
+
+@pytest.mark.parametrize(("control", "verdict"), [(0, "supported"), (0.2, "refuted")])
+def test_support_counts_only_beyond_its_control(control, verdict):
+    curves = [
+        {"probe": "support", "metric": metric, "control": name, "fifth": fifth, "value": slope * fifth}
+        for metric, fifth in product(("group_accuracy", "group_support"), range(1, 6))
+        for name, slope in (("none", 0.2), ("permuted", control))
+    ]
+    assert first_verdicts(support.section(evidence_of([(run_of(s), curves) for s in range(3)]), [])) == [verdict]
+
+
+@pytest.mark.parametrize(("middle", "share", "verdict"), [(700, 0.9, "supported"), (-50, 0.2, "refuted")])
+def test_grokking_needs_a_delay_and_sparsity_a_concentrated_spectrum(middle, share, verdict):
+    curves = [
+        {"metric": "train_accuracy", "value": 1.0 * (STEPS > 0)},
+        {"metric": "heldout_accuracy", "value": rising(1, middle)},
+        {"probe": "fourier", "metric": "top_share", "site": "hook_embed", "value": rising(share, 500)},
+    ]
+    assert first_verdicts(fourier.section(evidence_of([(run_of(s), curves) for s in range(3)]), [])) == [verdict] * 2
+
+
+def test_one_error_past_the_bound_refutes_the_proof(small):
+    part = small("ladder")._evidence().parts["proof"]
+    broken = changed("metric == 'max_error' and seed == 1", lambda rows: rows.value + 0.02)(part)
+    assert [first_verdicts(proof.section(each, [])) for each in (part, broken)] == [["supported"], ["refuted"]]

@@ -1,0 +1,111 @@
+"""Studies of several experiments, and the ladder, which is one."""
+
+import shutil
+import tomllib
+
+import pytest
+import tomli_w
+
+from reachlens import studies
+from reachlens.studies import InputError
+from reachlens.studies.plan import plan
+
+MAIN = {
+    "seeds": 1,
+    "controls": [],
+    "task": {"name": "fixed", "n_a": 8, "n_b": 8, "modulus": 3},
+    "model": {"d_model": 8},
+    "train": {"steps": 4, "checkpoints": 3},
+    "sweep": {"task.density": [0.5, 1.0]},
+}
+
+
+def specs(parts, overrides=None):
+    return {run.point.get("part"): run.spec for run in plan(MAIN | {"part": parts}, overrides).runs}
+
+
+def test_a_part_inherits_all_but_the_sweep_and_a_table_that_it_names_anew():
+    found = specs({"deep": {"model": {"n_layers": 3}}, "other": {"task": {"name": "modulated"}, "train": {"lr": 0.1}}})
+    assert (found["deep"].model["d_model"], found["deep"].model["n_layers"], found["deep"].task["n_a"]) == (8, 3, 8)
+    assert (found["other"].task["n_a"], found["other"].train["steps"], found["other"].train["lr"]) == (64, 4, 0.1)
+
+
+def test_setting_a_training_key_reaches_every_part_and_a_parts_key_only_that():
+    found = specs({"long": {"train": {"steps": 99}, "task": {"n_a": 9}}}, {"train.steps": 7, "part.long.task.n_b": 9})
+    assert [(spec.train["steps"], spec.task["n_b"]) for spec in found.values()] == [(7, 8), (7, 9)]
+
+
+def test_a_run_that_two_experiments_ask_for_is_trained_once():
+    planned = plan(MAIN | {"part": {"again": {"sweep": {"task.density": [1.0, 0.7]}}}})
+    assert [run.point for run in planned.runs][2:] == [{"part": "again", "task.density": 0.7}]
+    assert planned.notes == ["Part again leaves out the runs that the study already has."]
+
+
+@pytest.mark.parametrize("name", ["ladder", "hard-holdouts"])
+def test_the_resolved_study_plans_the_same_runs(name):
+    planned = plan(name, {"seeds": 1})
+    again = plan(tomllib.loads(tomli_w.dumps(planned.study)))
+    assert (again.runs, again.study) == (planned.runs, planned.study)
+
+
+@pytest.mark.parametrize(
+    ("parts", "overrides", "message"),
+    [
+        ({"p": {"seeds": 2}}, {}, "part.p.seeds: not a key that a part can set"),
+        ({"p": {"task": {"density": 2}}}, {}, "part.p.task.density: got 2"),
+        ({"p": 3}, {}, r"write \[part.NAME\]"),
+        ({"deep": {}}, {"part.depe.train.steps": 3}, "did you mean deep"),
+        ({"p": {"task": {"name": "proof"}, "model": {"name": "mlp"}}}, {}, "nothing to learn"),
+        ({"p": {"model": {"name": "none"}}}, {}, "reachability needs a model"),
+        ({}, {"train.steps": 0}, "train.steps: got 0"),
+    ],
+)
+def test_a_fault_is_named_with_its_part(parts, overrides, message):
+    with pytest.raises(InputError, match=message):
+        specs(parts, overrides)
+
+
+def test_a_folder_takes_more_parts_and_refuses_changed_or_dropped_ones(tmp_path, no_figures, snapshot):
+    proof = {"task": {"name": "proof", "queries": 50}, "model": {"name": "none"}}
+    studies.run(MAIN | {"part": {"proof": proof}}, tmp_path, jobs=2, quiet=True)
+    before = snapshot(tmp_path / "runs")
+    for parts, message in (
+        ({}, "holds this part"),
+        ({"proof": proof | {"task": {"name": "proof"}}}, "part.proof.task.queries"),
+    ):
+        with pytest.raises(InputError, match=message):
+            studies.run(MAIN | {"part": parts}, tmp_path, quiet=True)
+    more = {"proof": proof, "wide": {"model": {"d_model": 12}, "probes": ["support"]}}
+    results = studies.run(MAIN | {"part": more}, tmp_path, jobs=2, quiet=True)
+    assert before.items() <= snapshot(tmp_path / "runs").items()
+    assert [sorted(run.probes) for run in results.runs[1:]] == [
+        ["behaviour", "reachability"],
+        ["proof"],
+        ["behaviour", "support"],
+    ]
+    assert "wide/support/fixed" in {finding["id"] for finding in results.findings}
+    assert ["rounds" in run.probes for run in studies.probe(tmp_path, "rounds", jobs=2, quiet=True).runs] == [
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
+def test_the_proof_check_needs_no_model_and_opens_its_own_report(tmp_path, no_figures):
+    results = studies.run({"seeds": 1, "task": {"name": "proof", "queries": 99}}, tmp_path, jobs=2, quiet=True)
+    assert set(results.measurements.probe) == {"proof"}
+    assert [(finding["id"], finding["verdict"]) for finding in results.findings] == [("proof/bound", "supported")]
+
+
+def test_the_ladder_has_every_rung_beside_its_labelled_reference(small, tmp_path):
+    results = studies.load(shutil.copytree(small("ladder").path, tmp_path / "moved"))
+    proof = results.measurements.query("probe == 'proof' and metric == 'solved' and control == 'none'")
+    assert proof.groupby("task.grid").value.mean().round(1).to_dict() == {3: 0.1, 16: 1.0}
+    assert set(proof["task.name"]) == set(proof.part) == {"proof"}
+    verdicts = {finding["id"]: finding["verdict"] for finding in results.findings}
+    assert (verdicts["routing/audit/composition"], verdicts["audit/composition"]) == ("refuted", "supported")
+    text = (results.path / "report.md").read_text(encoding="utf-8")
+    assert "so that is not composition" in text
+    assert "| held-out accuracy | reference |" in text
+    assert all(figure in text for figure in ("| 0.446 |", "| 0.126 |", "| 0.246 |"))
