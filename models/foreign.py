@@ -29,7 +29,8 @@ class Foreign:
         if next(model.parameters(), None) is None:
             raise InputError(f"{name}: it has no weights; give it some")
         check_fits(model, task, name)
-        self.model, self.hook_dict, self.hooks, self.parameters = model, model.hook_dict, model.hooks, model.parameters
+        self.model: Any = model
+        self.hook_dict, self.hooks, self.parameters = self.model.hook_dict, self.model.hooks, model.parameters
         self.task, self._name = task, name
         with frozen(model):
             stream = self._stream()

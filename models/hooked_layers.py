@@ -42,5 +42,5 @@ class HookedLayers(HookedRootModule):
 
         x = hooked(self.hook_embed, self.embed(tokens))
         for block in self.blocks:
-            x = hooked(block.hook_resid_post, block.layer(x))  # type: ignore[arg-type,operator]
+            x = hooked(block.hook_resid_post, block.layer(x))  # type: ignore[operator]
         return everywhere(self.unembed(x))

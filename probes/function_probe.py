@@ -55,8 +55,9 @@ class FunctionProbe(Probe):
 
     def signals(self) -> list[Signal]:
         signals, metric = [], f"{self.name}.{self._key}"
+        noun = self.name.replace("_", " ") + " margin" * (self._is_margin and not self.name.endswith("margin"))
         for site, (place, words) in self._places.items():
-            name, label = self.name + place, self.name.replace("_", " ") + words
+            name, label = self.name + place, noun + words
             if self._is_margin:
                 signals.append(Signal(name, label, "margin", f"{self.name}.accuracy", site, array=f"{metric}/{site}"))
             elif self._ideal is not None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from ..models.schedule import MAX_CHECKPOINTS
-from ..models.training import one_thread
 from ..probes import PROBES
 from ..tasks.errors import InputError
 from ..tasks.options import parse_options
@@ -55,7 +54,7 @@ def analyse(
     resolved = _resolved(study)
     _replaced_runs(folder)
     runs: list[OutsideRun] = []
-    with folder.exclusively(), one_thread():
+    with folder.exclusively():
         for regime, by_seed in by_regime.items():
             for seed, models in by_seed.items():
                 run = OutsideRun(resolved, regime, int(seed), task_seed, models)

@@ -183,7 +183,7 @@ def _architecture(settings: Settings) -> Architecture:
 
 def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
     if not architecture.sites:
-        return TrainOptions(steps=0)
+        return TrainOptions.model_validate({"steps": 0})
     if architecture.task.n_classes < 2:
         raise InputError(f'model.name: task {settings.names["task"]} has nothing to learn; use "none"')
     if not settings.training.steps:

@@ -51,7 +51,8 @@ class FunctionTask(Grid):
         self.n_tokens, self.alphabets = sum(sizes), torch.arange(sum(sizes)).split(sizes)
         self.context = Slot("context", 0, sizes[0])
         self.constituents = (self._slot("a", 1), self._slot("b", 2))
-        self.classes, self._labels, ruled_out = _tabulate(type(self), options.model_dump_json(exclude=_SHARES))
+        chosen = options.model_dump_json(exclude=set(ShareOptions.model_fields))
+        self.classes, self._labels, ruled_out = _tabulate(type(self), chosen)
         self.n_classes = len(self.classes)
         self.split(self._drawn_holdout(options) if ruled_out is None else ruled_out, options.density)
 
@@ -77,9 +78,6 @@ class FunctionTask(Grid):
         return {"description": description, "positions": ["context", "A", "B"], "contexts": self.context.size}
 
 
-_SHARES = set(ShareOptions.model_fields)
-
-
 def kind_of(definition: Definition) -> type[FunctionTask]:
     values = {name: _values(definition, name) for name in SLOTS}
     if (size := prod(map(len, values.values()))) > MOST_QUERIES:
@@ -96,7 +94,7 @@ def kind_of(definition: Definition) -> type[FunctionTask]:
 
 def _values(definition: Definition, name: str) -> list[Any]:
     given, fewest = definition.settings[name], 1 if name == "context" else 2
-    listed = range(given) if isinstance(given, Integral) else given  # type: ignore[call-overload]
+    listed = range(given) if isinstance(given, Integral) else given
     # A set's order would differ from one process to the next.
     if isinstance(listed, Iterable) and not isinstance(listed, set | frozenset):
         values = list(islice(listed.tolist() if hasattr(listed, "tolist") else listed, MOST_SYMBOLS + 1))
@@ -137,8 +135,10 @@ def _tabulate(kind: type[FunctionTask], chosen: str) -> tuple[list[Any], Tensor,
 
 
 def _answers(definition: Definition, queries: Sequence[dict[str, Any]], own: dict[str, Any]) -> list[Hashable]:
-    taken, answers = wanted(definition, SLOTS), []
-    again = queries[:: max(1, len(queries) // ASKED_TWICE)]
+    taken = wanted(definition, SLOTS)
+    answers: list[Hashable] = []
+    stride = max(1, len(queries) // ASKED_TWICE)
+    again = queries[::stride]
 
     def where() -> str:
         query = [*queries, *again][len(answers)]
@@ -153,6 +153,6 @@ def _answers(definition: Definition, queries: Sequence[dict[str, Any]], own: dic
                 raise definition.refusal(f"it gave {repr(answer)[:60]} for {where()}; return a number or a word")
             answers.append(answer if isinstance(answer, Real | str) else repr(answer))
     first, second = answers[: len(queries)], answers[len(queries) :]
-    if first[:: max(1, len(queries) // ASKED_TWICE)] != second:
+    if first[::stride] != second:
         raise definition.refusal("it gave two labels for one example; draw any random values once, outside it")
     return first

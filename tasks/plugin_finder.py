@@ -27,8 +27,7 @@ class Finder:
 
     def __init__(self, folders: Iterable[Path] = (), found: Iterable[Plugin] = (), sealed: str = "") -> None:
         """If `sealed`, it knows only what is `found`, and refuses any other plug-in with that message."""
-        self._folders = list(dict.fromkeys(folder.resolve() for folder in (*folders, Path.cwd())))
-        self._sealed = sealed
+        self._folders, self._sealed = list(folders), sealed
         self.found = {str(plugin): plugin for plugin in found}
 
     def __call__(self, registry: Registry, given: Any, key: str | None = None) -> Any:
@@ -75,12 +74,13 @@ class Finder:
 
     def _from_name(self, registry: Registry, name: str, key: str) -> Plugin:
         module_name, attribute = name.split(":")
-        folder = next((folder for folder in self._folders if holds(folder, module_name)), None)
+        folders = dict.fromkeys(folder.resolve() for folder in (*self._folders, Path.cwd()))
+        folder = next((folder for folder in folders if holds(folder, module_name)), None)
         top = module_name.partition(".")[0]
         if folder and not is_own_module(top):
             raise InputError(f"{key}: {top} is also the name of a library; rename your file")
         if not (folder or top in sys.modules or find_spec(top)):
-            where = " or ".join(map(str, self._folders))
+            where = " or ".join(map(str, folders))
             raise InputError(f"{key}: there is no {module_name.replace('.', '/')}.py in {where}; put it there")
         with importing_afresh(folder) if folder else nullcontext():
             module = _running_script(folder, module_name) or _imported(module_name, key)

@@ -25,7 +25,7 @@ def test_the_study_file_runs_its_task_model_and_probe(tmp_path, cli):
     short = [f"--set=train.{key}={value}" for key, value in SHORT.items()]
     done = cli("run", EXAMPLES / "my_study.toml", "--out", tmp_path, "--jobs", 2, "--set=seeds=1", *short)
     assert done.exit_code == 0, done.stderr
-    assert "nearest at the embedding" in done.stdout
+    assert "nearest margin at the embedding" in done.stdout
     results = studies.load(tmp_path, trust=True)
     (figure,) = own_probes.section(results._evidence(), []).blocks
     assert [(each.title, len(each.lines)) for each in figure.panels] == [("nearest.accuracy", 4), ("nearest.margin", 4)]
