@@ -20,6 +20,10 @@ TRIAL_EXAMPLES = 5
 class Foreign:
     """It stands in for the model, which it does not change. Of a larger vocabulary, class k is logit k."""
 
+    model: Any
+    hook_dict: Any
+    hooks: Any
+
     def __init__(self, model: Any, task: Task, name: str = "model") -> None:
         if not (isinstance(model, torch.nn.Module) and hasattr(model, "hook_dict") and hasattr(model, "hooks")):
             raise InputError(
@@ -29,8 +33,7 @@ class Foreign:
         if next(model.parameters(), None) is None:
             raise InputError(f"{name}: it has no weights; give it some")
         check_fits(model, task, name)
-        self.model: Any = model
-        self.hook_dict, self.hooks, self.parameters = self.model.hook_dict, self.model.hooks, model.parameters
+        self.model, self.hook_dict, self.hooks, self.parameters = model, model.hook_dict, model.hooks, model.parameters
         self.task, self._name = task, name
         with frozen(model):
             stream = self._stream()

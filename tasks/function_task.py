@@ -136,7 +136,7 @@ def _tabulate(kind: type[FunctionTask], chosen: str) -> tuple[list[Any], Tensor,
 
 def _answers(definition: Definition, queries: Sequence[dict[str, Any]], own: dict[str, Any]) -> list[Hashable]:
     taken = wanted(definition, SLOTS)
-    answers: list[Hashable] = []
+    answers: list[Any] = []
     stride = max(1, len(queries) // ASKED_TWICE)
     again = queries[::stride]
 
