@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from .evidence import ACCURACY, Evidence, RunEvidence, Series
+from .evidence import ACCURACY, Evidence, RunEvidence, Series, by_condition
 from .fates import fate, final, horizon, learnable
-from .flips import race
+from .flips import SMALLEST_RANGE, race, still_climbing
 from .precedence import SMALLEST_LEAD, Lead
 from .ranking import FEWEST_POINTS
 from .sections.controls import TOLERANCE, control_findings
@@ -22,6 +22,7 @@ EMBEDDING = "hook_embed"
 RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("retrieval_margin", EMBEDDING)
 SMALLEST_EFFECT = 0.1
 FOLLOWS = 0.5  # a rank correlation
+FEWEST_ALARMS = 10  # in one setting, for a share of its own
 AGREES = 0.75  # halfway from chance to always
 
 
@@ -40,8 +41,13 @@ class Theory:
         largest = [each.largest() for each in self.settings]
         most = max((each.runs[0].task.get("density", 1) for each in largest), default=1)
         kept = [each for each in largest if each.runs[0].task.get("density", 1) == most and learnable(each)]
-        longest = {repr((each.runs[0].audit, each.runs[0].model)): each for each in sorted(kept, key=horizon)}
-        return [each for each in kept if any(each is other for other in longest.values())]
+        longest = {_identity(each): horizon(each) for each in sorted(kept, key=horizon)}
+        return [each for each in kept if horizon(each) == longest[_identity(each)]]
+
+    @cached_property
+    def learnt(self) -> list[Setting]:
+        """Those in which some run passes the bar. A trend among failures is noise, and prediction 4 judges them."""
+        return [each for each in self.settings if any(_passes(each.evidence, run) for run in each.runs)]
 
     @cached_property
     def successes(self) -> list[Setting]:
@@ -85,12 +91,12 @@ class Theory:
         return made
 
     def density_and_separation(self) -> list[Trial]:
-        swept = [each for each in self.settings if each.evidence.amount]
+        swept = [each for each in self.learnt if each.evidence.amount]
         by_amount = {each.label: _follows(each, _amount(each)) for each in swept}
         by_separation = {each.label: _follows(each, _separation(each, None)) for each in swept}
         made = trials("Rank correlation with density", by_amount, FOLLOWS)
         made += trials("Rank correlation with separation", by_separation, FOLLOWS)
-        own = {each.label: support_gain(each.evidence, each.runs) for each in self.settings}
+        own = {each.label: support_gain(each.evidence, each.runs) for each in self.learnt}
         return made + [each for each in trials("Gain from an example's own support", own, 0) if each.estimate.seeds]
 
     def early_warning(self) -> list[Trial]:
@@ -107,7 +113,9 @@ class Theory:
             settled = raced is not None and raced.signal_flip is not None and raced.outcome != "pending"
             return float(raced.model_flipped) if raced and settled else np.nan
 
-        alarms = {each.label: over_seeds(_measured(each, borne_out)) for each in self.settings}
+        settled = {each.label: _measured(each, borne_out) for each in self.settings}
+        alarms = {label: over_seeds(each) for label, each in settled.items() if len(each) >= FEWEST_ALARMS}
+        alarms["all settings"] = over_seeds(alarm for each in settled.values() for alarm in each)
         lead = Trial(f"Lead of the {best.signal.label}", "", best.estimate, SMALLEST_LEAD, decided=decided)
         return [lead, *trials("Share of its alarms that came true", alarms, 0.5)]
 
@@ -131,22 +139,37 @@ class Theory:
         return made
 
     def capacity_and_density(self) -> list[Trial]:
-        by_size = {s.label: _shrinks(s, s.capacities[0]) for s in self.settings if s.capacities}
-        by_amount = {s.label: _shrinks(s, key) for s in self.settings if (key := s.evidence.amount)}
+        by_size = {s.label: _shrinks(s, s.capacities[0]) for s in self.learnt if s.capacities}
+        by_amount = {s.label: _shrinks(s, key) for s in self.learnt if (key := s.evidence.amount)}
         made = trials("Retrieval error removed by capacity", by_size, 0)
         made += trials("Retrieval error removed by density", by_amount, 0)
         evidence = self.evidence
 
         def agreement(runs: list[RunEvidence]) -> float:
             """Among the runs that pass the bar and among those that do not, so that no constant can agree."""
+            runs = [run for run in runs if _passes(evidence, run) or not _climbing(evidence, run)]
             margins = np.array([final(evidence, run, RETRIEVAL_MARGIN) for run in runs])
-            passed = np.array([final(evidence, run) > run.bar for run in runs])
+            passed = np.array([_passes(evidence, run) for run in runs])
             if np.isnan(margins).any() or passed.all() or not passed.any():
                 return np.nan
             return float((margins[passed] > 0).mean() + (margins[~passed] <= 0).mean()) / 2
 
         agreed = {"all conditions": Setting("", evidence, evidence.main).per_seed(agreement)}
         return made + trials("Margin's sign agrees with success", agreed, AGREES)
+
+
+def _identity(setting: Setting) -> str:
+    """Equal for the same model on the same examples. The description gives the degree, where it takes effect."""
+    run = setting.runs[0]
+    return repr([run.words.get("description"), {**run.task, "degree": None}, run.model])
+
+
+def _passes(evidence: Evidence, run: RunEvidence) -> bool:
+    return final(evidence, run) > run.bar
+
+
+def _climbing(evidence: Evidence, run: RunEvidence) -> bool:
+    return still_climbing(evidence.accuracy(run), run.bar, run.cooldown)
 
 
 def _measured(setting: Setting, value: Callable[[Evidence, RunEvidence], float]) -> list[tuple[int, float]]:
@@ -163,27 +186,31 @@ def _separation(setting: Setting, slot: int | None) -> Callable[[RunEvidence], f
     first, last = (
         each.frame.set_index(["run", "position", "variable"]).value for each in (rows.untrained(), rows.final())
     )
-    gains = (last - first).groupby(["run", "position"], observed=True).max()
+    best = (last - first).groupby(["run", "position"], observed=True).max()
+    gains = {run_id: own.to_numpy() for run_id, own in best.groupby("run", observed=True)}
 
     def gain(run: RunEvidence) -> float:
-        own = gains[run.id].to_numpy() if run.id in gains.index else np.full(2, np.nan)
+        own = gains.get(run.id, np.full(2, np.nan))
         return float(own.mean() if slot is None else own[slot] if len(own) == 2 else np.nan)
 
     return gain
 
 
 def _follows(setting: Setting, cause: Callable[[RunEvidence], float]) -> Estimate:
-    def correlation(runs: list[RunEvidence]) -> float:
-        causes = np.array([cause(run) for run in runs])
-        if len(set(map(_amount(setting), runs))) < FEWEST_POINTS or np.isnan(causes).any():
-            return np.nan
-        return spearman(causes, np.array([final(setting.evidence, run) for run in runs]))
-
-    return setting.per_seed(correlation)
+    """Within each seed and capacity whose accuracy changes with the amount of data, and passes the bar somewhere."""
+    evidence, correlations = setting.evidence, []
+    for alike in by_condition(setting.runs, without=evidence.amount).values():
+        for seed in {run.seed for run in alike}:
+            runs = [run for run in alike if run.seed == seed]
+            causes, ends = np.array([(cause(run), final(evidence, run)) for run in runs]).T
+            telling = np.ptp(ends) > SMALLEST_RANGE and any(_passes(evidence, run) for run in runs)
+            if telling and len(runs) >= FEWEST_POINTS and not np.isnan(causes).any():
+                correlations.append((seed, spearman(causes, ends)))
+    return over_seeds(correlations)
 
 
 def _shrinks(setting: Setting, key: str) -> Estimate:
-    """Retrieval error at the key's least value, minus that at its greatest."""
+    """Retrieval error at the key's least value, minus that at its greatest. There must be error to remove."""
 
     def drop(runs: list[RunEvidence]) -> float:
         values = sorted({run.point[key] for run in runs})
@@ -191,7 +218,7 @@ def _shrinks(setting: Setting, key: str) -> Estimate:
             np.mean([final(setting.evidence, run, RETRIEVAL) for run in runs if run.point[key] == value])
             for value in (values[0], values[-1])
         )
-        return float(most - least) if len(values) > 1 else np.nan
+        return float(most - least) if len(values) > 1 and min(least, most) < 1 - SMALLEST_RANGE else np.nan
 
     return setting.per_seed(drop)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isnan
+from math import isclose, isnan
 
 from .evidence import Evidence, RunEvidence, describe
 from .statistics import LEVEL, Estimate, exceeds, over_seeds, stays_under
@@ -24,8 +24,7 @@ class Setting:
 
     @property
     def capacities(self) -> list[str]:
-        """The swept keys that set the model's size."""
-        return [key for key in CAPACITY if isinstance(self.runs[0].point.get(key), int)]
+        return _capacities(self.evidence)
 
     def largest(self) -> Setting:
         """The largest model with the most data: chosen by its place in the sweep, never by its result."""
@@ -45,13 +44,18 @@ class Setting:
         return over_seeds((seed, found) for seed, runs in by_seed.items() if not isnan(found := value(runs)))
 
 
+def _capacities(evidence: Evidence) -> list[str]:
+    """The swept keys that set the model's size. One that is ever "auto" has no order."""
+    return [key for key in CAPACITY if all(isinstance(run.point.get(key), int) for run in evidence.main)]
+
+
 def settings(evidence: Evidence) -> list[Setting]:
     """Of the main experiment and of every part."""
     found = []
     for experiment in evidence.experiments:
-        groups = defaultdict(list)
+        groups, within = defaultdict(list), (experiment.amount, *_capacities(experiment))
         for run in experiment.main:
-            kind = describe({k: v for k, v in run.point.items() if k != experiment.amount and k not in CAPACITY})
+            kind = describe({key: value for key, value in run.point.items() if key not in within})
             part = "" if experiment is evidence else experiment.name
             groups[": ".join(filter(None, (part, kind))) or run.task["name"]].append(run)
         found += [Setting(label, experiment, runs) for label, runs in groups.items()]
@@ -83,6 +87,8 @@ class Trial:
         if self.exact:
             holds = all((value <= self.bound) == self.at_most for value in self.estimate.per_seed.values())
             return "supported" if holds else "refuted"
+        if all(isclose(value, self.bound) for value in self.estimate.per_seed.values()):
+            return "inconclusive"  # seeds that tie on a coarse measure have no spread, and that is no certainty
         return (stays_under if self.at_most else exceeds)(self.estimate, self.bound)
 
     @property

@@ -74,6 +74,7 @@ def with_records(manifest: dict[str, Any], records: Sequence[dict[str, Any]]) ->
 def _manifest(plan: Plan) -> dict[str, Any]:
     runs = [
         {"id": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime, "point": run.point, "state": "pending"}
+        | ({"shared": run.shared} if run.shared else {})
         for run in plan.runs
     ]
     return {

@@ -1,5 +1,6 @@
 """`[part.NAME]` tables: further experiments in one study, each written as its differences from the main one."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +16,8 @@ PART_KEYS = ("controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep")
 def part_study(study: dict[str, Any], name: str) -> dict[str, Any]:
     """A part as a study of its own. It has only its own sweep, and a table that it gives a `name` starts afresh."""
     part = study[PART][name]
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        raise InputError("name: it goes into ids and file names; use lower-case letters, digits and hyphens")
     for key in part:
         if key not in PART_KEYS:
             raise InputError(f"{key}: not a key that a part can set; {suggest(key, PART_KEYS)}")

@@ -37,6 +37,13 @@ class PlannedRun:
     """The sizes of its task, which runs must share to be stacked."""
     untuned_because: str | None
     probes: tuple[Request, ...]
+    shared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Its point in each later part that asks for the same run."""
+
+    def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
+        """It takes the probes that it lacks. One that both list keeps the options of the first."""
+        more = [each for each in other.probes if each.name not in {own.name for own in self.probes}]
+        return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point})
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,6 @@ class Plan:
     unlisted: list[str]
     """Probes that the study gives options for, and does not run."""
     part_amounts: dict[str, str | None] = field(default_factory=dict)
-    repeated: list[str] = field(default_factory=list)
-    """Parts that ask for runs which the study already has."""
     remarks: list[str] = field(default_factory=list)
 
     @property
@@ -68,7 +73,6 @@ class Plan:
     def notes(self) -> list[str]:
         """A sentence for each setting that has no effect, and the remarks."""
         notes = {f"[probe.{name}] has no effect, because `probes` does not list {name}." for name in self.unlisted}
-        notes |= {f"Part {name} leaves out the runs that the study already has." for name in self.repeated}
         for run in self.runs:
             tuned = run.spec.train["tuned"]
             if tuned and run.untuned_because:
@@ -87,13 +91,13 @@ def plan(
     overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
     written = read_study(source, overrides, find)
     main = _experiment(study_name(source), written)
-    runs, parts, repeated = {run.spec.id: run for run in main.runs}, {}, []
+    runs, parts = {run.spec.id: run for run in main.runs}, {}
     for name in written.get(PART, {}):
         with within(name):
             parts[name] = _experiment(name, part_study(written, name) | {"primary": []})
-        repeated += [name] if any(run.spec.id in runs for run in parts[name].runs) else []
         for run in parts[name].runs:
-            runs.setdefault(run.spec.id, replace(run, point={PART: name} | run.point))
+            first = runs.get(run.spec.id)
+            runs[run.spec.id] = first.shared_with(name, run) if first else replace(run, point={PART: name} | run.point)
     if not parts:
         return main
     if len(runs) > MAX_RUNS:
@@ -101,7 +105,7 @@ def plan(
     tables = {name: {key: part.study[key] for key in PART_KEYS} for name, part in parts.items()}
     unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
     amounts = {name: part.amount for name, part in parts.items()}
-    return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, repeated)
+    return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts)
 
 
 def _experiment(name: str, written: dict[str, Any]) -> Plan:

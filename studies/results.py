@@ -106,11 +106,29 @@ class Results:
 
     def _runs_of(self, part: str | None) -> list[Run]:
         """None is the main experiment."""
-        return [run for run in self.runs if run.point.get(PART) == part]
+        points = self._points_in(part)
+        return [run for run in self.runs if run.id in points]
+
+    def _points_in(self, part: str | None) -> dict[str, dict[str, Any]]:
+        """By run id, for the experiment's own runs and those that it shares with an earlier one."""
+        points = {}
+        for entry in self._manifest["runs"]:
+            if entry["point"].get(PART) == part:
+                points[entry["id"]] = {key: value for key, value in entry["point"].items() if key != PART}
+            elif part in entry.get("shared", {}):
+                points[entry["id"]] = entry["shared"][part]
+        return points
 
     def _added_probes(self) -> tuple[str, ...]:
         """Those that `reachlens probe` measured, and that the study does not list."""
-        held = {name for run in self._runs_of(None) for name in run.probes}
+        tables, runs = self.study.get(PART, {}), {run.id: run for run in self._runs_of(None)}
+        held = {
+            name
+            for entry in self._manifest["runs"]
+            if entry["id"] in runs
+            for name in runs[entry["id"]].probes
+            if not any(name in tables[part]["probes"] for part in entry.get("shared", {}))
+        }
         return tuple(sorted(held - {"behaviour", *self.study["probes"]}))
 
     def _commands(self) -> list[str]:
@@ -134,7 +152,7 @@ class Results:
         return Evidence(
             name=manifest["name"],
             measurements=self._measurements_of(None),
-            runs=[self._run_evidence(run) for run in self._runs_of(None)],
+            runs=self._evidence_of(None),
             primary=self.study["primary"],
             amount=manifest["amount"],
             missing=[
@@ -148,11 +166,7 @@ class Results:
             scorecard=self.study.get("scorecard", False),
             parts={
                 name: Evidence(
-                    name,
-                    self._measurements_of(name),
-                    [self._run_evidence(run) for run in self._runs_of(name)],
-                    self.study["primary"],
-                    amount,
+                    name, self._measurements_of(name), self._evidence_of(name), self.study["primary"], amount
                 )
                 for name, amount in manifest.get("part_amounts", {}).items()
             },
@@ -160,16 +174,19 @@ class Results:
 
     def _measurements_of(self, part: str | None) -> pd.DataFrame:
         rows = self.measurements
-        return rows[rows[PART].isna() if part is None else rows[PART] == part] if PART in self.study else rows
+        return rows[rows["run"].isin(self._points_in(part))] if PART in self.study else rows
 
-    def _run_evidence(self, run: Run) -> RunEvidence:
+    def _evidence_of(self, part: str | None) -> list[RunEvidence]:
+        points = self._points_in(part)
+        return [self._run_evidence(run, points[run.id]) for run in self._runs_of(part)]
+
+    def _run_evidence(self, run: Run, point: dict[str, Any]) -> RunEvidence:
         signals = {
             signal["name"]: Signal(**signal | {"array": signal["array"] and f"{probe}/{signal['array']}"})
             for probe, held in run._record["probes"].items()
             for signal in held["signals"]
         }
         words = read_json(self._folder.run(run.id).path / "words.json")
-        point = {key: value for key, value in run.point.items() if key != PART}
         # Only a built-in model's options say how deep it is.
         foreign = run._spec.is_outside or "model" in run._spec.plugins
         depth = {"n_layers": len(run._record["sites"]) - 1} if foreign else {}

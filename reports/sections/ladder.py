@@ -65,7 +65,7 @@ def _published(name: str) -> list[tuple[float, float]]:
 
 def _answer(rung: Setting) -> str:
     name, by_size = rung.runs[0].task["name"], _by_size(rung)
-    passed = [runs for runs in by_size.values() if (_at_end(rung, runs).mean or 0) > levels(runs)["bar"]]
+    passed = [runs for runs in by_size.values() if _at_end(rung, runs).above(levels(runs)["bar"])]
     text = f"On {name}, held-out accuracy reaches {with_interval(_at_end(rung, by_size[max(by_size)]), share)}"
     if 0 < len(passed) < len(by_size):
         text += f", and passes the bar from density {passed[0][0].task['density']:g}"

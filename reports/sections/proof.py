@@ -21,6 +21,7 @@ METHOD = (
     "tolerance. So success appears at a threshold, although the error falls smoothly."
 )
 CONTROLS = {"wrong-context": ("wrong context", "--"), "random": ("random grid points", ":")}
+SMALL_SAMPLE = 1000  # queries; the reference does not say how many it drew
 ROUNDING = 0.0005  # of the reference figures
 
 
@@ -69,9 +70,12 @@ def _agreement(rows: dict[str, Rows], reference: dict[str, dict[int, float]]) ->
         f"We differ from the reference by at most {share(max(gaps['mean_error']))} in mean error, and "
         f"{share(max(gaps['solved']))} in the share solved."
     )
-    if samples:
+    if samples and min(samples) < SMALL_SAMPLE:
+        text += f" That is more than two standard errors of even {SMALL_SAMPLE:,} queries, so we do not agree."
+    elif samples:
         text += (
-            f" All of that is within two standard errors, if the reference drew {min(samples):,.0f} queries or fewer."
+            " The reference does not give its number of queries. We agree within two standard errors of any "
+            f"number up to {min(samples):,.0f}."
         )
     return [Paragraph(text)]
 

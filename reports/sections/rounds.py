@@ -8,6 +8,7 @@ import pandas as pd
 from ..blocks import GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Evidence, RunEvidence, by_condition
 from ..findings import Finding
+from ..flips import SMALLEST_RANGE
 from ..panels import BANDS, MOST_PANELS, title
 from ..precedence import Lead
 from ..selection import Rows, estimate, select
@@ -20,7 +21,7 @@ METHOD = (
     "Round 1 is retrieval on the model's embeddings. Each later round compares symbols by the table of answers that "
     "the last one filled in. If layers were rounds, three things would hold: more rounds retrieve better, deeper "
     "models generalise better, and a deeper model's mistakes are more like the last round's than the first's. "
-    "Where nearly every answer is right there are too few mistakes to compare. These findings are exploratory."
+    "Where nearly every answer is right there is nothing to improve or compare. These findings are exploratory."
 )
 
 
@@ -29,22 +30,31 @@ def _final(evidence: Evidence, runs: Sequence[RunEvidence], metric: str) -> Rows
     return select(evidence, runs, probe, metric).final().where(control="none")
 
 
-def _last_over_first(rows: Rows) -> pd.Series:
-    return rows.where(round=max(rows.distinct("round"))).per_seed() - rows.where(round=1).per_seed()
+def _first_and_last(rows: Rows) -> list[Rows]:
+    return [rows.where(round=number) for number in (1, max(rows.distinct("round")))]
 
 
 def _trials(evidence: Evidence, by_depth: dict[int, list[RunEvidence]]) -> list[Trial]:
-    shallow, deep = by_depth[min(by_depth)], by_depth[max(by_depth)]
+    def at_ends(metric: str) -> list[Rows]:
+        return [_final(evidence, by_depth[end(by_depth)], metric) for end in (min, max)]
+
+    def gain(before: Rows, after: Rows) -> pd.Series:
+        """Nothing where both are at the ceiling, since a tie there refutes nothing."""
+        room = min(before.mean(), after.mean()) < 1 - SMALLEST_RANGE
+        return after.per_seed() - before.per_seed() if room else pd.Series()
+
+    shallow, deep = (gain(*_first_and_last(rows)) for rows in at_ends("shared_errors"))
     gains = {
-        "The last round's accuracy over the first's": _last_over_first(_final(evidence, shallow, "round_accuracy")),
-        "The deepest model's accuracy over the shallowest's": _final(evidence, deep, "heldout_accuracy").per_seed()
-        - _final(evidence, shallow, "heldout_accuracy").per_seed(),
-        "The shift of shared mistakes to the last round, with depth": _last_over_first(
-            _final(evidence, deep, "shared_errors")
-        )
-        - _last_over_first(_final(evidence, shallow, "shared_errors")),
+        "The last round's accuracy over the first's": gain(*_first_and_last(at_ends("round_accuracy")[0])),
+        "The deepest model's accuracy over the shallowest's": gain(*at_ends("heldout_accuracy")),
+        "The shift of shared mistakes to the last round, with depth": deep - shallow,
     }
-    return [Trial(measure, "", estimate(gain), 0) for measure, gain in gains.items()]
+    return [Trial(measure, "", estimate(each), 0) for measure, each in gains.items()]
+
+
+def _words(trial: Trial) -> str:
+    found = f"is {cell(trial.estimate, signed)}: {trial.verdict}" if trial.estimate.seeds else "cannot be measured"
+    return f"{trial.measure} {found}."
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
@@ -56,7 +66,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             by_depth[run.point.get(DEPTH) or run.model.get("n_layers", 0)].append(run)
         if len(by_depth) > 1:
             verdict, deciding, judged = all_of(_trials(evidence, by_depth))
-            summary = " ".join(f"{each.measure} is {cell(each.estimate, signed)}: {each.verdict}." for each in judged)
+            summary = " ".join(map(_words, judged))
             claim = f"In {label}, depth acts as recursive retrieval."
             findings.append(Finding(f"recursion/{label}", claim, verdict, deciding.estimate, summary))
         panels.append(_panel(evidence, label, by_depth))
@@ -87,6 +97,6 @@ def _panel(evidence: Evidence, label: str, by_depth: dict[int, list[RunEvidence]
 
 def _row(evidence: Evidence, label: str, depth: int, runs: Sequence[RunEvidence]) -> list[str]:
     cells = [_final(evidence, runs, "heldout_accuracy")]
-    for rows in (_final(evidence, runs, metric) for metric in ("round_accuracy", "shared_errors")):
-        cells += [rows.where(round=number) for number in (1, max(rows.distinct("round")))]
+    for metric in ("round_accuracy", "shared_errors"):
+        cells += _first_and_last(_final(evidence, runs, metric))
     return [label, str(depth), *(cell(each.estimate(), share) for each in cells)]

@@ -40,7 +40,8 @@ CLAIMS = (
         *("support", "Condition 2", "constituent support", "A and B are each densely and separably represented"),
         Theory.constituent_support,
         "Separation is measured at the embedding, for the best-separated of a constituent's hidden values. "
-        "0 means that the geometry ignores the value, and 1 that synonyms coincide.",
+        "0 means that the geometry ignores the value, and 1 that synonyms coincide. A symbol with three hidden "
+        "values has few synonyms, and a perfect code of all three would score about 0.18 on each.",
     ),
     Claim(
         *("reachability", "Condition 3", "reachability", "retrieval lands within the target region"),
@@ -56,7 +57,8 @@ CLAIMS = (
     Claim(
         *("density", "Prediction 1", "density and separation", "success follows density and separation"),
         Theory.density_and_separation,
-        "Within a seed, final accuracy is ranked over a setting's densities and sizes. Where the probe `support` ran, "
+        "Within a seed, final accuracy is ranked over the densities, for each model that passes the bar at one. "
+        "Where the probe `support` ran, "
         "the best-supported fifth of the examples must also beat the worst, by more than with permuted support.",
     ),
     Claim(
@@ -80,7 +82,8 @@ CLAIMS = (
         *("threshold", "Prediction 5", "threshold", "capacity and density shrink retrieval error, until success"),
         Theory.capacity_and_density,
         "Error is the share that retrieval at the embedding gets wrong, compared between the ends of the sweep. "
-        "Success should come where the mean retrieval margin is positive, and only there; agreement is 0.5 by chance.",
+        "Success should come where the mean retrieval margin is positive, and only there. Agreement is 0.5 by "
+        "chance, and leaves out runs that are still climbing.",
     ),
 )
 CAPTION = (

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from ..blocks import BLACK, GREY, Figure, Line, LinePanel, Paragraph, Section
 from ..evidence import Evidence, RunEvidence, by_condition
 from ..findings import Finding
+from ..flips import SMALLEST_RANGE
 from ..panels import BANDS, MOST_PANELS, levels, title
 from ..precedence import Lead
 from ..selection import Rows, estimate, select
 from ..sites import measured_by
-from ..statistics import Estimate, exceeds
+from ..statistics import Estimate, exceeds, over_seeds
 from ..wording import plain, signed, with_interval
 
 METHOD = (
@@ -26,7 +27,9 @@ def support_gain(evidence: Evidence, runs: Sequence[RunEvidence]) -> Estimate:
     """Accuracy in the best-supported fifth minus that in the worst, less the same with permuted support."""
     own, permuted = (_final(evidence, runs, "group_accuracy", control) for control in ("none", "permuted"))
     real, control = (rows.where(fifth=5).per_seed() - rows.where(fifth=1).per_seed() for rows in (own, permuted))
-    return estimate(real - control)
+    # Where even the worst fifth is right, support has nothing left to add.
+    room = min(own.where(fifth=1).mean(), own.where(fifth=5).mean()) < 1 - SMALLEST_RANGE
+    return estimate(real - control) if room else over_seeds([])
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:

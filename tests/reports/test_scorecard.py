@@ -165,6 +165,36 @@ def test_a_claim_whose_probe_did_not_run_is_not_supported(world):
     assert {claim for claim, verdict in found.items() if verdict == "inconclusive"} == {"coherence", "context"}
 
 
+def test_a_ceiling_or_a_model_that_never_trained_refutes_no_trend(world):
+    perfect = changed("metric == 'retrieval_accuracy'", lambda rows: 1.0)(world)
+    untrained = changed("metric.str.contains('accuracy')", lambda rows: FLOOR)(world)
+    assert verdicts(perfect)["threshold"] == "inconclusive"
+    assert set(verdicts(untrained).values()) == {"supported", "inconclusive"}
+
+
+def test_capacity_does_not_dilute_the_effect_of_density():
+    ends = {8: (0.11, 0.12, 0.13), 16: (0.15, 0.3, 0.7), 32: (0.35, 0.9, 1.0)}
+    runs = [
+        (run_of(seed, {"model.d_model": width, "task.density": density}), curves_of(end, 0))
+        for seed, width in product(range(3), ends)
+        for density, end in zip((0.2, 0.4, 1.0), ends[width], strict=True)
+    ]
+    assert verdicts(evidence_of(runs))["density"] == "supported"
+
+
+@pytest.mark.parametrize("key", ["train.lr", "model.d_mlp"])
+@pytest.mark.parametrize("values", [(1, "auto"), ("auto", 1)])
+def test_a_setting_that_fails_counts_wherever_it_stands_in_the_sweep(key, values):
+    runs = [(run_of(s, {key: v}), curves_of(0.15 if v == 1 else 1.0, 0)) for s, v in product(range(3), values)]
+    assert verdicts(evidence_of(runs))["controls"] == "refuted"
+
+
+def test_a_setting_without_reachability_in_a_study_of_many_runs(world):
+    rows = world.measurements.query("probe != 'reachability'")
+    rows = rows.assign(run=pd.Categorical(rows.run, [*map(str, range(300)), *rows.run.unique()]))
+    assert verdicts(replace(world, measurements=rows, _curves={}))["density"] == "inconclusive"
+
+
 def test_a_failure_among_many_trials_needs_the_correction():
     shaky, sound = (Trial("m", "", over_seeds(enumerate(each)), 0) for each in ([-1, -2, -3, -4], [1, 1.1, 1.2]))
     assert [all_of([shaky, *[sound] * n])[0] for n in (0, 9)] == ["refuted", "inconclusive"]
@@ -222,6 +252,8 @@ def test_depth_is_recursion_only_if_its_mistakes_move_to_later_rounds(shift, ver
             curves.append({"metric": "shared_errors", "value": 0.4 + shift * (number == depth == 4), **own})
         runs.append((run_of(seed, {"model.n_layers": depth}), curves))
     assert first_verdicts(rounds.section(evidence_of(runs), [])) == [verdict]
+    perfect = changed("metric != ''", lambda rows: 1.0)(evidence_of(runs))
+    assert first_verdicts(rounds.section(perfect, [])) == ["inconclusive"]
 
 
 @pytest.mark.parametrize(("control", "verdict"), [(0, "supported"), (0.2, "refuted")])
@@ -248,3 +280,5 @@ def test_one_error_past_the_bound_refutes_the_proof(small):
     part = small("ladder")._evidence().parts["proof"]
     broken = changed("metric == 'max_error' and seed == 1", lambda rows: rows.value + 0.02)(part)
     assert [first_verdicts(proof.section(each, [])) for each in (part, broken)] == [["supported"], ["refuted"]]
+    apart = changed("metric == 'solved'", lambda rows: rows.value * 0.9)(part)
+    assert ["we do not agree" in proof.section(each, []).blocks[2].text for each in (part, apart)] == [False, True]

@@ -35,10 +35,13 @@ def test_setting_a_training_key_reaches_every_part_and_a_parts_key_only_that():
     assert [(spec.train["steps"], spec.task["n_b"]) for spec in found.values()] == [(7, 8), (7, 9)]
 
 
-def test_a_run_that_two_experiments_ask_for_is_trained_once():
-    planned = plan(MAIN | {"part": {"again": {"sweep": {"task.density": [1.0, 0.7]}}}})
-    assert [run.point for run in planned.runs][2:] == [{"part": "again", "task.density": 0.7}]
-    assert planned.notes == ["Part again leaves out the runs that the study already has."]
+def test_a_run_that_two_experiments_ask_for_is_trained_once_and_serves_both(tmp_path, no_figures):
+    again = {"probes": ["support"], "sweep": {"task.density": [1.0, 0.7]}}
+    for _ in range(2):
+        results = studies.run(MAIN | {"part": {"again": again}}, tmp_path, jobs=2, quiet=True)
+    assert [run.point for run in results.runs][2:] == [{"part": "again", "task.density": 0.7}]
+    assert [len(run.probes) for run in results.runs] == [2, 3, 2]
+    assert sum(finding["id"].startswith("again/support/") for finding in results.findings) == 2
 
 
 @pytest.mark.parametrize("name", ["ladder", "hard-holdouts"])
@@ -53,6 +56,7 @@ def test_the_resolved_study_plans_the_same_runs(name):
     [
         ({"p": {"seeds": 2}}, {}, "part.p.seeds: not a key that a part can set"),
         ({"p": {"task": {"density": 2}}}, {}, "part.p.task.density: got 2"),
+        ({"Big": {}}, {}, "part.Big.name: .* lower-case"),
         ({"p": 3}, {}, r"write \[part.NAME\]"),
         ({"deep": {}}, {"part.depe.train.steps": 3}, "did you mean deep"),
         ({"p": {"task": {"name": "proof"}, "model": {"name": "mlp"}}}, {}, "nothing to learn"),
