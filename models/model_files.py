@@ -86,7 +86,7 @@ def _digest(files: tuple[Path, ...], versions: object) -> str:
 
 
 def _from_hub(name: str, revision: str) -> ModelFiles:
-    mend = "check the name, model.revision and the connection, or give a folder that save_pretrained wrote"
+    mend = "check the name, model.revision, model.pin and the connection, or give a folder that save_pretrained wrote"
     with blaming(name, "is no folder and could not be downloaded", mend):
         config = _fetch(name, CONFIG, revision)
         if config is None:
@@ -146,7 +146,7 @@ def causal_config(source: str, folder: Path) -> Any:
         raise InputError(f"model.source: {source} is a {kind} model, which is not causal; {mend}")
     if getattr(config, "quantization_config", None):
         raise InputError(f"model.source: {source} is quantised; give the model that it was made from")
-    if (size := _n_weights(source, config.to_json_string(use_diff=False), type(config))) > MOST_WEIGHTS:
+    if (size := _n_weights(source, config.to_json_string(use_diff=False), kind)) > MOST_WEIGHTS:
         raise InputError(
             f"model.source: {source} has {size:,} weights, over the limit of {MOST_WEIGHTS:,}; give a smaller model"
         )
@@ -154,11 +154,12 @@ def causal_config(source: str, folder: Path) -> Any:
 
 
 @cache
-def _n_weights(source: str, config: str, kind: Any) -> int:
+def _n_weights(source: str, config: str, model_type: str) -> int:
     import torch
     import transformers as hf
 
     with blaming(source, "cannot be built", f"check its {CONFIG}"), quiet_transformers(), torch.device("meta"):
+        kind = hf.CONFIG_MAPPING[model_type]
         model_class: Any = hf.MODEL_FOR_CAUSAL_LM_MAPPING[kind]
         return int(model_class(kind.from_dict(json.loads(config))).num_parameters())
 

@@ -25,7 +25,7 @@ from ..panels import BANDS, gather, levels, title
 from ..precedence import Lead
 from ..sites import MOST_CONDITIONS
 from ..statistics import LEVEL, Estimate, exceeds, over_seeds
-from ..wording import NOTHING, cell, count, percent, plain, share, signed, with_interval
+from ..wording import cell, count, plain, share, signed, with_interval
 
 KEY, PRETRAINED = "model.weights", "pretrained"
 BODIES = {
@@ -49,12 +49,11 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not groups:
         return None
     findings, panels, rows = [], list[Panel](), []
-    primary = [lead for lead in leads if lead.primary]
     for place, bodies in enumerate(groups):
         label = title(bodies[PRETRAINED][0], KEY)
         gains = _gains(bodies, lambda run: _mean_accuracy(evidence, run))
         findings.append(_finding(evidence, label, bodies, gains))
-        rows += [[label, BODIES[name][0], *_row(evidence, runs, primary)] for name, runs in bodies.items()]
+        rows += [[label, BODIES[name][0], *_row(evidence, runs)] for name, runs in bodies.items()]
         if place < MOST_CONDITIONS:
             panels += _panels(evidence, label, bodies, gains)
     caption = (
@@ -64,8 +63,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if len(groups) > MOST_CONDITIONS:
         caption += f" The first {MOST_CONDITIONS} of {len(groups)} conditions are drawn."
     header = ["condition", "body", "mean accuracy", "final accuracy", "flip step"]
-    header += [f"lead of the {lead.signal.label}" for lead in primary]
-    table = Table("Each body apart, with 95% intervals over seeds. The first screen's leads pool them.", header, rows)
+    table = Table("Held-out accuracy with each body, with 95% intervals over seeds.", header, rows)
     blocks: list[Block] = [Paragraph(METHOD), *findings, Figure(caption, panels), table]
     answers = [f"{finding.claim[:-1]}: {finding.verdict}. {finding.summary}" for finding in findings[:MOST_CONDITIONS]]
     return Section("bridge", "The bridge to language models", blocks, (), "Do pretrained weights help?", answers)
@@ -102,8 +100,8 @@ def _finding(evidence: Evidence, label: str, bodies: Bodies, gains: Mapping[str,
     rivals = sorted(gains, key=lambda name: (worst_first.index(exceeds(gains[name])), gains[name].mean or 0))
     finals = _gains(bodies, lambda run: float(evidence.accuracy(run).values[-1]))
     summary = " ".join(
-        f"Over the body that is {BODIES[name][0]}, pretraining changes mean accuracy by "
-        f"{with_interval(gains[name], signed)}, and final accuracy by {cell(finals[name], signed)}."
+        f"Pretrained minus {BODIES[name][0]} is {with_interval(gains[name], signed, ' in mean accuracy')}, "
+        f"and {cell(finals[name], signed)} in final accuracy."
         for name in rivals
     )
     details = {
@@ -116,7 +114,7 @@ def _finding(evidence: Evidence, label: str, bodies: Bodies, gains: Mapping[str,
     return Finding(f"bridge/{label}", claim, exceeds(decisive), decisive, summary, details=facts, headline=True)
 
 
-def _row(evidence: Evidence, runs: Sequence[RunEvidence], primary: Sequence[Lead]) -> list[str]:
+def _row(evidence: Evidence, runs: Sequence[RunEvidence]) -> list[str]:
     mean = over_seeds((run.seed, _mean_accuracy(evidence, run)) for run in runs)
     final = over_seeds((run.seed, evidence.accuracy(run).values[-1]) for run in runs)
     steps = ((run.seed, flip_step(evidence.accuracy(run), run.bar)) for run in runs)
@@ -124,9 +122,7 @@ def _row(evidence: Evidence, runs: Sequence[RunEvidence], primary: Sequence[Lead
     flipped = cell(flips, lambda step: plain(max(step, 0), 0))
     if flips.seeds < len(runs):
         flipped = f"{flipped}, in {flips.seeds} of {count(len(runs), 'seed')}" if flips.seeds else "never"
-    own = [lead.within(runs) for lead in primary]
-    leads = [f"{cell(lead.estimate, percent)}, {lead.verdict}" if lead.timed else NOTHING for lead in own]
-    return [cell(mean, share), cell(final, share), flipped, *leads]
+    return [cell(mean, share), cell(final, share), flipped]
 
 
 def _panels(evidence: Evidence, label: str, bodies: Bodies, gains: Mapping[str, Estimate]) -> list[Panel]:

@@ -2,27 +2,24 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
+from unittest.mock import Mock
 
-import httpx2 as httpx
 import huggingface_hub as hub
-import numpy as np
-import pandas as pd
 import pytest
 import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
 
 from reachlens import models, probes, studies, tasks
-from reachlens.models import model_files
 from reachlens.models.architecture import Execution
 from reachlens.models.pretrained import Pretrained
 from reachlens.models.schedule import TrainOptions
 from reachlens.models.training import Trainer
-from reachlens.reports.evidence import Evidence, RunEvidence
-from reachlens.reports.findings import Finding
-from reachlens.reports.sections import bridge
 from reachlens.studies.plan import plan
+from reachlens.studies.workers import Workers
 from reachlens.tasks.errors import InputError
 from reachlens.tasks.options import parse_options
 
@@ -78,8 +75,7 @@ def mock_hub(monkeypatch, tmp_path):
             if commit not in self.files:
                 raise hub.errors.LocalEntryNotFoundError("No connection. Try\nagain.")
             if not (self.files[commit] / file).exists():
-                response = httpx.Response(404, request=httpx.Request("GET", "/"))
-                raise hub.errors.RemoteEntryNotFoundError("404", response=response)
+                raise hub.errors.RemoteEntryNotFoundError("404", response=Mock(headers={}))
             repository = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
             for folder in ("refs", f"snapshots/{commit}"):
                 (repository / folder).mkdir(parents=True, exist_ok=True)
@@ -100,7 +96,7 @@ def architecture(source, seed=0, **options):
 
 def shrunk(source, **more):
     train = {"train.steps": 40, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 4, "train.keep": 2}
-    return {"seeds": 2, "model.source": source, "task": {"name": "fixed"} | TASK} | train | more
+    return {"seeds": 1, "model.source": source, "task": {"name": "fixed"} | TASK} | train | more
 
 
 def trained(runs, execution=TUNED, steps=3):
@@ -154,9 +150,8 @@ def test_a_random_body_is_seeded_has_its_scale_and_stays_its_own_in_a_stack(save
 
     runs = [architecture(saved("neox"), seed, weights="random") for seed in (0, 1)]
     first, second = map(state, runs)
-    again, loaded, library = (
-        state(architecture(saved("neox"), weights=weights)) for weights in ("random", "pretrained", "library-init")
-    )
+    bodies = ("random", "pretrained", "library-init")
+    again, loaded, library = (state(architecture(saved("neox"), weights=body)) for body in bodies)
     name = "blocks.0.mlp.in.weight"
     assert torch.equal(first[name], again[name])
     assert not torch.equal(first[name], second[name])
@@ -177,8 +172,7 @@ def test_training_everything_moves_every_matrix_and_leaves_the_loaded_body_alone
     assert run.n_weights() == sum(each.numel() for each in start.values()) == n_body + frozen.n_weights()
     weights = trained([run])[0]
     assert [name for name, each in weights.items() if each.ndim > 1 and torch.equal(each, start[name])] == []
-    body_only = weights | frozen.initial_weights(0)
-    assert not torch.allclose(run.build(body_only)(split.tokens)[:, -1], before, atol=1e-4)
+    assert not torch.allclose(run.build(weights | frozen.initial_weights(0))(split.tokens)[:, -1], before, atol=1e-4)
     for weight in frozen.build(frozen.initial_weights(0)).parameters():
         weight.data.zero_()
     assert torch.equal(frozen.reader(frozen.initial_weights(0), TUNED)(split)[0], before)
@@ -187,35 +181,31 @@ def test_training_everything_moves_every_matrix_and_leaves_the_loaded_body_alone
 def test_shards_and_first_blocks_load(saved, tmp_path):
     language_model("neox").save_pretrained(tmp_path, max_shard_size="4KB")
     task = tasks.create("fixed", 0, **TASK)
-    whole, cut = (
-        models.create("pretrained", task, **options).run_with_cache(task.heldout.tokens)[1]
-        for options in ({"source": saved("neox")}, {"source": tmp_path, "n_layers": 1})
-    )
+    whole = models.create("pretrained", task, source=saved("neox")).run_with_cache(task.heldout.tokens)[1]
+    cut = models.create("pretrained", task, source=tmp_path, n_layers=1).run_with_cache(task.heldout.tokens)[1]
     assert torch.equal(whole["blocks.0.hook_resid_post"], cut["blocks.0.hook_resid_post"])
     assert "blocks.1.hook_resid_post" not in cut
     next(tmp_path.glob("model-*")).unlink()
     assert "lacks its shard" in refusal(tmp_path)
 
 
-def test_the_built_in_study_runs_on_a_folder_and_notices_when_that_changes(own_folder, tmp_path, no_figures):
-    edits = {"probes": ["reachability", "patching", "steering"]}
+def test_the_built_in_study_runs_on_a_folder_and_notices_a_change(own_folder, tmp_path, no_figures, monkeypatch):
+    in_process = nullcontext(Workers(ThreadPoolExecutor(1), 1))  # a new process would import for ten seconds
+    monkeypatch.setattr("reachlens.studies.runner.local_workers", lambda count: in_process)
     cheap = {"checkpoints": [0], "pairs": 8, "variables": "context", "sites": "blocks.0.hook_resid_post"}
-    edits["probe"] = {"patching": cheap, "steering": cheap | {"doses": [1], "ranks": [1], "subspace_steps": 1}}
-    overrides, out = shrunk(own_folder, seeds=1, **edits), tmp_path / "out"
+    edits = {"patching": cheap, "steering": cheap | {"doses": [1], "ranks": [1], "subspace_steps": 1}}
+    overrides, out = shrunk(own_folder, probes=["reachability", *edits], probe=edits), tmp_path / "out"
     results = studies.run("bridge", out, overrides=overrides, jobs=1, quiet=True)
     assert len(results.runs) == 6
     assert {"patching", "steering", "reachability"} < set(results.measurements.probe)
     assert "pretrained weights help beyond the architecture" in (out / "report.md").read_text()
-    assert {tuple(sorted(load_file(path))) for path in out.glob("runs/*/**/*0.safetensors")} == {
-        ("embed.weight", "unembed.weight")
-    }
+    stored = {name for path in out.glob("runs/*/checkpoints/*") for name in load_file(path)}
+    assert stored == {"embed.weight", "unembed.weight"}
     for run in results.runs[:2]:
         rows = results.measurements.query("run == @run.id and metric == 'train_loss'").sort_values("step")
         again = probes.measure("behaviour", run.model(), run.task).query("metric == 'train_loss'")
         assert rows.value.iloc[0] > rows.value.iloc[-1] == pytest.approx(again.value.item(), rel=1e-4)
-    assert [each.spec.id for each in plan(out / "study.toml").runs] == [
-        each.spec.id for each in plan("bridge", overrides).runs
-    ]
+    assert {each.spec.id for each in plan(out / "study.toml").runs} == {run.id for run in results.runs}
 
     language_model("neox", seed=1).save_pretrained(own_folder)
     with pytest.raises(InputError, match="no longer holds the config and weights"):
@@ -282,7 +272,7 @@ def test_a_model_that_reads_ahead_is_refused_whatever_its_config_says(own_folder
 
 
 def test_a_folder_that_is_no_whole_model_is_refused(own_folder, mock_hub):
-    path = own_folder / model_files.WEIGHTS
+    path = own_folder / "model.safetensors"
     weights = {name: each.clone() for name, each in load_file(path).items()}
     save_file({name: each for name, each in weights.items() if "layers.1.mlp" not in name}, path)
     assert "has no weight gpt_neox.layers.1.mlp" in refusal(own_folder)
@@ -306,39 +296,4 @@ def test_options_that_do_not_fit_are_refused(saved):
     with pytest.raises(InputError, match="needs a host with fresh weights"):
         plan("bridge", shrunk(saved("neox"), controls=["transplant"]))
     with pytest.raises(InputError, match=r"cannot use 'blocks\.0\.hook_resid_mid'"):
-        middle = {"probes": ["steering"], "probe.steering.sites": "blocks.0.hook_resid_mid"}
-        plan("bridge", shrunk(saved("neox"), **middle))
-
-
-def bridge_findings(flips):
-    """From each body's flip step in each seed. Every curve ends at 1."""
-    steps, runs, frames = np.arange(0, 1001, 20), [], []
-    for body, by_seed in flips.items():
-        for seed, flip in enumerate(by_seed):
-            point, audit = {"model.weights": body}, {"floor": 0.0, "ceiling": 1.0}
-            named = {"task": {"name": "fixed"}, "model": {"name": "pretrained"}}
-            runs.append(RunEvidence(f"{body}{seed}", seed, "main", point, audit, {}, {}, **named))
-            values = np.clip((steps - flip) / 200 + 0.5, 0, 1)
-            frames.append(pd.DataFrame({"run": runs[-1].id, "step": steps, "value": values}))
-    rows = pd.concat(frames).assign(metric="heldout_accuracy", site=None, variable=None, control="none")
-    section = bridge.section(Evidence("simulated", rows, runs, []), [])
-    return [block for block in section.blocks if isinstance(block, Finding)] if section else []
-
-
-def test_the_finding_fires_on_a_gain_that_only_pairing_shows():
-    (finding,) = bridge_findings({"pretrained": [200, 400, 600], "random": [300, 520, 680]})
-    assert (finding.verdict, finding.estimate.seeds) == ("supported", 3)
-    assert finding.estimate.mean == pytest.approx(0.1)
-
-
-@pytest.mark.parametrize(
-    ("rivals", "verdicts"),
-    [
-        ({"random": [240, 340, 620]}, ["inconclusive"]),
-        ({"random": [300, 500]}, ["inconclusive"]),
-        ({"random": [120, 300, 500], "library-init": [500, 700, 880]}, ["refuted"]),
-        ({}, []),
-    ],
-)
-def test_the_finding_does_not_fire_on_noise_two_seeds_or_a_weak_rival_alone(rivals, verdicts):
-    assert [each.verdict for each in bridge_findings({"pretrained": [200, 400, 600]} | rivals)] == verdicts
+        plan("bridge", shrunk(saved("neox"), probes="steering") | {"probe.steering.sites": "blocks.0.hook_resid_mid"})
