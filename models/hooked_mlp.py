@@ -22,9 +22,9 @@ class HookedMLPConfig:
 
 
 class Path(nn.Module):
-    def __init__(self, cfg: HookedMLPConfig, reads: list[int], writes: int) -> None:
+    def __init__(self, cfg: HookedMLPConfig, reads: list[int]) -> None:
         super().__init__()
-        self.reads, self.writes = reads, writes
+        self.reads = reads
         self.up, self.hook_post = nn.Linear(len(reads) * cfg.d_model, cfg.d_mlp), HookPoint()
         self.down = nn.Linear(cfg.d_mlp, cfg.d_model, bias=False)
 
@@ -36,13 +36,14 @@ class Path(nn.Module):
 class Block(nn.Module):
     def __init__(self, cfg: HookedMLPConfig) -> None:
         super().__init__()
-        self.paths = nn.ModuleList(Path(cfg, reads, writes) for reads, writes, _ in cfg.paths)
+        self.paths = nn.ModuleList(Path(cfg, reads) for reads, _, _ in cfg.paths)
+        self.writes = [writes for _, writes, _ in cfg.paths]
         self.hook_resid_post = HookPoint()
 
     def forward(self, x: Float[Tensor, "example pos d"]) -> Float[Tensor, "example pos d"]:
         after = x.clone()
-        for path in self.paths:
-            after[:, path.writes] += path(x)
+        for path, position in zip(self.paths, self.writes, strict=True):
+            after[:, position] += path(x)
         return self.hook_resid_post(after)
 
 

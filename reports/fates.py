@@ -21,8 +21,7 @@ def final(evidence: Evidence, run: RunEvidence, series: Series = ACCURACY, check
 
 def first_above(curve: Curve | None, level: float) -> float:
     """The first checkpoint at the level or above it. NaN if there is none."""
-    steps = [] if curve is None else curve.steps[curve.values >= level]
-    return float(steps[0]) if len(steps) else np.nan
+    return np.nan if curve is None else float(next(iter(curve.steps[curve.values >= level]), np.nan))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from . import (
     loss_steps,
     losses,
     order,
+    own_probes,
     parts,
     patching,
     proof,
@@ -65,6 +66,7 @@ SPECIAL = (
     loss_steps.section,
     losses.section,
     correlations.section,
+    own_probes.section,
 )
 CLOSING = (controls.section, layers.section, audit.section, provenance.section)
 

@@ -28,8 +28,10 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if any(lead.signal.kind != "margin" for lead in exploratory):
         text += (
             " A signal that is no margin flips halfway from its untrained value to its ideal, a convention that its "
-            "lead depends on. Separation needs the task's hidden values."
+            "lead depends on."
         )
+    if any(lead.signal.metric == "separation" for lead in exploratory):
+        text += " Separation needs the task's hidden values."
     header = ["signal", "verdict", "lead", "seeds", "never flipped", "pending", "false alarms"]
     rows = [
         [lead.signal.label, lead.verdict, cell(lead.estimate, percent_for(lead.estimate))]

@@ -17,24 +17,22 @@ METHOD = (
     "is pending if accuracy is still climbing, and a false alarm if not. The primary signals were named "
     "before training and share a Bonferroni correction."
 )
-RETRIEVAL = (
-    "The retrieval margin asks whether training examples with similar symbols, as the model represents them, "
-    "vote for the right answer. "
-)
-TARGET = (
-    "The target margin asks whether an example's activation is nearest to the centroid of its true class. "
-    "Margins are fitted on the training split alone."
-)
-SEPARATION = " Separation asks whether symbols that share a hidden value lie close, and so needs the hidden values."
+TERMS = {  # by a signal's metric
+    "retrieval_accuracy": "The retrieval margin asks whether training examples with similar symbols, as the model "
+    "represents them, vote for the right answer.",
+    "target_accuracy": "The target margin asks whether an example's activation is nearest to the centroid of its true "
+    "class among the training examples.",
+    "separation": "Separation asks whether symbols that share a hidden value lie close, and so needs those values.",
+    "top_share": "Fourier concentration is the share of variance in a checkpoint's own few strongest frequencies.",
+}
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     primary = [lead for lead in leads if lead.primary]
     if not primary:
         return None
-    terms = RETRIEVAL * ("retrieval_accuracy" in evidence.by_metric) + TARGET
-    terms += SEPARATION if any(lead.signal.metric == "separation" for lead in primary) else ""
-    texts = [METHOD] if evidence.by_loss else [terms, METHOD]
+    terms = [text for metric, text in TERMS.items() if any(lead.signal.metric == metric for lead in primary)]
+    texts = filter(None, [" ".join(terms), METHOD])
     blocks: list[Block] = [*map(Paragraph, texts), *(lead.finding() for lead in primary)]
     conditions = by_condition(evidence.main)
     if len(conditions) > 1:

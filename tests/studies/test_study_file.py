@@ -28,7 +28,7 @@ BAD_SETTINGS = [
     ("task.density=0.00001", "task.density: 1e-05 keeps 0 of 7372"),
     ("task.name=modulted", "task.name: unknown task 'modulted'; did you mean modulated"),
     ("task.n_a=100000", "task.n_a: got 100000"),
-    ("model.name=mlp", "model.name: unknown model 'mlp'; choose from transformer"),
+    ("model.name=lstm", "model.name: unknown model 'lstm'; choose from transformer"),
     ("model.d_model=30", "model.d_model: 30 is not divisible by model.n_heads = 4; use a multiple of 4"),
     ("model.n_layers=true", "model.n_layers: got True"),
     ("train.keep=[5000]", "train.keep: step 5000 is past train.steps"),
