@@ -41,7 +41,8 @@ def phases(panel: PhasePanel) -> Figure:
     for (down, across), value in np.ndenumerate(panel.values):
         pale = shade(0.4 * value)._replace(text="")  # pale, so that the contours show
         _box(axes, across, down, 1, 1, pale, 8, "square,pad=0")
-        axes.text(across - 0.45, down - 0.45, shade(value).text, fontsize=8, va="bottom", zorder=5)
+        backing = {"facecolor": pale.background, "edgecolor": "none", "pad": 0.6}
+        axes.text(across - 0.44, down - 0.44, shade(value).text, fontsize=8, va="bottom", bbox=backing, zorder=5)
     for place, (label, values, ink, style) in enumerate(panel.contours):
         width, known = 2.6 - 0.5 * place, values[~np.isnan(values)]
         if known.max(initial=0) > 0 > known.min(initial=0):

@@ -100,7 +100,7 @@ class Theory:
         return made + [each for each in trials("Gain from an example's own support", own, 0) if each.estimate.seeds]
 
     def early_warning(self) -> list[Trial]:
-        """One primary margin is enough, since they already share a correction. It must also be seldom wrong."""
+        """One primary margin is enough, since they already share a correction. It must hold in every success."""
         verdicts = {"precedes": "supported", "inconclusive": "inconclusive"}
         margins = [lead for lead in self.leads if lead.primary and lead.signal.kind == "margin"]
         if not margins:
@@ -117,7 +117,13 @@ class Theory:
         alarms = {label: over_seeds(each) for label, each in settled.items() if len(each) >= FEWEST_ALARMS}
         alarms["all settings"] = over_seeds(alarm for each in settled.values() for alarm in each)
         lead = Trial(f"Lead of the {best.signal.label}", "", best.estimate, SMALLEST_LEAD, decided=decided)
-        return [lead, *trials("Share of its alarms that came true", alarms, 0.5)]
+
+        def own_lead(evidence: Evidence, run: RunEvidence) -> float:
+            raced = race(evidence, run, best.signal.name)
+            return np.nan if raced is None or raced.lead is None else raced.lead
+
+        each = trials("Its lead where the model succeeds", self._in_successes(own_lead), 0)
+        return [lead, *each, *trials("Share of its alarms that came true", alarms, 0.5)]
 
     def context(self) -> list[Trial]:
         wrong = ACCURACY._replace(control="wrong-context")
@@ -131,7 +137,12 @@ class Theory:
         made = trials("Accuracy over the bar", {label: each.over_bar for label, each in fates.items()}, 0)
         # A model that may only be slow refutes nothing.
         undecided = [label for label, each in fates.items() if each.verdict == "inconclusive"]
-        made = [replace(trial, decided="inconclusive") if trial.where in undecided else trial for trial in made]
+        made = [
+            replace(trial, where=f"{trial.where}, maybe slow", decided="inconclusive")
+            if trial.where in undecided
+            else trial
+            for trial in made
+        ]
         found = control_findings(self.evidence)
         for name in ("wrong-context", "random-labels", "a-only", "b-only"):
             excess = found[name].estimate if name in found else over_seeds([])
@@ -143,6 +154,8 @@ class Theory:
         by_amount = {s.label: _shrinks(s, key) for s in self.learnt if (key := s.evidence.amount)}
         made = trials("Retrieval error removed by capacity", by_size, 0)
         made += trials("Retrieval error removed by density", by_amount, 0)
+        margins = self._in_successes(lambda evidence, run: final(evidence, run, RETRIEVAL_MARGIN))
+        made += trials("Retrieval margin where the model succeeds", margins, 0)
         evidence = self.evidence
 
         def agreement(runs: list[RunEvidence]) -> float:

@@ -9,7 +9,7 @@ from math import isclose, isnan
 
 from .evidence import Evidence, RunEvidence, describe
 from .statistics import LEVEL, Estimate, exceeds, over_seeds, stays_under
-from .wording import plain, with_interval
+from .wording import with_interval
 
 CAPACITY = ("model.d_model", "model.n_layers", "model.d_mlp", "model.d_hidden", "model.channels")
 
@@ -99,7 +99,9 @@ class Trial:
     @property
     def words(self) -> str:
         where, needs = f" ({self.where})" * bool(self.where), "at most" if self.at_most else "over"
-        return f"{self.measure}{where}: {with_interval(self.estimate)}; it needs {needs} {plain(self.bound)}."
+        counted = self.exact and self.estimate.mean is not None
+        found = f"{self.estimate.mean:.3g}, exactly" if counted else with_interval(self.estimate)
+        return f"{self.measure}{where}: {found}; it needs {needs} {self.bound:g}."
 
 
 def trials(measure: str, estimates: Mapping[str, Estimate], bound: float, **kind: bool) -> list[Trial]:
@@ -117,5 +119,5 @@ def all_of(made: Iterable[Trial]) -> tuple[str, Trial, list[Trial]]:
     level = 1 - (1 - LEVEL) / len(judged)
     judged = [trial if trial.verdict == "supported" else trial.at_level(level) for trial in judged]
     order = ["refuted", "inconclusive", "supported"]
-    deciding = min(judged, key=lambda trial: (order.index(trial.verdict), trial.room))
+    deciding = min(judged, key=lambda trial: (order.index(trial.verdict), trial.exact, trial.room))
     return deciding.verdict, deciding, judged

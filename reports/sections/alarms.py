@@ -27,6 +27,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
                 rows.append([setting.label, signal.label + " (primary)" * primary, steps, *map(str, counts)])
     text = (
         "A false alarm is a run in which a signal flipped, while accuracy stayed below the bar and stopped climbing. "
+        "That is judged within the run's own steps, and longer training could still bear it out. "
         f"The primary signals raised {count(total[True], 'false alarm')}, and the others {total[False]:,}."
     )
     header = ["setting", "signal", "steps", "runs", "false alarms", "pending", "came true"]

@@ -32,7 +32,7 @@ CLAIMS = (
         "This is a count, in every run.",
     ),
     Claim(
-        *("twin-holdout", "Condition 1", "joint holdout of twins", "nor does it show that query's twin"),
+        *("twin-holdout", "Condition 1", "joint holdout of twins", "training never shows a held-out query's twin"),
         Theory.twin_holdout,
         "A twin has other tokens, and the same hidden values and context. Where there is one, synonyms are enough.",
     ),
@@ -64,7 +64,8 @@ CLAIMS = (
     Claim(
         *("early-warning", "Prediction 2", "early warning", "a margin predicts success before accuracy flips"),
         Theory.early_warning,
-        "One of the margins named before training must precede the flip, and most of its alarms must come true.",
+        "One of the margins named before training must precede the flip, overall and in each setting that succeeds. "
+        "Most of its alarms must come true.",
     ),
     Claim(
         *("context", "Prediction 3", "context", "the context, and steering it, give another reading"),

@@ -47,13 +47,17 @@ def _accuracy(setting: Setting, metric: str) -> str:
 
 def _finding(setting: Setting, found: Fate) -> Finding:
     waited = f"at least {plain(found.waited, 1)} times what fitting took" if found.waited else "too few to fit in"
-    ending = {"supported": "It generalises.", "refuted": "It fails, within that time."}
+    passed = sum(final(setting.evidence, run) > run.bar for run in setting.runs)
     summary = (
         f"Held-out accuracy is {_accuracy(setting, 'heldout_accuracy')} after {horizon(setting):,} steps, which is "
-        f"{waited}. That is {cell(found.over_bar, signed)} from the bar, and its trend would take it to "
-        f"{cell(found.projected, signed)} in as long again. "
-        + ending.get(found.verdict, "This study cannot tell a failure from a model that has not generalised yet.")
+        f"{waited}. That is {cell(found.over_bar, signed)} from the bar, and {passed} of {len(setting.runs)} runs "
+        "end above it."
     )
+    if not passed:
+        ending = "It fails, within that time" if found.verdict == "refuted" else "It may only not have generalised yet"
+        summary += f" The trend would take it to {cell(found.projected, signed)} in as long again. {ending}."
+    if found.verdict == "inconclusive":
+        summary += " This study cannot tell."
     claim = f"With no twin in training, the model passes the bar ({setting.label})."
     return Finding(f"twinless/{setting.label}", claim, found.verdict, found.over_bar, summary)
 

@@ -165,6 +165,13 @@ def test_a_claim_whose_probe_did_not_run_is_not_supported(world):
     assert {claim for claim, verdict in found.items() if verdict == "inconclusive"} == {"coherence", "context"}
 
 
+def test_a_part_that_succeeds_without_retrieval_counts_against_the_theory(world):
+    runs = [(run_of(seed, {"task.operator": "group"}), curves_of(1.0, seed / 300)) for seed in range(3)]
+    part = changed("metric.str.startswith('retrieval')", lambda rows: -0.5)(evidence_of(runs))
+    found = verdicts(replace(world, parts={"long": part}))
+    assert {claim for claim in found if found[claim] == "refuted"} == {"reachability", "early-warning", "threshold"}
+
+
 def test_a_ceiling_or_a_model_that_never_trained_refutes_no_trend(world):
     perfect = changed("metric == 'retrieval_accuracy'", lambda rows: 1.0)(world)
     untrained = changed("metric.str.contains('accuracy')", lambda rows: FLOOR)(world)
