@@ -14,7 +14,7 @@ from ..precedence import Lead
 from ..selection import Rows, estimate, select
 from ..sites import measured_by
 from ..trials import Trial, all_of
-from ..wording import cell, count, share, signed
+from ..wording import NOTHING, cell, count, share, signed
 
 DEPTH = "model.n_layers"
 METHOD = (
@@ -99,4 +99,5 @@ def _row(evidence: Evidence, label: str, depth: int, runs: Sequence[RunEvidence]
     cells = [_final(evidence, runs, "heldout_accuracy")]
     for metric in ("round_accuracy", "shared_errors"):
         cells += _first_and_last(_final(evidence, runs, metric))
-    return [label, str(depth), *(cell(each.estimate(), share) for each in cells)]
+    means = (each.estimate().mean for each in cells[1:])
+    return [label, str(depth), cell(cells[0].estimate(), share), *(NOTHING if m is None else share(m) for m in means)]

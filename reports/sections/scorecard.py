@@ -58,7 +58,7 @@ CLAIMS = (
         *("density", "Prediction 1", "density and separation", "success follows density and separation"),
         Theory.density_and_separation,
         "Within a seed, final accuracy is ranked over the densities, for each model that passes the bar at one. "
-        "Where the probe `support` ran, "
+        "Where each example's own support was measured, "
         "the best-supported fifth of the examples must also beat the worst, by more than with permuted support.",
     ),
     Claim(
