@@ -60,15 +60,15 @@ class Editor(Protocol):
 
 
 @contextmanager
-def frozen(model: torch.nn.Module) -> Iterator[None]:
-    """No dropout and no gradients for its weights, and afterwards everything as it was."""
+def frozen(model: torch.nn.Module, weights: bool = True) -> Iterator[None]:
+    """No dropout, no gradients for its weights unless `weights` is false, and afterwards everything as it was."""
     modules = [(module, module.training) for module in model.modules()]
     parameters = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
     try:
         for module, _ in modules:
             module.training = False
-        for parameter, _ in parameters:
-            parameter.requires_grad_(False)
+        for parameter, required in parameters:
+            parameter.requires_grad_(required and not weights)
         yield
     finally:
         for module, training in modules:

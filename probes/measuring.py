@@ -24,7 +24,7 @@ def measure_model(name: str, kind: type[Probe], model: Any, task: Task, options:
     if not isinstance(task, Task):
         raise InputError(f"task: got {task!r}; give what tasks.create returns, or a run's .task")
     seen = Foreign(model, task)
-    with frozen(model):
+    with frozen(model, weights=kind.edits):
         checkpoint = of_model(Examples(task), seen, stored=True)
         if not checkpoint.train.logits.isfinite().all():
             raise InputError("model: its logits are not finite; give a model that has not diverged")

@@ -153,6 +153,8 @@ class Section:
     """The page's title if this section opens it, which it does with its first figure."""
     answers: Sequence[str] = ()
     """What it found, in a sentence or two each, for the first screen."""
+    foremost: bool = False
+    """Whether its answers stand on the first screen even where a race has it."""
     listed: bool = True
     """Whether the page's contents name it."""
 

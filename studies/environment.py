@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-LIBRARIES = ("reachlens", "torch", "transformer-lens", "numpy", "pandas")
+LIBRARIES = ("reachlens", "torch", "transformer-lens", "transformers", "numpy", "pandas")
 
 
 @cache

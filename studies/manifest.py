@@ -67,7 +67,8 @@ def with_records(manifest: dict[str, Any], records: Sequence[dict[str, Any]]) ->
         for entry, record in zip(manifest["runs"], records, strict=True)
     ]
     ran = [record for record in records if "versions" in record] or [manifest]
-    versions = {name: distinct(each["versions"][name] for each in ran) for name in ran[0]["versions"]}
+    held = [each["versions"] for each in ran]  # an earlier release recorded fewer libraries
+    versions = {name: distinct(each[name] for each in held if name in each) for name in held[0]}
     return manifest | {"runs": runs, "versions": versions, "machine": distinct(each["machine"] for each in ran)}
 
 

@@ -81,7 +81,7 @@ class OutsideRun:
             model = self._models[step]
             model = model() if callable(model) and not isinstance(model, torch.nn.Module) else model
         seen = Foreign(model, self._task, where)
-        with frozen(model):
+        with frozen(model, weights=self._edits):
             if not step:
                 self._begin(seen)
             if seen.sites != self._sites.sites:
@@ -96,8 +96,12 @@ class OutsideRun:
             digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
         self.weights.append(digest.hexdigest())
 
+    @property
+    def _edits(self) -> bool:
+        return any(PROBES.load(request.name).edits for request in self._requests)
+
     def _begin(self, seen: Foreign) -> None:
-        self._sites = _Sites(seen, any(PROBES.load(request.name).edits for request in self._requests))
+        self._sites = _Sites(seen, self._edits)
         signals = checked_signals(self._requests, self._sites, self._training)
         check_primary(self._primary if self._spec.regime == MAIN else [], sorted(signals))
         self._recording = Recording(self._spec, self._sites, self._requests)

@@ -69,6 +69,9 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
     find = find or Finder([] if isinstance(source, Mapping) else [Path(source).parent])
     study = deepcopy(dict(source)) if isinstance(source, Mapping) else _parse_file(source)
     _tidy(study)
+    if not isinstance(source, Mapping) and isinstance(path := study["task"].get("path"), str):
+        beside = Path(source).parent / path
+        study["task"]["path"] = str(beside) if beside.exists() and not Path(path).exists() else path
     for section, registry in REGISTRIES.items():
         if f"{section}.name" in overrides:
             _drop_foreign_options(study, section, registry, overrides[f"{section}.name"], find)

@@ -58,8 +58,7 @@ class FunctionTask(Grid):
 
     def _slot(self, name: str, position: int) -> Slot:
         values = self.values[name]
-        keys = [value if isinstance(value, Hashable) else repr(value) for value in values]
-        distinct, codes = _numbered(keys)
+        distinct, codes = _numbered([_key(value) for value in values])
         return Slot(name, position, len(values), {f"{name}_value": codes} if len(distinct) < len(values) else {})
 
     def _drawn_holdout(self, options: Any) -> Bool[Tensor, " query"]:
@@ -96,13 +95,23 @@ def _values(definition: Definition, name: str) -> list[Any]:
     given, fewest = definition.settings[name], 1 if name == "context" else 2
     listed = range(given) if isinstance(given, Integral) else given
     # A set's order would differ from one process to the next.
-    if isinstance(listed, Iterable) and not isinstance(listed, set | frozenset):
+    if isinstance(listed, Iterable) and not isinstance(listed, set | frozenset | str):
         values = list(islice(listed.tolist() if hasattr(listed, "tolist") else listed, MOST_SYMBOLS + 1))
         if fewest <= len(values) <= MOST_SYMBOLS:
             return values
     raise definition.refusal(
         f"{name}={repr(given)[:60]}; give a count or a list of values, from {fewest} to {MOST_SYMBOLS} symbols"
     )
+
+
+def _key(value: Any) -> Hashable:
+    """Equal for values that a user means as equal, whatever their library or their last rounding."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray | Tensor) else value
+    if isinstance(value, tuple | list):
+        return tuple(map(_key, value))
+    if isinstance(value, float):
+        return float(f"{round(value, 12):.12g}") if value % 1 else value
+    return value if isinstance(value, Hashable) else repr(value)
 
 
 def _numbered(values: Sequence[Hashable]) -> tuple[list[Any], Int[Tensor, " value"]]:
@@ -151,7 +160,7 @@ def _answers(definition: Definition, queries: Sequence[dict[str, Any]], own: dic
                 answer = answer.item()
             if not isinstance(answer, Real | str | tuple) or answer != answer:
                 raise definition.refusal(f"it gave {repr(answer)[:60]} for {where()}; return a number or a word")
-            answers.append(answer if isinstance(answer, Real | str) else repr(answer))
+            answers.append(_key(answer))
     first, second = answers[: len(queries)], answers[len(queries) :]
     if first[::stride] != second:
         raise definition.refusal("it gave two labels for one example; draw any random values once, outside it")

@@ -11,7 +11,7 @@ import linecache
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ from .own_code import is_own_file, is_own_module
 from .plugin import Definition
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
+WRAPPED = (*ATOMS, FunctionType, partial, tuple, list, dict)  # the rest of what a library holds is its own state
 Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -84,7 +85,7 @@ class Digest:
         cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
         if not self._is_own(function.__globals__.get("__name__")):
             # A library's decorator may hold a function of the user's.
-            held = [each for each in cells if isinstance(each, FunctionType | str | int | float)]
+            held = [each for each in cells if isinstance(each, WRAPPED) or self._is_own(type(each).__module__)]
             return [_top(function.__module__), function.__qualname__, held]
         used = {}
         for step in (step for code in _nested(function.__code__) for step in dis.get_instructions(code)):
@@ -95,7 +96,7 @@ class Digest:
                     f"{function.__name__} imports {step.argval or 'a sibling'} when it is called, where a change to "
                     "that would go unnoticed; move the import to the top of the file"
                 )
-        used = {name: value for name, value in sorted(used.items()) if not name.startswith("__")}
+        used = {name: value for name, value in sorted(used.items()) if not _is_special(name)}
         return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used, vars(function)]
 
     def _source(self, code: CodeType) -> Any:
@@ -114,12 +115,16 @@ def _top(module: str | None) -> str:
     return (module or "__main__").partition(".")[0]
 
 
+def _is_special(name: str) -> bool:
+    return (name.startswith("__") and name.endswith("__")) or name.startswith("_abc_")
+
+
 def _members(owner: type | ModuleType) -> dict[str, Any]:
     """Without what Python itself puts there, some of it only on first use."""
     return {
         name: value
         for name, value in sorted(vars(owner).items())
-        if (isinstance(value, FunctionType) or not name.startswith(("__", "_abc_")))
+        if (isinstance(value, FunctionType) or not _is_special(name))
         and not type(value).__name__.endswith(("_descriptor", "_tuplegetter"))
     }
 
@@ -135,7 +140,7 @@ def _imports_own(module: str) -> bool:
     if _top(module) in sys.modules or not module:
         return is_own_module(module)
     found = find_spec(_top(module))
-    return found is not None and is_own_file(found.origin or "")
+    return found is not None and any(map(is_own_file, [found.origin or "", *(found.submodule_search_locations or ())]))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

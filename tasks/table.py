@@ -55,7 +55,8 @@ class Table(Task):
         self.alphabets = torch.arange(self.n_tokens).split(sizes)
         self.symbols = {name: tuple(column.symbols) for name, column in layout.columns.items()}
         # Labels are numbered at random, as in the built-in tasks: a probe may take the next one for an unrelated one.
-        numbers = stream(seed, "labels").permutation(self.n_classes)
+        # With a split of its own, the table is the same task for every seed, so one model fits them all.
+        numbers = stream(0 if roles.split else seed, "labels").permutation(self.n_classes)
         self.classes = tuple(roles.label.symbols[code] for code in numbers.argsort())
 
         self._labels = numbers[roles.label.codes[examples.rows]]

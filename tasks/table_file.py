@@ -205,10 +205,19 @@ def _below(path: Path, text: str, delimiter: str, header: Record, width: int) ->
         )
     names = [" ".join(clean(cell).split()) for cell in (header[1] + [""] * width)[:width]]
     # Files that were joined end to end repeat their header.
-    repeats = np.arange(len(grid))
-    for place, name in enumerate(names):
-        same = [each for each in np.unique(grid[repeats, place]).tolist() if cleaned[each] == name]
-        repeats = repeats[np.isin(grid[repeats, place], same)]
+    keys = [name_key(name) for name in names]
+    place_of = {key: keys.index(key) for key in keys}
+    named = np.array([place_of.get(name_key(cell), -1) for cell in cleaned], dtype=np.int16)[grid]
+    own = np.array([place_of[key] for key in keys])
+    repeats = np.flatnonzero((named >= 0).all(1))
+    repeats = repeats[(np.sort(named[repeats], 1) == np.sort(own)).all(1)]
+    swapped = repeats[(named[repeats] != own).any(1)]
+    # Where the names recur in other rows too, they are symbols, and the caller finds that this is no header.
+    if len(swapped) and not np.isin(np.delete(named, repeats, 0), own[[bool(key) for key in keys]]).any():
+        raise InputError(
+            f"{path}: {on_lines(numbers[swapped])} repeats the header in another order; give every row the same order"
+        )
+    repeats = np.setdiff1d(repeats, swapped)
     grid, numbers = np.delete(grid, repeats, 0), np.delete(numbers, repeats)
     columns = (_column(name, place + 1, grid[:, place], cleaned) for place, name in enumerate(names))
     return Sheet(path, [column for column in columns if column.name or column.symbols], numbers)

@@ -17,6 +17,8 @@ MAX_SYMBOLS = 2**14  # over all inputs
 MAX_LABELS = 4096
 MAX_CONTEXTS = 512
 MAX_LOGITS = 2**26  # rows × labels, which every checkpoint scores
+TRAIN_WORDS = ("train", "training")
+HELDOUT_WORDS = ("heldout", "holdout", "test", "testing", "val", "valid", "validation", "dev", "eval")
 
 
 class TableOptions(Options):
@@ -100,7 +102,10 @@ def assign_roles(sheet: Sheet, options: TableOptions) -> Roles:
     if split is None:
         namesake = columns.namesake("split")  # never an input, even where it is not to be followed
         split = namesake if options.split == "auto" else None
-    label = label or columns.namesake("label") or columns.last("label")
+    label = label or columns.namesake("label")
+    if label is None or options.inputs == "auto":
+        _check_no_split(sheet, columns.free)
+    label = label or columns.last("label")
     rest = columns.free if options.inputs == "auto" else []
     _check_filled(sheet, [label, *filter(None, (split, context)), *latents.values(), *inputs], rest)
     inputs += [column for column in rest if len(column.symbols) > 1]
@@ -123,11 +128,29 @@ def _is_named(column: Column, name: str) -> bool:
     return name_key(column.name) == name_key(name)
 
 
+def split_words(column: Column) -> list[str]:
+    return ["".join(filter(str.isalnum, symbol.casefold())) for symbol in column.symbols]
+
+
+def _check_no_split(sheet: Sheet, unnamed: Sequence[Column]) -> None:
+    """A split under another name would pass for the label, or for an input."""
+    for column in unnamed:
+        words = set(split_words(column))
+        if len(words) > 1 and words & set(TRAIN_WORDS) and words <= {*TRAIN_WORDS, *HELDOUT_WORDS}:
+            raise InputError(
+                f"{sheet.path}: {column} looks like a split; call it split, or set task.split to its name. "
+                "If it is none, give task.label and task.inputs"
+            )
+
+
 def _check_filled(sheet: Sheet, named: Sequence[Column], rest: Sequence[Column]) -> None:
     for column in sorted([*named, *rest], key=lambda column: column.number):
         if not column.name:
             filled = on_lines(sheet.lines[column.codes != EMPTY])
-            raise InputError(f"{sheet.path}: {column} has no name, but has cells ({filled}); name it or delete it")
+            hint = " (from pandas, save with index=False)" * (column.number == 1)
+            raise InputError(
+                f"{sheet.path}: {column} has no name, but has cells ({filled}); name it or delete it{hint}"
+            )
         if len(lines := sheet.lines[column.codes == EMPTY]):
             leave_out = ", or name the other columns in task.inputs" if column in rest else ""
             raise InputError(

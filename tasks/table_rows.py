@@ -9,10 +9,8 @@ import numpy as np
 
 from .errors import InputError
 from .table_file import Column, Sheet, on_lines, quoted
-from .table_roles import Roles
+from .table_roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, split_words
 
-TRAIN_WORDS = ("train", "training")
-HELDOUT_WORDS = ("heldout", "holdout", "test", "testing", "val", "valid", "validation", "dev", "eval")
 SHOWN = 3  # cases that a message gives the lines of
 
 
@@ -77,7 +75,7 @@ def _check_agreement(sheet: Sheet, column: Column, first: np.ndarray) -> None:
 
 
 def _marked_heldout(sheet: Sheet, split: Column) -> np.ndarray:
-    words = ["".join(filter(str.isalnum, symbol.casefold())) for symbol in split.symbols]
+    words = split_words(split)
     for code, word in enumerate(words):
         if word not in (*TRAIN_WORDS, *HELDOUT_WORDS):
             raise InputError(

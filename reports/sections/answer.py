@@ -8,7 +8,7 @@ from ..evidence import DATA_ONLY, Evidence
 from ..panels import BANDS, lead_panel, own_bars, race_panel, showcase
 from ..precedence import Lead
 from ..statistics import over_seeds
-from ..wording import count, plain
+from ..wording import count, percent_for, plain, with_interval
 from . import scorecard
 
 TITLE = "Did the model's internals change before its behaviour did?"
@@ -22,7 +22,8 @@ def opening(evidence: Evidence, leads: Sequence[Lead], sections: Sequence[Sectio
         return [replace(first, blocks=[*first.blocks, *_left_out(evidence)]), *claims, race, *sections]
     opener = next((section for section in sections if section.question and section.answers), None)
     if opener is None or any(lead.primary for lead in leads):
-        return [_race(evidence, leads), *sections]
+        answers = [answer for section in sections if section.foremost for answer in section.answers]
+        return [_race(evidence, leads, answers), *sections]
     figures = [block for block in opener.blocks if isinstance(block, Figure)][:1]
     rest = [section for section in sections if section is not opener]
     lead, *others = (answer for section in (opener, *rest) for answer in section.answers)
@@ -36,14 +37,14 @@ def _left_out(evidence: Evidence) -> list[Block]:
     return [Paragraph(text)] if evidence.missing else []
 
 
-def _race(evidence: Evidence, leads: Sequence[Lead]) -> Section:
+def _race(evidence: Evidence, leads: Sequence[Lead], further: Sequence[str] = ()) -> Section:
     primary = [lead for lead in leads if lead.primary]
     # A "yes" is followed by the signal that earned it; the family's correction allows that choice.
     told = sorted(primary, key=lambda lead: lead.verdict != "precedes")
     blocks: list[Block] = [Paragraph(_answer(evidence, told), lead=True)]
     if told:
         blocks.append(Paragraph(" ".join([told[0].tally(), *(lead.sentence() for lead in told[1:])])))
-    blocks += _left_out(evidence)
+    blocks += [*map(Paragraph, further), *_left_out(evidence)]
     if not evidence.main:
         return Section("answer", TITLE, blocks)
 
@@ -62,6 +63,10 @@ def _race(evidence: Evidence, leads: Sequence[Lead]) -> Section:
     )
     blocks.append(Figure(caption, [race, lead_panel("leads", "Lead over all runs that flipped", rows)]))
     caveat = "A lead shows order. It does not show that the model uses the signal."
+    drawn = told[0].within(runs)
+    if 0 < len(drawn.timed) < len(told[0].timed):
+        own = with_interval(drawn.estimate, percent_for(drawn.estimate))
+        caveat += f" The verdicts pool all conditions; in {label} alone, the {drawn.signal.label} leads by {own}."
     data_only = over_seeds((run.seed, c.values[0]) for run in runs if (c := evidence.curve(run, DATA_ONLY)))
     if data_only.mean is not None:
         caveat += (

@@ -66,7 +66,8 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     table = Table("Held-out accuracy with each body, with 95% intervals over seeds.", header, rows)
     blocks: list[Block] = [Paragraph(METHOD), *findings, Figure(caption, panels), table]
     answers = [f"{finding.claim[:-1]}: {finding.verdict}. {finding.summary}" for finding in findings[:MOST_CONDITIONS]]
-    return Section("bridge", "The bridge to language models", blocks, (), "Do pretrained weights help?", answers)
+    question = "Do pretrained weights help?"
+    return Section("bridge", "The bridge to language models", blocks, (), question, answers, foremost=True)
 
 
 def _by_body(runs: Sequence[RunEvidence]) -> Bodies:

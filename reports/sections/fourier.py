@@ -32,17 +32,20 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not shown:
         return None
     blocks: list[Block] = [Paragraph(METHOD + left_out)]
+    answers = []
     for label, runs in shown.items():
         controls = [run for run in evidence.controls if run.point == runs[0].point]
         caption = (
             "Training and held-out accuracy, the spectrum's concentration, and each seed's last spectrum. "
-            f"The control cannot generalise. {BANDS}"
+            f"{'The control cannot generalise. ' * bool(controls)}{BANDS}"
         )
         panels = [fit_panel(evidence, [], label, runs), _concentration(evidence, label, runs, controls)]
         panels += [_spectrum(label, run, controls) for run in runs[:MOST_SPECTRA]]
-        blocks += [_delay(evidence, label, runs), _sparsity(evidence, label, runs), Figure(caption, panels)]
+        findings = [_delay(evidence, label, runs), _sparsity(evidence, label, runs)]
+        answers.append(" ".join([f"In {label}:"] * (len(shown) > 1) + [each.summary for each in findings]))
+        blocks += [*findings, Figure(caption, panels)]
         blocks.append(_table(evidence, label, [*runs, *controls]))
-    return Section("fourier", "Grokking and the Fourier spectrum", blocks)
+    return Section("fourier", "Grokking and the Fourier spectrum", blocks, (), "Does it grok?", answers, foremost=True)
 
 
 def _steps(evidence: Evidence, run: RunEvidence) -> tuple[float, float, float]:
@@ -65,12 +68,14 @@ def _delay(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Findi
 
 def _sparsity(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Finding:
     trained, untrained = (over_seeds((r.seed, final(evidence, r, SHARE, at)) for r in runs) for at in (-1, 0))
-    gain = over_seeds((run.seed, final(evidence, run, SHARE) - final(evidence, run, SHARE, 0)) for run in runs)
+    # With few residues, a few frequencies hold much of any variance, so the gain is a share of what was left.
+    ends = ((run.seed, final(evidence, run, SHARE, 0), final(evidence, run, SHARE)) for run in runs)
+    gain = over_seeds((seed, (last - first) / (1 - first)) for seed, first, last in ends)
     summary = (
-        f"The strongest frequencies hold {cell(trained, share)} of the variance, against {cell(untrained, share)} "
-        f"untrained: a gain of {with_interval(gain)}."
+        f"The embedding's few strongest frequencies hold {cell(trained, share)} of the variance, against "
+        f"{cell(untrained, share)} untrained: {with_interval(gain, plain, ' of the way to all of it')}."
     )
-    claim = f"In {label}, training moves most of the embedding's variance into a few frequencies."
+    claim = f"In {label}, a few frequencies take most of the embedding's variance that they lacked."
     return Finding(f"spectrum/{label}", claim, exceeds(gain, SPARSE), gain, summary, details={"share": trained.mean})
 
 

@@ -1,6 +1,7 @@
 """What a decorated function gives as a task, a model or a probe, and how its mistakes are told."""
 
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from reachlens.models.architecture import Execution
 from reachlens.models.schedule import Stage
 from reachlens.models.training import Trainer
 from reachlens.studies import InputError
+from reachlens.tasks.plugin_digest import Digest
 from reachlens.tasks.plugin_finder import Finder
 
 
@@ -135,3 +137,40 @@ def test_a_probe_is_given_what_it_names_and_a_margin_is_scored_like_the_models()
         probes.measure(probes.define(margin=True)(lambda heldout: 1.0), model, task)
     with pytest.raises(InputError, match="it gave None; return a number"):
         probes.measure(probes.define(lambda model: None), model, task)
+
+
+def test_labels_and_values_that_are_meant_as_equal_are():
+    tenths = tasks.create(tasks.define(a=10, b=10)(lambda a, b: a / 10 + b / 10))
+    pairs = tasks.create(tasks.define(a=4, b=4)(lambda a, b: (torch.tensor(a) if b else a, 0)))
+    twice = tasks.create(tasks.define(a=[*torch.arange(3), *torch.arange(3)], b=4)(lambda a, b: int(a) + b))
+    assert (tenths.n_classes, pairs.classes) == (19, [(a, 0) for a in range(4)])
+    assert twice.constituents[0].hidden["a_value"].tolist() == [0, 1, 2] * 2
+    with pytest.raises(InputError, match="give a count or a list"):
+        tasks.create(tasks.define(a=4, b=4, context="add")(lambda a, b, context: a))
+
+
+def test_a_probe_can_take_gradients_of_the_models_weights():
+    @probes.define
+    def steepness(model, task):
+        with torch.enable_grad():
+            trained = [weight for weight in model.parameters() if weight.requires_grad]
+            return torch.autograd.grad(model(task.train.tokens).square().mean(), trained)[0].norm()
+
+    task = tasks.create(words)
+    assert probes.measure(steepness, models.create(dropping, task), task).value.item() > 0
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda k: torch.vmap(partial(torch.roll, shifts=k)),
+        lambda k: torch.no_grad()(partial(torch.roll, shifts=k)),
+        lambda k: torch.vmap(torch.add, in_dims=(0, k)),
+    ],
+)
+def test_the_hash_sees_what_a_librarys_wrapper_holds(wrap):
+    def digest(k):
+        wrapped = wrap(k)
+        return Digest(probes.define(lambda heldout: wrapped(heldout.logits).mean())).value
+
+    assert digest(0) == digest(0) != digest(1)

@@ -159,3 +159,9 @@ def test_stacks_shrink_as_tasks_grow():
     assert largest(name="fixed") == 10
     assert largest(name="fixed", n_a=256, n_b=256, modulus=256) <= 5
     assert largest({"checkpoints": 2000, "keep": "all"}, name="fixed") <= 5
+
+
+def test_a_table_is_found_beside_its_study_file(tmp_path):
+    (tmp_path / "beside.csv").write_text("a,b,label\n" + "".join(f"{i % 4},{i // 4},{i % 3}\n" for i in range(16)))
+    (tmp_path / "s.toml").write_text('seeds = 1\n[task]\nname = "table"\npath = "beside.csv"')
+    assert plan(tmp_path / "s.toml").study["task"]["path"] == str(tmp_path / "beside.csv")

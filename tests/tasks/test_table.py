@@ -189,7 +189,8 @@ def test_two_inputs_are_composite_and_their_audit_claims_nothing_they_lack(table
     task = table(CLEAN)
     assert isinstance(task, Composite)
     assert (task.context.size, list(task.controls)) == (1, ["a-only", "b-only"])
-    assert not {"twin_rate", "partner_rate"} & set(task.audit())
+    assert "partner_rate" not in task.audit()
+    assert (task.audit()["twin_rate"], task.audit()["hidden_values"]) == (0, 0)
 
 
 def test_the_context_is_named_or_else_has_the_fewest_symbols(table):
@@ -228,3 +229,18 @@ def test_other_shapes_get_the_target_margin_and_a_floor(table, monkeypatch):
 def test_any_edit_changes_the_fingerprint(table):
     edits = [CLEAN, CLEAN.replace("NA,NA,NA", "NA,NA,7"), CLEAN.replace("NA", "NB"), CLEAN.replace("left", "first")]
     assert len({table(each, density=0.1).fingerprint() for each in edits}) == len(edits)
+
+
+@pytest.mark.parametrize("label", ["label", "answer"])
+def test_a_split_under_another_name_is_refused_until_it_is_named(label, table):
+    text = SPLIT.replace("split", "set").replace("label", label)
+    with pytest.raises(InputError, match="looks like a split"):
+        table(text)
+    assert torch.equal(table(text, 1, split="set").train.labels, table(SPLIT).train.labels)
+
+
+def test_a_second_header_is_dropped_whatever_its_case_and_refused_in_another_order(table):
+    joined = table([HEADER, *ROWS[:9], [" Left", "RIGHT", "Label"], *ROWS[9:]])
+    assert spelt(joined, joined.train) == spelt(table(CLEAN), table(CLEAN).train)
+    with pytest.raises(InputError, match="line 11 repeats the header in another order"):
+        table([HEADER, *ROWS[:9], ["right", "left", "label"], *ROWS[9:]])
