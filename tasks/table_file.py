@@ -28,6 +28,7 @@ DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 200  # that the delimiter and the header are found from
 SAMPLE_CHARACTERS = 2**19
 STRAY_AMONG = 8  # in fewer rows than these, one may well share no symbol with the others
+TITLE_ROWS = 5
 EMPTY = -1
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
@@ -252,11 +253,26 @@ def _check_layout(sheet: Sheet, header_line: int) -> None:
                 f"{path}: line {header_line} gives columns {other.number} and {column.number} the same name, "
                 f"{quoted(column.name)}; name each column differently"
             )
-    strays = np.ones(len(lines), dtype=bool)
+    _check_strays(sheet, header_line, "label" in named)
+
+
+def _check_strays(sheet: Sheet, header_line: int, has_label: bool) -> None:
+    """Under a title with as many cells as a row, the real header is a row that shares no symbol with the others."""
+    lines = sheet.lines
+    strays, says_label = np.ones(len(lines), dtype=bool), np.zeros(len(lines), dtype=bool)
     for column in sheet.columns:
         strays &= (column.codes == EMPTY) | (np.bincount(column.codes + 1)[column.codes + 1] == 1)
-    if len(lines) >= STRAY_AMONG and 0 < strays.sum() <= 2 and (strays[0] or strays[-1]):
+        if not has_label:
+            says_label |= np.isin(
+                column.codes, [at for at, cell in enumerate(column.symbols) if cell.lower() == "label"]
+            )
+    if len(lines) >= STRAY_AMONG:
+        at_an_end = strays.sum() <= 2 and (strays[0] or strays[-1])
+    else:
+        at_an_end = strays.sum() == 1 and strays[0]
+    suspects = strays if at_an_end else strays & says_label & (np.arange(len(lines)) < TITLE_ROWS)
+    if suspects.any():
         raise InputError(
-            f"{path}: no other row shares a symbol with {on_lines(lines[strays])}; "
+            f"{sheet.path}: no other row shares a symbol with {on_lines(lines[suspects])}; "
             f"leave one header (taken to be line {header_line}), and delete any title, units, total or note"
         )

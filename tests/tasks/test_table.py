@@ -90,6 +90,8 @@ REFUSED = [
     (CLEAN.encode("cp1252"), "line 5 is not UTF-8"),
     (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "null characters"),
     ("Made,in,March\n" + CLEAN, "no other row shares a symbol with line 2"),
+    ("Xor,by,me\nx,y,z\n0,0,0\n0,1,1\n1,0,1\n1,1,0\n", "shares a symbol with line 2;"),
+    ("Made,in,March\nby,me,alone\nfor,my,thesis\n" + CLEAN, "no other row shares a symbol with line 4"),
     (CLEAN + "Total,,36\n", "no other row shares a symbol with line 38"),
     ("x,X,label\n" + BODY, "columns 1 and 2 the same name"),
     (as_text([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]), "column 1 has no name"),
