@@ -9,6 +9,7 @@ from .blocks import BLACK, GREEN, GREY, IntervalPanel, Line, LinePanel, colour
 from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, Series, by_condition, describe
 from .flips import signal_bar
 from .precedence import SMALLEST_LEAD, Lead
+from .wording import listed
 
 MOST_PANELS = 8
 BANDS = "Bands are 95% intervals over seeds."
@@ -41,11 +42,12 @@ def levels(runs: Sequence[RunEvidence]) -> dict[str, float]:
 
 def own_bars(primary: Sequence[Lead]) -> str:
     """For the caption of a race, if it draws a signal that is no margin."""
-    return "".join(
-        f" The {lead.signal.label} is no margin: it flips at a bar of its own, halfway from its untrained value "
-        f"to {lead.signal.ideal:g}, a convention that its lead depends on."
-        for lead in primary
-        if lead.signal.kind != "margin"
+    ideals = dict.fromkeys(f"{lead.signal.ideal:g}" for lead in primary if lead.signal.kind != "margin")
+    return (
+        " A signal that is no margin flips at the bar of its own colour, halfway from its untrained value to its "
+        f"ideal ({listed(ideals)}). Its lead depends on that convention."
+        if ideals
+        else ""
     )
 
 
@@ -80,13 +82,14 @@ def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Se
             curves = signal_curves(evidence, spoilt, lead.signal.name)
             lines.append(Line(f"control: {measure}, {regime.replace('-', ' ')}", curves, colour(0), ":", band=False))
     y_label = "share of held-out examples right"
-    bars = levels(runs)
-    for signal in (lead.signal for lead in primary if lead.signal.kind != "margin"):
-        y_label = "share right, or the signal's scale"
-        if own := [signal_bar(run, signal.name, c) for run in runs if (c := evidence.signal_curve(run, signal.name))]:
-            bars[f"bar for {signal.name}"] = float(np.mean(own))
+    for place, signal in enumerate(lead.signal for lead in primary):
+        own = [(run, c) for run in runs if signal.kind != "margin" and (c := evidence.signal_curve(run, signal.name))]
+        if own:
+            y_label, steps = "share right, or the signal's scale", own[0][1].steps
+            bar = np.mean([signal_bar(run, signal.name, curve) for run, curve in own])
+            lines.append(Line("", [(0, Curve(steps, np.full(len(steps), bar)))], colour(place), band=False))
     lowest = min(0, *(float(curve.values.min()) for line in lines for _, curve in line.curves))
-    return LinePanel(f"race {label}", title(runs[0]), "training step", y_label, lines, bars, (lowest, 1))
+    return LinePanel(f"race {label}", title(runs[0]), "training step", y_label, lines, levels(runs), (lowest, 1))
 
 
 def fit_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> LinePanel:

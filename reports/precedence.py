@@ -107,9 +107,12 @@ class Lead:
         }[self.verdict]
         if self.verdict == "no earlier" and not estimate.below(0):
             opening = f"The {label} flips less than a tenth earlier than {rival}, if at all"
-        if self.verdict == "lags" and self.never_flipped == len(self.timed):
+        reason = self.void_because or self.undecidable_because
+        if not reason and self.never_flipped == len(self.timed):
             opening = f"The {label} never flips where {rival} does, and so takes the last step"
-        if reason := self.void_because or self.undecidable_because:
+            if self.verdict == "inconclusive":
+                opening += ", which leaves the interval too wide for a verdict"
+        if reason:
             opening += f", because {reason}"
         if estimate.mean is None:
             return f"{opening}."

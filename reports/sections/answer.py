@@ -43,7 +43,8 @@ def _race(evidence: Evidence, leads: Sequence[Lead], further: Sequence[str] = ()
     told = sorted(primary, key=lambda lead: lead.verdict != "precedes")
     blocks: list[Block] = [Paragraph(_answer(evidence, told), lead=True)]
     if told:
-        blocks.append(Paragraph(" ".join([told[0].tally(), *(lead.sentence() for lead in told[1:])])))
+        blocks.append(Paragraph(told[0].tally()))
+        blocks += [Paragraph(lead.sentence()) for lead in told[1:]]
     blocks += [*map(Paragraph, further), *_left_out(evidence)]
     if not evidence.main:
         return Section("answer", TITLE, blocks)

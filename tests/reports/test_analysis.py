@@ -57,6 +57,16 @@ def test_verdicts(flips, verdict, lead, evidence_from):
     assert finding["estimate"] == pytest.approx(lead)
 
 
+def test_a_signal_that_never_flips_is_said_to_whatever_its_verdict(evidence_from):
+    def lead(signal_flip):
+        runs = [run for flip in (200, 500, 900) for run in runs_with([signal_flip], flip)]
+        return leads(evidence_from(STEPS, runs))[0]
+
+    assert lead(10**6).verdict == lead(500).verdict == "inconclusive"
+    assert "never flips" in lead(10**6).sentence()
+    assert "cannot tell" in lead(500).sentence()
+
+
 def test_pending_runs_and_false_alarms_are_counted_and_give_no_lead(evidence_from):
     early = {"signal": rising(100)}
     runs = [

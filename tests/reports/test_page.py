@@ -170,7 +170,9 @@ def test_a_signal_that_is_no_margin_is_drawn_with_its_own_bar(tiny, no_figures):
     label, runs = showcase(evidence)
     panel = race_panel(evidence, leads(evidence)[:1], label, runs)
     untrained = [evidence.signal_curve(run, name).values[0] for run in runs]
-    assert panel.levels[f"bar for {name}"] == pytest.approx((sum(untrained) / len(runs) + 1) / 2)
+    (own_bar,) = (line for line in panel.lines if not line.label)
+    assert own_bar.colour == panel.lines[1].colour
+    assert own_bar.curves[0][1].values == pytest.approx((sum(untrained) / len(runs) + 1) / 2)
     assert panel.limits[0] <= min(untrained) < 0
-    assert "a bar of its own" in dict(Report(evidence).files())["report.md"]
-    assert "a bar of its own" not in (tiny.path / "report.md").read_text(encoding="utf-8")
+    assert "bar of its own colour" in dict(Report(evidence).files())["report.md"]
+    assert "bar of its own colour" not in (tiny.path / "report.md").read_text(encoding="utf-8")
