@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..tasks.errors import InputError
 from ..tasks.seeding import stream
-from .model_files import EXAMPLE, ModelFiles, blaming, causal_config, quiet_transformers
+from .model_files import EXAMPLE, ModelFiles, causal_config, quiet_transformers, refusing
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ def load_body(files: ModelFiles, n_layers: int) -> Body:
 
     config = causal_config(files.source, files.folder)
     mend = f"give a whole causal language model, {EXAMPLE}"
-    with blaming(files.source, "cannot be loaded", mend), quiet_transformers(), torch.random.fork_rng(devices=[]):
+    with refusing(files.source, "cannot be loaded", mend), quiet_transformers(), torch.random.fork_rng(devices=[]):
         config.num_hidden_layers, config.use_cache = n_layers, False
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:n_layers]

@@ -51,7 +51,7 @@ def locate(source: str, revision: str, pin: str) -> ModelFiles:
 
 
 @contextmanager
-def blaming(source: str, problem: str, mend: str) -> Iterator[None]:
+def refusing(source: str, problem: str, mend: str) -> Iterator[None]:
     """The libraries raise a dozen kinds of error for a bad model, in many lines each."""
     try:
         yield
@@ -87,7 +87,7 @@ def _digest(files: tuple[Path, ...], versions: object) -> str:
 
 def _from_hub(name: str, revision: str) -> ModelFiles:
     mend = "check the name, model.revision, model.pin and the connection, or give a folder that save_pretrained wrote"
-    with blaming(name, "is no folder and could not be downloaded", mend):
+    with refusing(name, "is no folder and could not be downloaded", mend):
         config = _fetch(name, CONFIG, revision)
         if config is None:
             raise InputError(f"model.source: {name} holds no {CONFIG}; give a causal language model, {EXAMPLE}")
@@ -117,7 +117,7 @@ def _weight_files(source: str, find: Callable[[str], Path | None]) -> list[Path]
     mend = "load the model with transformers, write it with save_pretrained and give that folder"
     if (index := find(SHARD_INDEX)) is None:
         raise InputError(f"model.source: {source} holds no {WEIGHTS}; {mend}")
-    with blaming(source, f"has a damaged {SHARD_INDEX}", mend):
+    with refusing(source, f"has a damaged {SHARD_INDEX}", mend):
         names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
     shards = {name: find(name) if str(name).endswith(".safetensors") else None for name in names}
     if absent := [name for name, shard in shards.items() if shard is None]:
@@ -130,7 +130,7 @@ def causal_config(source: str, folder: Path) -> Any:
     import transformers as hf
 
     mend = f"give a causal language model, {EXAMPLE}"
-    with blaming(source, f"has a {CONFIG} that cannot be read", mend), quiet_transformers():
+    with refusing(source, f"has a {CONFIG} that cannot be read", mend), quiet_transformers():
         written = json.loads((folder / CONFIG).read_bytes())
         kind = written.get("model_type")
         if kind not in hf.CONFIG_MAPPING:
@@ -158,7 +158,7 @@ def _n_weights(source: str, config: str, model_type: str) -> int:
     import torch
     import transformers as hf
 
-    with blaming(source, "cannot be built", f"check its {CONFIG}"), quiet_transformers(), torch.device("meta"):
+    with refusing(source, "cannot be built", f"check its {CONFIG}"), quiet_transformers(), torch.device("meta"):
         kind = hf.CONFIG_MAPPING[model_type]
         model_class: Any = hf.MODEL_FOR_CAUSAL_LM_MAPPING[kind]
         return int(model_class(kind.from_dict(json.loads(config))).num_parameters())

@@ -19,7 +19,7 @@ from ..tasks.task import Split, Task
 from .architecture import Architecture, Engine, Execution, Reader, Weights
 from .body import Body, load_body, random_body
 from .editing import Editor, HookEditor
-from .model_files import EXAMPLE, blaming, causal_config, locate, resolved_source
+from .model_files import EXAMPLE, causal_config, locate, refusing, resolved_source
 from .plain import PlainEngine, hooked_reader, residual_sites
 from .shared_prefixes import MOST_POSITIONS, SharedPrefixes
 
@@ -50,7 +50,7 @@ class PretrainedOptions(Options):
         # A name that is pinned stays a name, even where a folder happens to have it too.
         source = given.source if len(given.pin) == 40 else resolved_source(given.source)
         files = locate(source, given.revision, given.pin)
-        with blaming(source, "has no plain stack of blocks", f"give a causal language model, {EXAMPLE}"):
+        with refusing(source, "has no plain stack of blocks", f"give a causal language model, {EXAMPLE}"):
             depth = causal_config(source, files.folder).num_hidden_layers
         n_layers = depth if given.n_layers == "auto" else given.n_layers
         if n_layers > depth:
@@ -101,7 +101,7 @@ class Pretrained(Architecture):
         self.sites = residual_sites(int(options.n_layers))
         trials, shape = _TRIALS.setdefault(self._loaded, {}), (n_positions, task.n_tokens, task.n_classes, task.readout)
         if shape not in trials:
-            with blaming(options.source, "does not run under TransformerLens", f"give another model, {EXAMPLE}"):
+            with refusing(options.source, "does not run under TransformerLens", f"give another model, {EXAMPLE}"):
                 trials[shape] = self._try_out()
         self._trial = trials[shape]
         self.editable = self._trial.editable

@@ -35,3 +35,17 @@ def within(name: str | None) -> Iterator[None]:
         yield
     except InputError as error:
         raise (error if name is None else type(error)(f"{PART}.{name}.{error}")) from None
+
+
+@contextmanager
+def pointing_to_parts(study: dict[str, Any]) -> Iterator[None]:
+    """A key that the main experiment lacks was probably meant for the part that sets it."""
+    try:
+        yield
+    except InputError as error:
+        key, unknown, _ = str(error).partition(": unknown key")
+        section, _, option = key.partition(".")
+        for name, part in study.get(PART, {}).items() if unknown and section in SECTIONS else ():
+            if key in part["sweep"] or option in part[section]:
+                raise InputError(f"{key}: a key of part {name} alone; write {PART}.{name}.{key}") from None
+        raise

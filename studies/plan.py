@@ -16,13 +16,22 @@ from ..tasks.errors import InputError, suggest
 from ..tasks.options import parse_options
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
-from .parts import PART, PART_KEYS, part_study, within
+from .parts import PART, PART_KEYS, part_study, pointing_to_parts, within
 from .plugins import check_distinct
 from .regimes import MAIN, REGIMES
 from .requests import Request, study_requests
 from .source import SECTIONS, StudySource, read_study, study_name
 from .spec import RunSpec, create_task, digests
-from .study_file import DEFAULT_PRIMARY, DEFAULT_PROBES, MAX_RUNS, USUAL_PRIMARY, Settings, StudyFile, sweep_settings
+from .study_file import (
+    DEFAULT_PRIMARY,
+    DEFAULT_PROBES,
+    MAX_RUNS,
+    USUAL_PRIMARY,
+    Settings,
+    StudyFile,
+    idle_notes,
+    sweep_settings,
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,8 @@ def plan(
 ) -> Plan:
     overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
     written = read_study(source, overrides, find)
-    main = _experiment(study_name(source), written)
+    with pointing_to_parts(written):
+        main = _experiment(study_name(source), written)
     runs, parts = {run.spec.id: run for run in main.runs}, {}
     for name in written.get(PART, {}):
         with within(name):
@@ -105,7 +115,8 @@ def plan(
     tables = {name: {key: part.study[key] for key in PART_KEYS} for name, part in parts.items()}
     unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
     amounts = {name: part.amount for name, part in parts.items()}
-    return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts)
+    remarks = main.remarks + [f"In part {name}, {note}" for name, part in parts.items() for note in part.remarks]
+    return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, remarks)
 
 
 def _experiment(name: str, written: dict[str, Any]) -> Plan:
@@ -154,7 +165,7 @@ def _experiment(name: str, written: dict[str, Any]) -> Plan:
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")
     unlisted = [name for name in study.probe if name not in resolved["probes"]]
-    return Plan(name, resolved, runs + controls, amount, unlisted)
+    return Plan(name, resolved, runs + controls, amount, unlisted, remarks=idle_notes(points))
 
 
 def with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:

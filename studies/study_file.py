@@ -1,5 +1,6 @@
 """The keys of a study file, and the settings that each point of its sweep resolves to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -94,6 +95,18 @@ def sweep_settings(study: StudyFile) -> list[Settings]:
         raise InputError(f"sweep: {n_runs:,} runs is over the limit of {MAX_RUNS:,}; use fewer seeds or values")
     points = (dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values()))
     return [_resolve(study, point) for point in points]
+
+
+def idle_notes(points: Sequence[Settings]) -> list[str]:
+    """For options that are set and act at no point. A sweep over one would pass for a null result."""
+    notes = []
+    for section in SECTIONS:
+        each = [settings.options[section] for settings in points]
+        for key in dict.fromkeys(key for options in each for key in options.model_dump(exclude_defaults=True)):
+            reasons = [options.idle().get(key) for options in each if key in type(options).model_fields]
+            if all(reasons):
+                notes.append(f"{section}.{key} has no effect, because {reasons[0]}.")
+    return notes
 
 
 def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 from .errors import InputError
-from .plugin import Definition, briefly
+from .plugin import Definition, PluginError, briefly
 from .registry import Registry
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ TASKS.add("text", ".text:Text", "The next character of a UTF-8 file, given as ta
 
 
 def define(
-    *,
-    a: int | Iterable[Any],
-    b: int | Iterable[Any],
+    *misplaced: Never,
+    a: int | Iterable[Any] | None = None,
+    b: int | Iterable[Any] | None = None,
     context: int | Iterable[Any] = 1,
     heldout: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Definition]:
@@ -37,6 +37,8 @@ def define(
     Each of the three is a count, or a list of values with one for each token; equal values make synonyms.
     `heldout` is true of the examples to hold out. Without it, each seed draws them.
     """
+    if misplaced or a is None or b is None:
+        raise PluginError("tasks.define: it needs the symbols of A and B by name; write @tasks.define(a=16, b=16)")
     settings = {"a": a, "b": b, "context": context, "heldout": heldout}
     return lambda function: Definition("task", function, settings)
 

@@ -15,6 +15,10 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
+    def idle(self) -> dict[str, str]:
+        """The options that the others leave without effect, each with the reason."""
+        return {}
+
 
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 Choice = Annotated[Literal["auto"] | Annotated[Names, Field(min_length=1)], Field(union_mode="left_to_right")]

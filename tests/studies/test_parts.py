@@ -61,12 +61,25 @@ def test_the_resolved_study_plans_the_same_runs(name):
         ({"deep": {}}, {"part.depe.train.steps": 3}, "did you mean deep"),
         ({"p": {"task": {"name": "proof"}, "model": {"name": "mlp"}}}, {}, "nothing to learn"),
         ({"p": {"model": {"name": "none"}}}, {}, "reachability needs a model"),
+        ({"p": {"task": {"name": "proof", "grid": 4}}}, {"task.grid": 8}, "write part.p.task.grid"),
+        ({"p": {"task": {"name": "proof", "grid": 4}}}, {"task.grit": 8}, "task.grit: unknown key"),
         ({}, {"train.steps": 0}, "train.steps: got 0"),
     ],
 )
 def test_a_fault_is_named_with_its_part(parts, overrides, message):
     with pytest.raises(InputError, match=message):
         specs(parts, overrides)
+
+
+def test_an_option_that_acts_at_no_point_of_an_experiment_is_noted():
+    def notes(sweep, **more):
+        return plan(MAIN | {"sweep": sweep} | more).notes
+
+    idle = 'task.degree has no effect, because task.operator is not "polynomial".'
+    assert notes({"task.degree": [2, 3]}) == [idle]
+    assert notes({}, part={"p": {"task": {"degree": 3}}}) == [f"In part p, {idle}"]
+    assert notes({"model.d_mlp": [4, 8]}, model={"attn_only": True})[0].startswith("model.d_mlp has no effect")
+    assert notes({"task.degree": [3], "task.operator": ["product", "polynomial"]}) == notes({}) == []
 
 
 def test_a_folder_takes_more_parts_and_refuses_changed_or_dropped_ones(tmp_path, no_figures, snapshot):

@@ -71,6 +71,12 @@ def test_a_mistake_in_a_task_is_one_line(function, settings, message):
     assert len(caught.traceback) <= 3
 
 
+@pytest.mark.parametrize(("unnamed", "named"), [((noisy,), {}), ((4, 4), {}), ((), {"a": 4})])
+def test_a_task_without_its_symbols_is_shown_how_to_give_them(unnamed, named):
+    with pytest.raises(InputError, match=r"write @tasks.define\(a="):
+        tasks.define(*unnamed, **named)
+
+
 def layers(task, middle):
     return nn.Sequential(nn.Embedding(task.n_tokens, 8), middle, nn.Flatten(), nn.Linear(24, task.n_classes))
 
