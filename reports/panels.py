@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from .blocks import BLACK, GREEN, GREY, IntervalPanel, Line, LinePanel, colour
+from .blocks import BLACK, GREEN, GREY, Figure, IntervalPanel, Line, LinePanel, Panel, colour
 from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, Series, by_condition, describe
 from .flips import signal_bar
 from .precedence import SMALLEST_LEAD, Lead
@@ -14,6 +14,13 @@ from .wording import listed
 MOST_PANELS = 8
 BANDS = "Bands are 95% intervals over seeds."
 Read = Callable[[RunEvidence], Curve | None]
+
+
+def capped(caption: str, panels: Sequence[Panel]) -> Figure:
+    """A figure of the first few panels, which says so if there are more."""
+    if len(panels) > MOST_PANELS:
+        caption += f" The first {MOST_PANELS} of {len(panels)} panels are drawn."
+    return Figure(caption, panels[:MOST_PANELS])
 
 
 def gather(runs: Sequence[RunEvidence], read: Read) -> list[tuple[int, Curve]]:

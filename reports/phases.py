@@ -7,7 +7,7 @@ import numpy as np
 from .blocks import BLACK, Figure, PhasePanel, colour
 from .evidence import Evidence, RunEvidence, Series, key_word
 from .fates import final
-from .panels import MOST_PANELS
+from .panels import capped
 from .trials import Setting, settings
 
 MARGINS = {"retrieval_margin@embedding": "solid", "target_margin@last": "dashed"}
@@ -21,7 +21,7 @@ def phase_figure(evidence: Evidence) -> Figure | None:
         "coloured one that margin's mean is positive. The theory puts them in the same place. Contours are "
         "interpolated between the cells' centres."
     )
-    return Figure(caption, panels[:MOST_PANELS]) if panels else None
+    return capped(caption, panels) if panels else None
 
 
 def _panel(setting: Setting) -> PhasePanel | None:

@@ -6,10 +6,10 @@ from math import log
 import numpy as np
 import pandas as pd
 
-from ..blocks import GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Evidence
 from ..findings import Finding
-from ..panels import BANDS, MOST_PANELS
+from ..panels import BANDS, capped
 from ..precedence import Lead
 from ..selection import Rows, estimate
 from ..statistics import within
@@ -60,10 +60,10 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     header = ["grammar", "of a", "level", "measured", "exact", "formula", "floor", "exact / formula", "verdict"]
     blocks: list[Block] = [
         Paragraph(METHOD),
-        Figure(
+        capped(
             "Estimates (solid) follow the sampling floor down until they meet the exact value (dashed). The formula "
             f"is dotted. {BANDS}",
-            panels[:MOST_PANELS],
+            panels,
         ),
         Table(caption, header, table),
     ]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Curve, Evidence, RunEvidence, Series
 from ..fates import FITTED, final, first_above
 from ..findings import Finding
 from ..flips import flip_step
-from ..panels import BANDS, fit_panel, gather
+from ..panels import BANDS, capped, fit_panel, gather
 from ..precedence import Lead
 from ..references import GROKKING, as_published
 from ..sites import conditions
@@ -20,7 +20,6 @@ EMBEDDING = "hook_embed"
 SHARE, FREQUENCIES = Series("top_share", EMBEDDING), Series("frequencies", EMBEDDING)
 MUCH_LATER = 2  # times the step
 SPARSE = 0.5
-MOST_SPECTRA = 4
 METHOD = (
     "The spectrum is that of A's embedding over the residues. Its concentration is the share of variance in the few "
     "frequencies that are strongest at that same checkpoint, so it uses no hindsight and no label."
@@ -40,10 +39,10 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             f"{'The control cannot generalise. ' * bool(controls)}{BANDS}"
         )
         panels = [fit_panel(evidence, [], label, runs), _concentration(evidence, label, runs, controls)]
-        panels += [_spectrum(label, run, controls) for run in runs[:MOST_SPECTRA]]
+        panels += [_spectrum(label, run, controls) for run in runs]
         findings = [_delay(evidence, label, runs), _sparsity(evidence, label, runs)]
         answers.append(" ".join([f"In {label}:"] * (len(shown) > 1) + [each.summary for each in findings]))
-        blocks += [*findings, Figure(caption, panels)]
+        blocks += [*findings, capped(caption, panels)]
         blocks.append(_table(evidence, label, [*runs, *controls]))
     return Section("fourier", "Grokking and the Fourier spectrum", blocks, (), "Does it grok?", answers, foremost=True)
 
@@ -61,6 +60,8 @@ def _delay(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Findi
     summary = f"Held-out accuracy reached {FITTED} in {found.seeds} of {len(runs)} runs."
     if found.seeds:
         summary += f" That took {with_interval(found, lambda log: plain(2**log, 1), ' times as long as memorising')}."
+    if 0 < found.seeds < len(runs):
+        summary += " That leaves out the slowest runs, and so decides nothing."
     claim = f"In {label}, the model generalises over {MUCH_LATER} times as late as it memorises."
     verdict = exceeds(found, np.log2(MUCH_LATER)) if found.seeds == len(runs) else "inconclusive"
     return Finding(f"grokking/{label}", claim, verdict, found, summary, details={"unit": "log2 of the ratio"})

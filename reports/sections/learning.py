@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import VALIDATION, Curve, Evidence, RunEvidence, describe
 from ..findings import Finding
 from ..flips import SMALLEST_RANGE, loss_progress
-from ..panels import BANDS, MOST_PANELS
+from ..panels import BANDS, capped
 from ..precedence import Lead
 from ..selection import estimate
 from ..statistics import exceeds, within
@@ -61,12 +61,12 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     slopes = [_collapse(evidence, *each) for each in collapses]
     cuts = [cut for each in _together(evidence, groups, "task.context") for cut in _cuts(evidence, each)]
 
-    drawn = _together(evidence, groups, "task.context", "model.name")[:MOST_PANELS]
+    drawn = _together(evidence, groups, "task.context", "model.name")
     caption = (
         "Held-out loss against the number of training sentences. Grey lines are the exact plateaus, as means over "
         f"the seeds' grammars, and dashed verticals are the predicted thresholds. {BANDS}"
     )
-    blocks: list[Block] = [Paragraph(METHOD), Figure(caption, [_curves(evidence, each) for each in drawn])]
+    blocks: list[Block] = [Paragraph(METHOD), capped(caption, [_curves(evidence, each) for each in drawn])]
     if table:
         caption = f"Where each step comes. The claim is a ratio between 1/{NEAR} and {NEAR}; intervals are 95%."
         caption += f" A seed counts only if its grammar's two plateaus are over {SMALLEST_RANGE} nats apart."
@@ -77,7 +77,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             "Each step on its own scales: 0 and 1 are its two plateaus, and P is divided by its threshold. The "
             f"curves for different m collapse if the thresholds scale as predicted. {BANDS}"
         )
-        blocks += [*slopes, Figure(caption, [_collapsed(evidence, *each) for each in collapses[:MOST_PANELS]])]
+        blocks += [*slopes, capped(caption, [_collapsed(evidence, *each) for each in collapses])]
     answers = [_tally(steps, f"steps of the loss come within a factor of {NEAR} of the predicted P_ℓ", _ratios(steps))]
     answers += [_tally(slopes, "steps move with m as predicted, so that their curves collapse")] if slopes else []
     answers += [_tally(cuts, "context cuts stop the loss above where the uncut model ends")] if cuts else []

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import LOSS, MAIN, VALIDATION, Evidence, RunEvidence, Series, by_condition
 from ..findings import Finding
-from ..panels import BANDS, MOST_PANELS, gather, title
+from ..panels import BANDS, capped, gather, title
 from ..precedence import Lead
 from ..selection import estimate
 from ..statistics import over_seeds, stays_under
@@ -34,13 +34,13 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         "loss. The losses here are those of the held-out split, which chose nothing."
     )
     caption = f"Loss through training, with the most data. Grey lines are exact plateaus, where they are known. {BANDS}"
-    table, curves = [], [_panel(evidence, runs) for runs in groups[:MOST_PANELS]]
+    table, curves = [], [_panel(evidence, runs) for runs in groups]
     for regime, every in ({MAIN: evidence.main} | evidence.controls_by_regime).items():
         for label, runs in by_condition(run for run in every if evidence.curve(run, VALIDATION)).items():
             best = over_seeds((run.seed, run.audit["best_loss"]) for run in runs if "best_loss" in run.audit)
             losses = (over_seeds((r.seed, chosen(evidence, r, s)) for r in runs) for s in (LOSS, Series("train_loss")))
             table.append([label, regime, *(cell(each, _nats) for each in (*losses, best))])
-    blocks: list[Block] = [Paragraph(text), *findings, Figure(caption, curves)]
+    blocks: list[Block] = [Paragraph(text), *findings, capped(caption, curves)]
     header = ["condition", "regime", "held-out loss", "training loss", "best possible"]
     blocks.append(Table("Loss in nats in every condition, with 95% intervals.", header, table))
     answers = []

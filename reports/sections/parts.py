@@ -7,7 +7,7 @@ from ..blocks import Block, Figure, Paragraph, Section, Table
 from ..evidence import Evidence, RunEvidence, Series, by_condition
 from ..fates import final
 from ..findings import Finding
-from ..panels import BANDS, MOST_PANELS, fit_panel
+from ..panels import BANDS, capped, fit_panel
 from ..precedence import Lead, leads
 from ..sites import hides_values
 from ..statistics import over_seeds
@@ -49,12 +49,12 @@ def _outcome(part: Evidence, analysed: Sequence[Lead]) -> Section | None:
     rows = [_row(part, primary[:1], label, runs) for label, runs in groups]
     for regime, spoilt in part.controls_by_regime.items():
         rows += [_row(part, primary[:1], f"{label}, {regime}", runs) for label, runs in by_condition(spoilt).items()]
-    drawn = list(by_condition(part.densest).items())[:MOST_PANELS]
+    drawn = by_condition(part.densest).items()
     blocks: list[Block] = [
         Paragraph(laws(part)),
         *split_findings(part),
         Table("The last checkpoint, with 95% intervals. A part's results are exploratory.", header, rows),
-        Figure(f"Training, with the most data. {BANDS}", [fit_panel(part, primary, *each) for each in drawn]),
+        capped(f"Training, with the most data. {BANDS}", [fit_panel(part, primary, *each) for each in drawn]),
     ]
     return Section("part", "", blocks)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import GREEN, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Evidence, RunEvidence, by_condition
 from ..findings import Finding
 from ..flips import SMALLEST_RANGE
-from ..panels import BANDS, MOST_PANELS, title
+from ..panels import BANDS, capped, title
 from ..precedence import Lead
 from ..selection import Rows, estimate, select
 from ..sites import measured_by
@@ -77,7 +77,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     blocks: list[Block] = [
         Paragraph(METHOD),
         *findings,
-        Figure(f"Retrieval by round, from the embeddings of each depth. {BANDS}", panels[:MOST_PANELS]),
+        capped(f"Retrieval by round, from the embeddings of each depth. {BANDS}", panels),
         Table("Final held-out accuracy, and the share of common mistakes that are the same answer.", header, table),
     ]
     return Section("rounds", "Depth and rounds of retrieval", blocks)

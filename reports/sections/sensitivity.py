@@ -7,7 +7,7 @@ import numpy as np
 
 from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Curve, Evidence, RunEvidence, Series
-from ..panels import BANDS, MOST_PANELS, gather
+from ..panels import BANDS, capped, gather
 from ..precedence import Lead
 from ..selection import select
 from ..sites import conditions, layer_of, measured_by, site_words
@@ -63,7 +63,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         caption = (
             f"Sensitivity against P, at the checkpoint that validation chose. Verticals are the thresholds. {BANDS}"
         )
-        blocks.append(Figure(caption, [_by_size(evidence, runs) for runs in groups[:MOST_PANELS]]))
+        blocks.append(capped(caption, [_by_size(evidence, runs) for runs in groups]))
     if table:
         caption = (
             "Where the last layer's sensitivity falls to half its untrained value, beside the threshold of the "

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..blocks import BLACK, GREY, Figure, Line, LinePanel, Paragraph, Section
+from ..blocks import BLACK, GREY, Line, LinePanel, Paragraph, Section
 from ..evidence import Evidence, RunEvidence, by_condition
 from ..findings import Finding
 from ..flips import SMALLEST_RANGE
-from ..panels import BANDS, MOST_PANELS, levels, title
+from ..panels import BANDS, capped, levels, title
 from ..precedence import Lead
 from ..selection import Rows, estimate, select
 from ..sites import measured_by
@@ -34,7 +34,7 @@ def support_gain(evidence: Evidence, runs: Sequence[RunEvidence]) -> Estimate:
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     findings, panels = [], []
-    for runs in list(by_condition(measured_by(evidence.main, evidence, "support")).values())[:MOST_PANELS]:
+    for runs in by_condition(measured_by(evidence.main, evidence, "support")).values():
         label, gain = title(runs[0]), support_gain(evidence, runs)
         accuracy, support = (_final(evidence, runs, metric) for metric in ("group_accuracy", "group_support"))
         low, high = (
@@ -50,5 +50,5 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         panels.append(LinePanel(f"support {label}", label, x_label, "held-out accuracy", lines, levels(runs), (0, 1)))
     if not findings:
         return None
-    figure = Figure(f"Final accuracy by support. The control should be flat. {BANDS}", panels)
+    figure = capped(f"Final accuracy by support. The control should be flat. {BANDS}", panels)
     return Section("support", "Each example's own support", [Paragraph(METHOD), *findings, figure])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, colour
 from ..evidence import Curve, Evidence, RunEvidence, Series, by_condition, key_word
-from ..panels import BANDS, MOST_PANELS, Read, headline_lines, levels, title
+from ..panels import BANDS, Read, capped, headline_lines, levels, title
 from ..precedence import Lead
 from ..ranking import EARLY, FEWEST_POINTS, OUTCOMES, ranking
 from ..wording import listed, percent
@@ -18,14 +18,12 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     blocks: list[Block] = []
     if evidence.amount and evidence.main and not evidence.by_loss:
         groups = list(by_condition(evidence.main, without=evidence.amount).items())
-        panels = [_final_panel(evidence, evidence.amount, primary, *group) for group in groups[:MOST_PANELS]]
+        panels = [_final_panel(evidence, evidence.amount, primary, *group) for group in groups]
         caption = (
             f"The last checkpoint, by {key_word(evidence.amount)}. Training accuracy far above held-out "
             f"accuracy means memorising. {BANDS}"
         )
-        if len(groups) > MOST_PANELS:
-            caption += f" The first {MOST_PANELS} of {len(groups)} groups are drawn."
-        blocks += [Paragraph(_threshold(evidence, evidence.amount)), Figure(caption, panels)]
+        blocks += [Paragraph(_threshold(evidence, evidence.amount)), capped(caption, panels)]
     n_conditions = len(by_condition(evidence.main))
     if primary and n_conditions >= FEWEST_POINTS:
         blocks += _rankings(evidence, primary, n_conditions)

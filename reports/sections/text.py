@@ -8,10 +8,10 @@ from pathlib import PurePath
 import numpy as np
 import pandas as pd
 
-from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Curve, Evidence, RunEvidence, describe
 from ..findings import Finding
-from ..panels import BANDS, MOST_PANELS
+from ..panels import BANDS, capped
 from ..precedence import Lead
 from ..selection import estimate
 from ..statistics import stays_under
@@ -85,9 +85,9 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             "Held-out loss for each context t, and the same on the axes on which it should collapse. The control "
             f"rescales with other exponents: a flat curve there means that the collapse does not test z. {BANDS}"
         )
-        blocks.append(Figure(caption, panels[:MOST_PANELS]))
+        blocks.append(capped(caption, panels))
     caption = "The covariance of two characters against their distance. It is the file's own, and has no seeds."
-    blocks.append(Figure(caption, [_decay(place, run) for place, run in enumerate(files.values())][:MOST_PANELS]))
+    blocks.append(capped(caption, [_decay(place, run) for place, run in enumerate(files.values())]))
     rows = [
         [_name(run), f"{fit['first_lag']} to {fit['last_lag']}", plain(fit["beta"]), plain(fit["above_floor"], 1)]
         for run in files.values()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, colour
+from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, colour
 from ..evidence import MAIN, Evidence, RunEvidence, by_condition
 from ..findings import Finding
 from ..flips import flip_step
-from ..panels import BANDS, MOST_PANELS, gather, levels, title
+from ..panels import BANDS, capped, gather, levels, title
 from ..precedence import Lead
 from ..selection import estimate
 from ..statistics import exceeds, over_seeds
@@ -31,7 +31,7 @@ METHOD = (
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     groups = by_condition(run for run in evidence.runs if run.regime in LINES).values()
     findings, panels = [], []
-    for runs in [runs for runs in groups if any(run.start for run in runs)][:MOST_PANELS]:
+    for runs in [runs for runs in groups if any(run.start for run in runs)]:
         label, by_regime = title(runs[0]), {name: [run for run in runs if run.regime == name] for name in LINES}
         if by_regime[TRANSPLANT]:
             findings += [_finding(evidence, label, by_regime, rival) for rival in RIVALS if by_regime[rival]]
@@ -44,7 +44,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not panels:
         return None
     caption = f"A transplant's steps are counted from its own start, without those that its donor took. {BANDS}"
-    blocks: list[Block] = [Paragraph(METHOD), *findings, Figure(caption, panels)]
+    blocks: list[Block] = [Paragraph(METHOD), *findings, capped(caption, panels)]
     return Section("transplant", "The embedding transplant", blocks)
 
 

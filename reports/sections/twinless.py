@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..blocks import Block, Figure, Paragraph, Section, Table
+from ..blocks import Block, Paragraph, Section, Table
 from ..evidence import Evidence, RunEvidence, Series
 from ..fates import FITTED, PATIENCE, Fate, fate, final, horizon, learnable
 from ..findings import Finding
-from ..panels import BANDS, MOST_PANELS, fit_panel
+from ..panels import BANDS, capped, fit_panel
 from ..precedence import Lead
 from ..sites import hides_values
 from ..trials import Setting, settings
@@ -30,11 +30,11 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not fates:
         return None
     longest = max(horizon(each) for each, _ in fates)
-    judged = [(each, found) for each, found in fates if horizon(each) == longest and learnable(each)][:MOST_PANELS]
+    judged = [(each, found) for each, found in fates if horizon(each) == longest and learnable(each)]
     primary = [lead for lead in leads if lead.primary]
     blocks: list[Block] = [Paragraph(METHOD), *(_finding(*each) for each in judged)]
     if panels := [fit_panel(each.evidence, primary, each.label, each.runs) for each, _ in judged]:
-        blocks.append(Figure(f"The longest runs without a twin. {BANDS}", panels))
+        blocks.append(capped(f"The longest runs without a twin. {BANDS}", panels))
     header = ["setting", "steps", "over the steps to fit", "floor", "training accuracy", "held-out accuracy", "so it"]
     caption = "Each setting's largest model with the most data. A random table has no law, and shows what chance gives."
     blocks.append(Table(caption, header, [_row(*each) for each in fates]))

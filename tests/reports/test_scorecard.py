@@ -283,6 +283,17 @@ def test_grokking_needs_a_delay_and_sparsity_a_concentrated_spectrum(middle, sha
     assert first_verdicts(fourier.section(evidence_of([(run_of(s), curves) for s in range(3)]), [])) == [verdict] * 2
 
 
+@pytest.mark.parametrize(("seeds", "drawn", "said"), [(5, 7, False), (9, 8, True)])
+def test_a_figure_says_when_it_leaves_panels_out(seeds, drawn, said):
+    curves = [
+        {"metric": "train_accuracy", "value": 1.0 * (STEPS > 0)},
+        {"metric": "heldout_accuracy", "value": rising(1, 700)},
+        {"probe": "fourier", "metric": "top_share", "site": "hook_embed", "value": rising(0.9, 500)},
+    ]
+    figure = fourier.section(evidence_of([(run_of(s), curves) for s in range(seeds)]), []).blocks[3]
+    assert (len(figure.panels), "The first 8 of 11 panels" in figure.caption) == (drawn, said)
+
+
 def test_one_error_past_the_bound_refutes_the_proof(small):
     part = small("ladder")._evidence().parts["proof"]
     broken = changed("metric == 'max_error' and seed == 1", lambda rows: rows.value + 0.02)(part)
