@@ -46,7 +46,7 @@ class Grid(Task):
 
     def split(self, held: Bool[Tensor, " query"], density: float = 1.0) -> None:
         """Hold out these of the `queries`, and train on a share of the others."""
-        pool, heldout = (self._examples(*(each[rows] for each in self.queries())) for rows in (~held, held))
+        pool, heldout = (self.examples(*(each[rows] for each in self.queries())) for rows in (~held, held))
         kept = share_of(len(pool), density)
         if kept < 2:
             raise InputError(
@@ -73,7 +73,7 @@ class Grid(Task):
     def _slots(self) -> tuple[Slot, ...]:
         return (self.context, *self.constituents)
 
-    def _examples(self, *symbols: Tensor) -> Split:
+    def examples(self, *symbols: Tensor) -> Split:
         latents = {slot.name: each for slot, each in zip(self._slots, symbols, strict=True)}
         for slot in self.constituents:
             latents |= {name: values[latents[slot.name]] for name, values in slot.hidden.items()}
@@ -88,4 +88,4 @@ class Grid(Task):
         if contexts > 1:
             other = (c + torch.from_numpy(rng.integers(1, contexts, len(c)))) % contexts
             queries = {"wrong-context": (other, a, b)} | queries
-        return {name: self._examples(*query) for name, query in queries.items()}
+        return {name: self.examples(*query) for name, query in queries.items()}

@@ -5,7 +5,7 @@ from math import ceil
 from typing import Literal
 
 import torch
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from .grid import Grid
@@ -27,9 +27,18 @@ def _pairs(task: Grid) -> Held:
     return (7 * a + 11 * b) % 10 == 0
 
 
+def _first_synonyms(table: Int[Tensor, "context symbol partner"]) -> Int[Tensor, "context symbol"]:
+    """The first symbol that has the same answer as this one with every partner."""
+    kinds = torch.stack([rows.unique(dim=0, return_inverse=True)[1] for rows in table])
+    return (kinds[:, :, None] == kinds[:, None]).byte().argmax(2)
+
+
 def _cells(task: Grid) -> Held:
     """Combinations of hidden values and context, with every query that has them, so that no twin remains."""
-    c, *symbols = task.queries()
+    c, a, b = task.queries()
+    table = task.examples(c, a, b).labels.reshape(task.context.size, *(slot.size for slot in task.constituents))
+    # A context may ignore a hidden value, as context 0 of `modulated` does, and then more symbols are synonyms.
+    symbols = _first_synonyms(table)[c, a], _first_synonyms(table.mT)[c, b]
     hidden = [
         values[each] for slot, each in zip(task.constituents, symbols, strict=True) for values in slot.hidden.values()
     ]

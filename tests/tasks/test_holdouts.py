@@ -150,3 +150,9 @@ def test_modular_operations(operation, holds):
 def test_options_that_do_not_fit_are_refused(name, options, message):
     with pytest.raises(InputError, match=message):
         tasks.create(name, **options)
+
+
+def test_cells_hold_out_the_synonyms_of_a_context_that_ignores_a_hidden_value():
+    task = tasks.create("modulated", holdout="cells")
+    seen, held = (rows(split, "context", "alpha", "beta", "x") for split in (task.train, task.heldout))
+    assert {context for context, *_ in seen & held} == {1}
