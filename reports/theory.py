@@ -11,10 +11,10 @@ from .fates import fate, final, horizon, learnable
 from .flips import SMALLEST_RANGE, race, still_climbing
 from .precedence import SMALLEST_LEAD, Lead
 from .ranking import FEWEST_POINTS
-from .sections.controls import TOLERANCE, control_findings
+from .sections.controls import TOLERANCE, control_excess
 from .sections.support import support_gain
 from .selection import beyond, estimate, select
-from .sites import hides_values
+from .sites import hides_values, measured_by
 from .statistics import Estimate, exceeds, over_seeds, spearman
 from .trials import Setting, Trial, settings, trials
 
@@ -23,6 +23,7 @@ RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("r
 SMALLEST_EFFECT = 0.1
 FOLLOWS = 0.5  # a rank correlation
 FEWEST_ALARMS = 10  # in one setting, for a share of its own
+LATEST = -1.0  # a lead has no lower limit, and the spread of very late ones would hide that all are late
 AGREES = 0.75  # halfway from chance to always
 
 
@@ -37,12 +38,14 @@ class Theory:
 
     @cached_property
     def dense(self) -> list[Setting]:
-        """Each setting's largest model at the study's highest density; of two that differ in length, the longer."""
+        """Each setting's largest model at the study's highest density. A longer run settles an undecided one."""
         largest = [each.largest() for each in self.settings]
         most = max((each.runs[0].task.get("density", 1) for each in largest), default=1)
         kept = [each for each in largest if each.runs[0].task.get("density", 1) == most and learnable(each)]
         longest = {_identity(each): horizon(each) for each in sorted(kept, key=horizon)}
-        return [each for each in kept if horizon(each) == longest[_identity(each)]]
+        return [
+            each for each in kept if horizon(each) == longest[_identity(each)] or fate(each).verdict != "inconclusive"
+        ]
 
     @cached_property
     def learnt(self) -> list[Setting]:
@@ -96,7 +99,8 @@ class Theory:
         by_separation = {each.label: _follows(each, _separation(each, None)) for each in swept}
         made = trials("Rank correlation with density", by_amount, FOLLOWS)
         made += trials("Rank correlation with separation", by_separation, FOLLOWS)
-        own = {each.label: support_gain(each.evidence, each.runs) for each in self.learnt}
+        uneven = [each for each in self.learnt if measured_by(each.runs, each.evidence, "support")]
+        own = {each.label: support_gain(each.evidence, each.runs) for each in uneven}
         return made + [each for each in trials("Gain from an example's own support", own, 0) if each.estimate.seeds]
 
     def early_warning(self) -> list[Trial]:
@@ -120,7 +124,7 @@ class Theory:
 
         def own_lead(evidence: Evidence, run: RunEvidence) -> float:
             raced = race(evidence, run, best.signal.name)
-            return np.nan if raced is None or raced.lead is None else raced.lead
+            return np.nan if raced is None or raced.lead is None else max(raced.lead, LATEST)
 
         each = trials("Its lead where the model succeeds", self._in_successes(own_lead), 0)
         return [lead, *each, *trials("Share of its alarms that came true", alarms, 0.5)]
@@ -143,10 +147,9 @@ class Theory:
             else trial
             for trial in made
         ]
-        found = control_findings(self.evidence)
         for name in ("wrong-context", "random-labels", "a-only", "b-only"):
-            excess = found[name].estimate if name in found else over_seeds([])
-            made.append(Trial("A control's accuracy over its floor", name, excess, TOLERANCE, at_most=True))
+            excess = {each.label: control_excess(each.evidence, name, each.runs) for each in self.dense}
+            made += trials(f"The control {name}, over its floor", excess, TOLERANCE, at_most=True)
         return made
 
     def capacity_and_density(self) -> list[Trial]:
@@ -210,15 +213,15 @@ def _separation(setting: Setting, slot: int | None) -> Callable[[RunEvidence], f
 
 
 def _follows(setting: Setting, cause: Callable[[RunEvidence], float]) -> Estimate:
-    """Within each seed and capacity whose accuracy changes with the amount of data, and passes the bar somewhere."""
+    """Within each seed and capacity that passes the bar somewhere and has room to improve. A flat one scores 0."""
     evidence, correlations = setting.evidence, []
     for alike in by_condition(setting.runs, without=evidence.amount).values():
         for seed in {run.seed for run in alike}:
             runs = [run for run in alike if run.seed == seed]
             causes, ends = np.array([(cause(run), final(evidence, run)) for run in runs]).T
-            telling = np.ptp(ends) > SMALLEST_RANGE and any(_passes(evidence, run) for run in runs)
+            telling = ends.min() < 1 - SMALLEST_RANGE and any(_passes(evidence, run) for run in runs)
             if telling and len(runs) >= FEWEST_POINTS and not np.isnan(causes).any():
-                correlations.append((seed, spearman(causes, ends)))
+                correlations.append((seed, spearman(causes, ends) if np.ptp(ends) > SMALLEST_RANGE else 0.0))
     return over_seeds(correlations)
 
 

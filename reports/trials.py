@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import isclose, isnan
+from typing import Any
 
 from .evidence import Evidence, RunEvidence, describe
 from .statistics import LEVEL, Estimate, exceeds, over_seeds, stays_under
@@ -75,6 +76,8 @@ class Trial:
     """A count and no sample, so that one case decides."""
     decided: str | None = None
     """The verdict, where another analysis has the say."""
+    untried: Sequence[str] = ()
+    """The other settings, in which this measure could not be taken."""
 
     def at_level(self, level: float) -> Trial:
         own = self.exact or self.decided
@@ -107,7 +110,8 @@ class Trial:
 def trials(measure: str, estimates: Mapping[str, Estimate], bound: float, **kind: bool) -> list[Trial]:
     """One for each setting that could be measured. If none could, an empty one keeps the claim undecided."""
     measured = {where: each for where, each in estimates.items() if each.seeds} or {"": over_seeds([])}
-    return [Trial(measure, where, each, bound, **kind) for where, each in measured.items()]  # type: ignore[arg-type]
+    rest: dict[str, Any] = {"untried": [where for where in estimates if where not in measured], **kind}
+    return [Trial(measure, where, each, bound, **rest) for where, each in measured.items()]
 
 
 def all_of(made: Iterable[Trial]) -> tuple[str, Trial, list[Trial]]:

@@ -87,9 +87,14 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
     return Finding(f"control/{case.name}", claim, stays_under(excess, TOLERANCE), excess, summary, details=details)
 
 
-def control_findings(evidence: Evidence) -> dict[str, Finding]:
-    """By the name of each control that was measured."""
-    return {case.name: _finding(evidence, case) for case in cases(evidence)[1:] if _read(evidence, case).seeds}
+def control_excess(evidence: Evidence, name: str, runs: Sequence[RunEvidence]) -> Estimate:
+    """How far one control is above its floor, in the conditions of these main runs alone."""
+    points = [run.point for run in runs]
+    for case in cases(evidence):
+        own = case._replace(runs=[run for run in case.runs if run.point in points])
+        if case.name == name and _read(evidence, own).seeds:
+            return _finding(evidence, own).estimate
+    return over_seeds([])
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
@@ -112,7 +117,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
             f"is {trained.runs[0].words.get('floor', FLOOR)}."
         ),
         Finding("generalises", claim, exceeds(over_bar), over_bar, summary, details={"accuracy": accuracy.mean}),
-        *control_findings(evidence).values(),
+        *(_finding(evidence, case) for case in controls),
     ]
 
     blocks += [_figure(evidence, leads, trained, controls), _accuracy_table(evidence)]

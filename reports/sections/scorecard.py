@@ -65,7 +65,7 @@ CLAIMS = (
         *("early-warning", "Prediction 2", "early warning", "a margin predicts success before accuracy flips"),
         Theory.early_warning,
         "One of the margins named before training must precede the flip, overall and in each setting that succeeds. "
-        "Most of its alarms must come true.",
+        "A lead below −1 counts as −1 there. Most of its alarms must come true.",
     ),
     Claim(
         *("context", "Prediction 3", "context", "the context, and steering it, give another reading"),
@@ -76,8 +76,8 @@ CLAIMS = (
     Claim(
         *("controls", "Prediction 4", "controls", "dense support succeeds, and its controls fail"),
         Theory.controls,
-        "A model below the bar refutes this only if it has been seen to fail for long. Each control is pooled over "
-        "the main experiment, as under Controls.",
+        "A model below the bar refutes this only if it has been seen to fail for long. Each control is judged in each "
+        "setting, against the floor or against a perfect model's score if that is higher.",
     ),
     Claim(
         *("threshold", "Prediction 5", "threshold", "capacity and density shrink retrieval error, until success"),
@@ -101,12 +101,15 @@ def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
         verdict, deciding, judged = all_of(claim.trials(theory))
         tally = Counter(trial.verdict for trial in judged)
         summary = f"{deciding.words} Of {count(len(judged), 'trial')}, {listed(f'{n} {v}' for v, n in tally.items())}."
-        details = {"trials": [_as_json(trial) for trial in judged]}
+        untried = list(dict.fromkeys(where for trial in judged for where in trial.untried))
+        gap = f" It was not tried in full in {count(len(untried), 'setting')}" * bool(untried)
+        summary += gap and f"{gap}, where a measure was not taken or had no room to vary: {'; '.join(untried)}."
+        details = {"trials": [_as_json(trial) for trial in judged], "untried": untried}
         text = f"{claim.text[0].upper()}{claim.text[1:]}."
         finding = Finding(f"scorecard/{claim.id}", text, verdict, deciding.estimate, summary, details=details)
         title = f"{claim.number}: {claim.name}"
         own.append(Section(f"claim-{claim.id}", title, [finding, _figure(claim, judged)], listed=False))
-        rows.append((f"{claim.number}: {claim.text}", verdict, deciding.words, own[-1].id))
+        rows.append((f"{claim.number}: {claim.text}", verdict, deciding.words + (gap and f"{gap}."), own[-1].id))
     blocks: list[Block] = [Paragraph(_answer([row[1] for row in rows]), lead=True), Scorecard(CAPTION, rows)]
     blocks += filter(None, [phase_figure(evidence)])
     return [Section("answer", "Does the theory of emergence by retrieval hold?", blocks), *own]

@@ -172,6 +172,43 @@ def test_a_part_that_succeeds_without_retrieval_counts_against_the_theory(world)
     assert {claim for claim in found if found[claim] == "refuted"} == {"reachability", "early-warning", "threshold"}
 
 
+def test_a_claim_names_the_successes_in_which_it_was_not_tried(world):
+    part = evidence_of([(run_of(seed, {"task.operator": "group"}), curves_of(1.0, seed / 300)) for seed in range(3)])
+    for rows, untried in ((part.measurements, 0), (part.measurements.query("probe != 'steering'"), 1)):
+        study = replace(world, parts={"long": replace(part, measurements=rows, _curves={})})
+        first, *claims = scorecard.sections(study, leads(study))
+        assert len(claims[4].blocks[0].details["untried"]) == untried
+        assert ("not tried in full in 1 setting" in first.blocks[1].rows[4][2]) == bool(untried)
+
+
+def test_a_control_that_succeeds_in_one_setting_is_not_averaged_away():
+    runs = [(run_of(s, {"train.lr": n}), curves_of(1.0, s / 300)) for s, n in product(range(3), range(12))]
+    low = changed("control == 'wrong-context'", lambda rows: 0.02)(evidence_of(runs))
+    leaky = changed(f"control == 'wrong-context' and {in_runs(': 5')}", lambda rows: 1.0)(low)
+    assert [verdicts(each)["controls"] == "refuted" for each in (low, leaky)] == [False, True]
+
+
+def test_a_margin_that_never_flips_gives_no_warning_however_the_flips_spread(world):
+    runs = [(run_of(s, {"task.operator": "group"}), curves_of(1.0, j)) for s, j in enumerate((-0.45, -0.2, 0, -0.1))]
+    part = changed("metric.str.startswith('retrieval')", lambda rows: -0.5)(evidence_of(runs))
+    assert verdicts(replace(world, parts={"long": part}))["early-warning"] == "refuted"
+
+
+@pytest.mark.parametrize(("level", "verdict"), [(0.8, "refuted"), (0.99, "inconclusive")])
+def test_accuracy_that_ignores_density_counts_against_it_below_the_ceiling(level, verdict):
+    points = [{"task.density": density} for density in (0.2, 0.4, 1.0)]
+    runs = [(run_of(s, point), curves_of(level + point["task.density"] / 200, 0)) for s in range(3) for point in points]
+    assert verdicts(evidence_of(runs))["density"] == verdict
+
+
+def test_a_longer_part_does_not_hide_a_shorter_success(world):
+    runs = [(run_of(seed), curves_of(1.0, seed / 300)) for seed in range(3)]
+    part = evidence_of(runs)
+    part = replace(part, measurements=part.measurements.assign(step=lambda rows: rows.step * 2), _curves={})
+    missed = REFUTATIONS["retrieval misses"][1](world)
+    assert verdicts(replace(missed, parts={"long": part}))["reachability"] == "refuted"
+
+
 def test_a_ceiling_or_a_model_that_never_trained_refutes_no_trend(world):
     perfect = changed("metric == 'retrieval_accuracy'", lambda rows: 1.0)(world)
     untrained = changed("metric.str.contains('accuracy')", lambda rows: FLOOR)(world)
