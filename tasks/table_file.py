@@ -128,7 +128,7 @@ def _text(path: Path) -> str:
         raise InputError(f"{path}: line {line} is not UTF-8 text; {mend}") from None
     if "\0" in text:
         raise InputError(f"{path}: it holds null characters, as UTF-16 and workbooks do; {mend}")
-    return text
+    return text.replace("\ufeff", "")  # files that were joined keep their marks, and one would hide an opening quote
 
 
 def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
@@ -213,12 +213,13 @@ def _below(path: Path, text: str, delimiter: str, header: Record, width: int) ->
     repeats = np.flatnonzero((named >= 0).all(1))
     repeats = repeats[(np.sort(named[repeats], 1) == np.sort(own)).all(1)]
     swapped = repeats[(named[repeats] != own).any(1)]
-    # Where the names recur in other rows too, they are symbols, and the caller finds that this is no header.
-    if len(swapped) and not np.isin(np.delete(named, repeats, 0), own[[bool(key) for key in keys]]).any():
+    # Where the names recur in other rows too, they are symbols, and the caller finds whether this is a header.
+    others = np.delete(named, repeats, 0)
+    if len(swapped) and not np.isin(others, own[[bool(key) for key in keys]]).any():
         raise InputError(
             f"{path}: {on_lines(numbers[swapped])} repeats the header in another order; give every row the same order"
         )
-    repeats = np.setdiff1d(repeats, swapped)
+    repeats = repeats[:0] if (others == own).any(0).all() else np.setdiff1d(repeats, swapped)
     grid, numbers = np.delete(grid, repeats, 0), np.delete(numbers, repeats)
     columns = (_column(name, place + 1, grid[:, place], cleaned) for place, name in enumerate(names))
     return Sheet(path, [column for column in columns if column.name or column.symbols], numbers)

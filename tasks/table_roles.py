@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from pydantic import Field, field_validator
 
 from .errors import InputError, suggest
@@ -17,6 +18,7 @@ MAX_SYMBOLS = 2**14  # over all inputs
 MAX_LABELS = 4096
 MAX_CONTEXTS = 512
 MAX_LOGITS = 2**26  # rows × labels, which every checkpoint scores
+LIKE_AN_ID = 0.9  # different symbols per row
 TRAIN_WORDS = ("train", "training")
 HELDOUT_WORDS = ("heldout", "holdout", "test", "testing", "val", "valid", "validation", "dev", "eval")
 
@@ -111,7 +113,7 @@ def assign_roles(sheet: Sheet, options: TableOptions) -> Roles:
     inputs += [column for column in rest if len(column.symbols) > 1]
     if not inputs:
         raise InputError(f"{sheet.path}: no column is left for an input; give one with two or more symbols")
-    _check_no_ids(sheet, inputs if rest else [])
+    _check_no_ids(sheet, inputs if rest else [], split)
 
     guessed = False
     if options.context == "auto" and len(inputs) >= 3:
@@ -158,12 +160,14 @@ def _check_filled(sheet: Sheet, named: Sequence[Column], rest: Sequence[Column])
             )
 
 
-def _check_no_ids(sheet: Sheet, inputs: Sequence[Column]) -> None:
+def _check_no_ids(sheet: Sheet, inputs: Sequence[Column], split: Column | None) -> None:
+    """Each split may number its rows afresh, and a few rows may be there twice."""
     for column in inputs:
-        if len(inputs) > 1 and len(column.symbols) == len(sheet.lines):
+        within = column.codes + (0 if split is None else split.codes.astype(np.int64) * len(column.symbols))
+        if len(inputs) > 1 and len(np.unique(within)) > LIKE_AN_ID * len(sheet.lines):
             raise InputError(
-                f"{sheet.path}: {column} has a new symbol in every row, as an id does, so nothing can be learnt "
-                "from it; delete it, or name the other columns in task.inputs"
+                f"{sheet.path}: {column} has a new symbol in almost every row, as an id does, so nothing can be "
+                "learnt from it; delete it, or name the other columns in task.inputs"
             )
 
 

@@ -95,7 +95,10 @@ REFUSED = [
     (CLEAN + "Total,,36\n", "no other row shares a symbol with line 38"),
     ("x,X,label\n" + BODY, "columns 1 and 2 the same name"),
     (as_text([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]), "column 1 has no name"),
-    (as_text([["id", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]), "'id' has a new symbol in every row"),
+    (
+        as_text([["id", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
+        "'id' has a new symbol in almost every row",
+    ),
     (CLEAN + "NA,7,7,7\n", r"column 4 has no name, but has cells \(line 38\)"),
     (CLEAN + BODY * 9 + "NA,7,7,7\n", "line 362 has 4 cells"),
     (CLEAN + 'NA,"7,7\n7,7,7\n', "line 38 has a stray quote"),
@@ -246,3 +249,21 @@ def test_a_second_header_is_dropped_whatever_its_case_and_refused_in_another_ord
     assert spelt(joined, joined.train) == spelt(table(CLEAN), table(CLEAN).train)
     with pytest.raises(InputError, match="line 11 repeats the header in another order"):
         table([HEADER, *ROWS[:9], ["right", "left", "label"], *ROWS[9:]])
+
+
+def test_ids_that_start_again_in_each_split_are_no_input(table):
+    parts = {"train": ROWS[:18], "test": ROWS[18:]}
+    rows = [[number, *row, split] for split, part in parts.items() for number, row in enumerate(part)]
+    with pytest.raises(InputError, match="'id' has a new symbol"):
+        table([["id", *HEADER, "split"], *rows])
+
+
+def test_a_row_that_spells_the_header_in_another_case_is_an_example(table):
+    task = table([list("ABC"), *(["eabc"[a], "eabc"[b], "eabc"[a ^ b]] for a, b in product(range(4), repeat=2))])
+    assert len(task.train) + len(task.heldout) == 16
+
+
+def test_joined_exports_may_each_have_a_mark_and_a_quoted_header(table):
+    header = '\ufeff"left","right","label"\n'
+    joined = table(header + as_text(ROWS[:18]) + header + as_text(ROWS[18:]))
+    assert joined.fingerprint() == table(CLEAN).fingerprint()
