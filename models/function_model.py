@@ -71,7 +71,7 @@ class FunctionModel(Architecture):
         definition = self.definition
         given = dict.fromkeys(wanted(definition, OFFERED), self.task)
         with definition.blamed(), seeded(seed):
-            model = definition.function(**given, **own_options(self.options, options.Options))
+            model = definition.function(**given, **own_options(definition, self.options, options.Options))
         if isinstance(model, nn.Sequential) and len(model) >= 3:
             from .hooked_layers import HookedLayers  # TransformerLens takes seconds to import
 

@@ -88,7 +88,7 @@ class FunctionProbe(Probe):
         }
         given = {name: offered[name]() for name in self._taken}
         with self.definition.blamed(f" at {site}" if site else ""), seeded(self.task.seed):
-            return self.definition.function(**given, **own_options(self.options, ProbeOptions))
+            return self.definition.function(**given, **own_options(self.definition, self.options, ProbeOptions))
 
     def _numbers(self, returned: Any) -> dict[str, Tensor]:
         named = returned if isinstance(returned, Mapping) else {self._key: returned}

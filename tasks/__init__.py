@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Never
 
 from .errors import InputError
-from .plugin import Definition, PluginError, briefly
+from .plugin import MOST_SYMBOLS, Definition, PluginError, briefly
 from .registry import Registry
 
 if TYPE_CHECKING:
@@ -39,7 +40,11 @@ def define(
     """
     if misplaced or a is None or b is None:
         raise PluginError("tasks.define: it needs the symbols of A and B by name; write @tasks.define(a=16, b=16)")
-    settings = {"a": a, "b": b, "context": context, "heldout": heldout}
+    # An iterator would be spent after the first task. One symbol too many is enough to refuse it later.
+    settings = {
+        name: list(islice(given, MOST_SYMBOLS + 1)) if isinstance(given, Iterator) else given
+        for name, given in {"a": a, "b": b, "context": context, "heldout": heldout}.items()
+    }
     return lambda function: Definition("task", function, settings)
 
 

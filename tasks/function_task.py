@@ -19,14 +19,14 @@ from torch import Tensor
 
 from . import options
 from .grid import MAX_CELLS, Density, Grid, share_of
-from .plugin import Definition
+from .plugin import MOST_SYMBOLS, Definition
 from .plugin_options import options_of, own_options, wanted
 from .seeding import stream
 from .table_rows import seeded_holdout
 from .task import Slot
 
 SLOTS = ("context", "a", "b")
-MOST_SYMBOLS, MOST_QUERIES, MOST_CLASSES = 512, 2**20, 512
+MOST_QUERIES, MOST_CLASSES = 2**20, 512
 ASKED_TWICE = 64
 
 
@@ -128,7 +128,7 @@ def _tabulate(kind: type[FunctionTask], chosen: str) -> tuple[list[Any], Tensor,
     """The classes, every query's class, and the queries that the task's own rule holds out."""
     definition, shape = kind.definition, [len(kind.values[name]) for name in SLOTS]
     queries = [dict(zip(SLOTS, query, strict=True)) for query in product(*(kind.values[name] for name in SLOTS))]
-    own = own_options(kind.Options.model_validate_json(chosen), ShareOptions)
+    own = own_options(definition, kind.Options.model_validate_json(chosen), ShareOptions)
     classes, labels = _numbered(_answers(definition, queries, own))
     most = min(MOST_CLASSES, MAX_CELLS // (shape[1] * shape[2]))
     if not 2 <= len(classes) <= most:

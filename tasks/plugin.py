@@ -19,6 +19,8 @@ from .own_code import is_own_file
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+MOST_SYMBOLS = 512  # of a task's A, B or context
+
 
 class PluginError(InputError):
     """The cause lies in the user's code, so our own frames would only hide it."""

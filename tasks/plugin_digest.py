@@ -104,8 +104,10 @@ class Digest:
         if code.co_filename not in self._files:
             self._files[code.co_filename] = _parsed(code.co_filename)
         scopes, compiled = self._files[code.co_filename]
-        here = [scope for scope in scopes if _first_line(scope) == code.co_firstlineno]
-        if len(here) == 1 and code in compiled:
+        moved = [each for each in compiled if each.co_name == code.co_name and _unplaced(each) == _unplaced(code)]
+        lines = {each.co_firstlineno for each in ([code] if code in compiled else moved)}
+        here = [scope for scope in scopes if _first_line(scope) in lines]
+        if len(here) == 1:
             return ast.unparse(here[0])
         arguments = code.co_argcount, code.co_kwonlyargcount, code.co_varnames
         return [code.co_code, code.co_consts, code.co_names, code.co_freevars, code.co_exceptiontable, arguments]
@@ -148,6 +150,12 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
+
+
+def _unplaced(code: CodeType) -> CodeType:
+    """Equal for the same code on other lines."""
+    constants = tuple(_unplaced(each) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_firstlineno=1, co_linetable=b"", co_consts=constants)
 
 
 def _first_line(scope: Scope) -> int:

@@ -40,5 +40,16 @@ def options_of(definition: Definition, offered: Collection[str], base: type[Opti
     return create_model(f"{definition.name} options", __base__=base, **fields)
 
 
-def own_options(options: Options, base: type[Options]) -> dict[str, Any]:
-    return options.model_dump(exclude=set(base.model_fields))
+def own_options(definition: Definition, options: Options, base: type[Options]) -> dict[str, Any]:
+    parameters = signature(definition.function).parameters
+    chosen = options.model_dump(exclude=set(base.model_fields))
+    return {name: _like(value, parameters[name].default) for name, value in chosen.items()}
+
+
+def _like(value: Any, default: Any) -> Any:
+    """A study file has only lists, and no list equals a tuple: so tuples are put back where the default has them."""
+    if not isinstance(value, list | tuple):
+        return value
+    models = default if isinstance(default, list | tuple) and default else [default]
+    items = [_like(each, models[min(place, len(models) - 1)]) for place, each in enumerate(value)]
+    return tuple(items) if isinstance(default, tuple) else items

@@ -2,6 +2,7 @@
 
 import threading
 from functools import partial
+from itertools import count, permutations
 
 import pytest
 import torch
@@ -31,6 +32,23 @@ def test_a_task_gives_the_functions_labels_and_knows_its_synonyms():
     audit = tasks.audit(task)
     assert (audit["train"], audit["heldout"], audit["leaked"], audit["coverage"]) == (48, 12, 0, 1)
     assert task.fingerprint() != tasks.create(words, seed=2, cut=3).fingerprint()
+
+
+@pytest.mark.parametrize(("options", "n_odd"), [({}, 3), ({"special": [[0, 0], [1, 1], [2, 2]], "also": [3, 3]}, 4)])
+def test_an_option_with_a_tuple_for_its_default_stays_a_tuple(options, n_odd):
+    @tasks.define(a=5, b=5)
+    def rule(a, b, special=((0, 1), (2, 3)), also=(4, 4)):
+        return "odd" if (a, b) in special or (a, b) == also else "plain"
+
+    task = tasks.create(rule, **options)
+    assert [task.classes[label] for label in (*task.train.labels, *task.heldout.labels)].count("odd") == n_odd
+
+
+def test_symbols_from_an_iterator_last_for_every_task_and_an_endless_one_is_refused():
+    compose = tasks.define(a=permutations(range(3)), b=permutations(range(3)))(lambda a, b: tuple(a[i] for i in b))
+    assert [tasks.create(compose, seed).n_classes for seed in (0, 1)] == [6, 6]
+    with pytest.raises(InputError, match="from 2 to 512 symbols"):
+        tasks.create(tasks.define(a=count(), b=3)(lambda a, b: b))
 
 
 def test_a_rule_chooses_the_held_out_examples_and_a_context_is_optional():

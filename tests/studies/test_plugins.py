@@ -150,6 +150,8 @@ def test_a_files_hash_ignores_its_wording_and_a_loaded_function_ignores_its_file
     first = Finder([home])(TASKS, "cell:own")
     edit(home / "cell.py", "'what it is'", "'''another\n        docstring'''")
     assert Finder([home])(TASKS, "cell:own").digest == first.digest
+    (home / "cell.py").write_text("# every line moves\n" + CELL)
+    assert Finder()(TASKS, first.definition).digest == first.digest
     (home / "cell.py").write_text(CELL.replace("% 11", "% 13"))
     second = Finder([home])(TASKS, "cell:own")
     assert second.digest not in (first.digest, Finder()(TASKS, first.definition).digest)
