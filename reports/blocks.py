@@ -53,9 +53,15 @@ class Panel:
     @property
     def stem(self) -> str:
         """A file's name. Where that must drop letters, a hash keeps it apart from its neighbours."""
-        stem = re.sub(r"[^a-z0-9.]+", "-", self.name.lower()).strip("-")
-        whole = len(stem) <= LONGEST_STEM and self.name.isascii()
-        return stem if whole else f"{stem[:LONGEST_STEM]}-{crc32(self.name.encode()):08x}"
+        return self._slug if len(self._slug) <= LONGEST_STEM and self.name.isascii() else self.hashed_stem
+
+    @property
+    def hashed_stem(self) -> str:
+        return f"{self._slug[:LONGEST_STEM]}-{crc32(self.name.encode()):08x}"
+
+    @property
+    def _slug(self) -> str:
+        return re.sub(r"[^a-z0-9.]+", "-", self.name.lower()).strip("-")
 
 
 @dataclass(frozen=True)

@@ -35,14 +35,17 @@ class Report:
         """Each file's path within the results folder, and its content."""
         from .drawing import draw
 
-        images = {}
+        images: dict[str, str] = {}
+        stems: dict[str, str] = {}
         figures = [block for section in self._sections for block in section.blocks if isinstance(block, Figure)]
         for panel in (panel for figure in figures for panel in figure.panels):
-            if panel.stem in images:
+            if panel.name in images:
                 continue
+            # Names such as "speed 1" and "speed -1" have one stem.
+            stem = stems[panel.name] = panel.hashed_stem if panel.stem in stems.values() else panel.stem
             drawn = draw(panel)
-            images[panel.stem] = b64encode(drawn["svg"]).decode()
-            yield from ((f"figures/{panel.stem}.{extension}", content) for extension, content in drawn.items())
+            images[panel.name] = b64encode(drawn["svg"]).decode()
+            yield from ((f"figures/{stem}.{extension}", content) for extension, content in drawn.items())
         for name in ("report.html", "report.md"):
             templates = Environment(
                 loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -53,4 +56,4 @@ class Report:
             )
             templates.filters |= {"kind": lambda block: type(block).__name__, "md": _markdown_text, "shade": shade}
             template = templates.get_template(f"{name}.jinja")
-            yield name, template.render(name=self._name, sections=self._sections, images=images)
+            yield name, template.render(name=self._name, sections=self._sections, images=images, stems=stems)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from reachlens.reports.blocks import IntervalPanel
+from reachlens.reports.blocks import Figure, IntervalPanel, LinePanel, Section
 from reachlens.reports.drawing import draw
 from reachlens.reports.panels import race_panel, showcase
 from reachlens.reports.precedence import leads
@@ -162,6 +162,15 @@ def test_a_perfect_model_passes_a_control_that_often_keeps_the_answer(accuracy, 
     runs = [replace(run, audit=run.audit | {"same_answer": {"a-only": 0.7}}) for run in evidence.runs]
     findings = Report(replace(evidence, runs=runs, measurements=rows)).findings()
     assert next(each["verdict"] for each in findings if each["id"] == "control/a-only") == verdict
+
+
+def test_panels_whose_names_differ_only_in_signs_each_get_a_file(tiny, no_figures):
+    report = Report(tiny._evidence())
+    panels = [LinePanel(f"race speed {speed}", "", "", "", []) for speed in ("1", "-1", "+1", "1")]
+    report._sections = [Section("answer", "", [Figure("", panels)])]
+    files = dict(report.files())
+    linked = re.findall(r"\((figures/.+\.svg)\)", files["report.md"])
+    assert (len(set(linked)), linked[0] == linked[3], set(linked) <= set(files)) == (3, True, True)
 
 
 def test_a_signal_that_is_no_margin_is_drawn_with_its_own_bar(tiny, no_figures):
