@@ -85,4 +85,8 @@ def _answer(evidence: Evidence, primary: Sequence[Lead]) -> str:
     verdicts = [lead.verdict for lead in primary]
     if early := verdicts.count("precedes"):
         return f"Yes, for {early} of {count(len(primary), 'signal')} named before training. {primary[0].sentence()}"
-    return f"{'No' if set(verdicts) <= {'lags', 'no earlier'} else 'Undecided'}. {primary[0].sentence()}"
+    late, opening = verdicts.count("lags") + verdicts.count("no earlier"), "Undecided"
+    if late:
+        mixed = f"No for {late} of {len(primary)} signals named before training, and undecided for the rest"
+        opening = "No" if late == len(primary) else mixed
+    return f"{opening}. {primary[0].sentence()}"

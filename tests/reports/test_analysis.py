@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from reachlens.reports.flips import flip_step, still_climbing
 from reachlens.reports.forecast import LOGIT_MARGIN, forecast
 from reachlens.reports.precedence import leads
 from reachlens.reports.ranking import ranking
+from reachlens.reports.sections import answer
 from reachlens.reports.statistics import auroc, exceeds, over_seeds, stays_under
 from reachlens.reports.wording import cell, percent_for
 
@@ -193,3 +195,17 @@ def test_the_lead_is_also_given_on_the_conditions_that_seeds_share(evidence_from
     assert finding["shared_conditions"]["estimate"] == pytest.approx(0.25)
     assert "on the 1 condition that they share, the lead is 25% (95% interval 13% to 37%" in finding["summary"]
     assert "not measured in 1 other run" in finding["summary"]
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "opening"),
+    [
+        (["precedes", "lags"], "Yes, for 1 of 2 signals"),
+        (["no earlier", "lags"], "No. "),
+        (["no earlier", "inconclusive"], "No for 1 of 2 signals"),
+        (["inconclusive", "inconclusive"], "Undecided. "),
+    ],
+)
+def test_the_opening_answer_counts_every_primary_signal(verdicts, opening):
+    primary = [SimpleNamespace(verdict=verdict, sentence=str) for verdict in verdicts]
+    assert answer._answer(SimpleNamespace(main=["a run"]), primary).startswith(opening)
