@@ -19,6 +19,7 @@ from .statistics import half_width
 
 MOST_TICKS = 7
 AXIS_CHARACTERS = 42  # of tick labels, side by side
+ROW_LETTERS = 66  # of a row's label, at full size
 
 
 def draw(panel: Panel) -> dict[str, bytes]:
@@ -117,7 +118,8 @@ def _intervals(panel: IntervalPanel) -> Figure:
     for place, (label, estimate, colour) in enumerate(panel.rows):
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
         text = label if estimate.mean is not None else f"{label}: not measured"
-        axes.text(0, place - 0.25, text, transform=axes.get_yaxis_transform(), fontsize=8.5, bbox=backing)
+        size = 8.5 * min(1, ROW_LETTERS / len(text or " "))
+        axes.text(0, place - 0.25, text, transform=axes.get_yaxis_transform(), fontsize=size, bbox=backing)
         if estimate.mean is None:
             continue
         seeds = [value for value in estimate.per_seed.values() if low <= value <= high]

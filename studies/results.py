@@ -149,11 +149,11 @@ class Results:
 
     def _evidence(self) -> Evidence:
         manifest = self._manifest
+        common = {"primary": self.study["primary"], "scorecard": self.study.get("scorecard", False)}
         return Evidence(
             name=manifest["name"],
             measurements=self._measurements_of(None),
             runs=self._evidence_of(None),
-            primary=self.study["primary"],
             amount=manifest["amount"],
             missing=[
                 Missing(*(entry[key] for key in ("id", "seed", "regime", "point", "state", "error")))
@@ -163,11 +163,9 @@ class Results:
             commands=self._commands(),
             environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
             notes=manifest["notes"] + self._plugin_notes(),
-            scorecard=self.study.get("scorecard", False),
+            **common,
             parts={
-                name: Evidence(
-                    name, self._measurements_of(name), self._evidence_of(name), self.study["primary"], amount
-                )
+                name: Evidence(name, self._measurements_of(name), self._evidence_of(name), amount=amount, **common)
                 for name, amount in manifest.get("part_amounts", {}).items()
             },
         )

@@ -15,6 +15,10 @@ from ..wording import NOTHING, cell, percent_for, share
 from .audit import audit_mean, laws, split_findings
 
 Build = Callable[[Evidence, Sequence[Lead]], Section | None]
+CAPTION = (
+    "The last checkpoint, with 95% intervals. A margin is given as the share of examples on which it is positive. "
+    "A part's results are exploratory."
+)
 
 
 def sections(evidence: Evidence, builders: Iterable[Build]) -> list[Section]:
@@ -53,7 +57,7 @@ def _outcome(part: Evidence, analysed: Sequence[Lead]) -> Section | None:
     blocks: list[Block] = [
         Paragraph(laws(part)),
         *split_findings(part),
-        Table("The last checkpoint, with 95% intervals. A part's results are exploratory.", header, rows),
+        Table(CAPTION, header, rows),
         capped(f"Training, with the most data. {BANDS}", [fit_panel(part, primary, *each) for each in drawn]),
     ]
     return Section("part", "", blocks)

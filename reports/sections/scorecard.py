@@ -103,7 +103,7 @@ def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
         summary = f"{deciding.words} Of {count(len(judged), 'trial')}, {listed(f'{n} {v}' for v, n in tally.items())}."
         untried = list(dict.fromkeys(where for trial in judged for where in trial.untried))
         gap = f" It was not tried in full in {count(len(untried), 'setting')}" * bool(untried)
-        summary += gap and f"{gap}, where a measure was not taken or had no room to vary: {'; '.join(untried)}."
+        summary += gap and f"{gap}, where a measure was not taken or could not be judged: {'; '.join(untried)}."
         details = {"trials": [_as_json(trial) for trial in judged], "untried": untried}
         text = f"{claim.text[0].upper()}{claim.text[1:]}."
         finding = Finding(f"scorecard/{claim.id}", text, verdict, deciding.estimate, summary, details=details)

@@ -73,6 +73,8 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     figures: dict[str, list[list[LinePanel]]] = {}
     for label, runs in shown.items():
         success = select(evidence, runs, "steering", "success")
+        if evidence.scorecard and [edit[1:] for edit in _edits(success)] == [(VECTOR, 1.0)]:
+            continue  # the scorecard judges that one edit, in every setting
         for variable in success.distinct("variable"):
             rows = success.where(variable=variable)
             gains = {edit: _gain(rows, edit) for edit in _edits(rows)}

@@ -72,6 +72,7 @@ def test_the_scorecard_opens_its_study_links_to_every_figure_and_fits_a_phone(br
     linked = "[...document.querySelectorAll('.scorecard a')].map(a => !!document.querySelector(a.hash + ' img'))"
     assert page.evaluate(linked) == [True] * 10
     assert page.locator("#answer img").get_attribute("alt") == "holdout cells, by density"
+    assert page.locator("h2", has_text="Steering").count() == 0
     assert not re.search(r"\b(nan|None|inf)\b", (results.path / "report.md").read_text(encoding="utf-8"))
     assert len({finding["id"] for finding in results.findings}) == len(results.findings)
 
