@@ -85,8 +85,11 @@ def _answer(evidence: Evidence, primary: Sequence[Lead]) -> str:
     verdicts = [lead.verdict for lead in primary]
     if early := verdicts.count("precedes"):
         return f"Yes, for {early} of {count(len(primary), 'signal')} named before training. {primary[0].sentence()}"
-    late, opening = verdicts.count("lags") + verdicts.count("no earlier"), "Undecided"
-    if late:
-        mixed = f"No for {late} of {len(primary)} signals named before training, and undecided for the rest"
-        opening = "No" if late == len(primary) else mixed
+    late = verdicts.count("lags") + verdicts.count("no earlier")
+    if late == len(primary):
+        opening = "No"
+    elif late:
+        opening = f"No for {late} of {len(primary)} signals named before training, and undecided for the rest"
+    else:
+        opening = "Undecided"
     return f"{opening}. {primary[0].sentence()}"

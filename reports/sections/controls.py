@@ -90,9 +90,9 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
 def control_excess(evidence: Evidence, name: str, runs: Sequence[RunEvidence]) -> Estimate:
     """How far one control is above its floor, in the conditions of these main runs alone."""
     points = [run.point for run in runs]
-    for case in cases(evidence):
+    if case := next((each for each in cases(evidence) if each.name == name), None):
         own = case._replace(runs=[run for run in case.runs if run.point in points])
-        if case.name == name and _read(evidence, own).seeds:
+        if _read(evidence, own).seeds:
             return _finding(evidence, own).estimate
     return over_seeds([])
 

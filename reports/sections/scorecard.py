@@ -102,14 +102,17 @@ def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
         tally = Counter(trial.verdict for trial in judged)
         summary = f"{deciding.words} Of {count(len(judged), 'trial')}, {listed(f'{n} {v}' for v, n in tally.items())}."
         untried = list(dict.fromkeys(where for trial in judged for where in trial.untried))
-        gap = f" It was not tried in full in {count(len(untried), 'setting')}" * bool(untried)
-        summary += gap and f"{gap}, where a measure was not taken or could not be judged: {'; '.join(untried)}."
+        brief = deciding.words
+        if untried:
+            gap = f" It was not tried in full in {count(len(untried), 'setting')}"
+            brief += f"{gap}."
+            summary += f"{gap}, where a measure was not taken or could not be judged: {'; '.join(untried)}."
         details = {"trials": [_as_json(trial) for trial in judged], "untried": untried}
         text = f"{claim.text[0].upper()}{claim.text[1:]}."
         finding = Finding(f"scorecard/{claim.id}", text, verdict, deciding.estimate, summary, details=details)
         title = f"{claim.number}: {claim.name}"
         own.append(Section(f"claim-{claim.id}", title, [finding, _figure(claim, judged)], listed=False))
-        rows.append((f"{claim.number}: {claim.text}", verdict, deciding.words + (gap and f"{gap}."), own[-1].id))
+        rows.append((f"{claim.number}: {claim.text}", verdict, brief, own[-1].id))
     blocks: list[Block] = [Paragraph(_answer([row[1] for row in rows]), lead=True), Scorecard(CAPTION, rows)]
     blocks += filter(None, [phase_figure(evidence)])
     return [Section("answer", "Does the theory of emergence by retrieval hold?", blocks), *own]
