@@ -1,9 +1,12 @@
 import os
 import shutil
+import tomllib
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from reachlens import studies
@@ -28,33 +31,7 @@ keep = 4
 [sweep]
 "task.density" = [0.1, 0.5, 1.0]
 """
-BRIEF_TRAINING = {"train.steps": 60, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 8}
-BRIEF = BRIEF_TRAINING | {"model.d_model": 8}
-SMALL = {
-    "mechanism": {"task": {"name": "fixed", "n_a": 25, "n_b": 25, "modulus": 5}, "sweep": {}, "model.d_model": 16}
-    | {
-        "train": {"steps": 300, "batch_size": 128, "lr": 0.01, "checkpoints": 24, "keep": 3},
-        "train.transplant_step": 40,
-    }
-    | {"probe": {"patching": {"pairs": 64}, "erasure": {"checkpoints": 2, "variables": ["u", "answer"]}}}
-    | {"probe.steering": {"doses": [0, 1], "ranks": [1, 2], "subspace_steps": 5, "variables": "context", "pairs": 64}},
-    "ancestors": BRIEF | {"task.P": 999, "train.keep": 2, "probe.ancestors.sentences": 64, "model.n_layers": 1},
-    "hierarchy": BRIEF
-    | {"seeds": 1, "train.checkpoints": 4, "sweep.task.P": [6, 60, 600], "model.n_layers": 1, "model.channels": 16}
-    | {"probe.invariance.sentences": 16},
-    "ladder": BRIEF_TRAINING
-    | {"sweep.task.density": [0.05, 1.0], "sweep.task.name": ["fixed"], "part.routing.sweep.task.density": [0.074, 1.0]}
-    | {"part.proof.task.queries": 2000, "part.proof.sweep.task.grid": [3, 16], "train.checkpoints": 3},
-    "hard-holdouts": BRIEF_TRAINING
-    | {"task.n_a": 16, "task.n_b": 16, "task.modulus": 7, "train.checkpoints": 4, "train.steps": 12}
-    | {"model.d_model": 8, "seeds": 2, "control_seeds": 1}
-    | {"sweep.task.holdout": ["cells"], "sweep.model.d_model": [4, 8], "sweep.task.density": [0.5, 1.0]}
-    | {"part.operators.sweep": {"task.operator": ["table"]}, "part.uneven.sweep.task.density": [0.4]}
-    | {"part.depth.sweep": {"model.name": ["attention-only"], "model.n_layers": [1, 2]}}
-    | {"part.patience.sweep.task.operator": ["group"]},
-    "grokking-small": BRIEF | {"task.modulus": 13, "train.steps": 20, "train.checkpoints": 5},
-    "text": BRIEF | {"train.checkpoints": 3, "sweep.task.context": [1, 2], "sweep.task.P": [16, 128, 1024]},
-}
+TINY_SIZES = tomllib.loads(Path(__file__).with_name("tiny_sizes.toml").read_text(encoding="utf-8"))
 
 
 @pytest.fixture(autouse=True)
@@ -76,19 +53,44 @@ def tiny(tiny_file, tmp_path_factory):
     return studies.run(tiny_file, tmp_path_factory.mktemp("results") / "tiny", jobs=2, quiet=True)
 
 
+def write_text(folder):
+    path = folder / "<i>$a^$.txt"
+    path.write_text("".join(np.random.default_rng(0).choice(["the ", "quick ", "brown ", "fox ", "<b>$x^$\n"], 4000)))
+    return path
+
+
+def write_language_model(folder):
+    import transformers as hf  # it takes seconds
+
+    sizes = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        hf.GPTNeoXForCausalLM(hf.GPTNeoXConfig(num_attention_heads=2, **sizes)).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(scope="session")
-def small(tmp_path_factory):
-    """Runs a built-in study, shrunk, once."""
-    folder = tmp_path_factory.mktemp("small")
-    words = np.random.default_rng(0).choice(["the ", "quick ", "brown ", "fox ", "<b>$x^$\n"], 4000)
-    (folder / "<i>$a^$.txt").write_text("".join(words))
+def tiny_size(tmp_path_factory):
+    """A built-in study's overrides, with the files that they name."""
+    writers = {"TEXT": write_text, "LANGUAGE_MODEL": write_language_model}
 
     @cache
-    def run(name):
-        own = SMALL[name] | ({"task.path": folder / "<i>$a^$.txt"} if name == "text" else {})
-        return studies.run(name, folder / name, overrides={"seeds": 3} | own, jobs=2, quiet=True)
+    def overrides(name):
+        assert name in TINY_SIZES, f"give the built-in study {name} a table in tests/tiny_sizes.toml"
+        own = TINY_SIZES[name]
+        files = {key: value for key, value in own.items() if isinstance(value, str) and value in writers}
+        return (
+            {"seeds": 3} | own | {key: writers[kind](tmp_path_factory.mktemp("input")) for key, kind in files.items()}
+        )
 
-    return run
+    return overrides
+
+
+@pytest.fixture(scope="session")
+def small(tiny_size, tmp_path_factory):
+    """Runs a built-in study at its tiny size, once."""
+    folder = tmp_path_factory.mktemp("small")
+    return cache(lambda name: studies.run(name, folder / name, overrides=tiny_size(name), jobs=2, quiet=True))
 
 
 @pytest.fixture
