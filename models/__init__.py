@@ -19,6 +19,7 @@ MODELS.add("attention-only", ".transformer:AttentionOnly", "The same without MLP
 MODELS.add("mlp", ".mlp:MLP", "A compact hooked MLP over the embeddings of all positions")
 MODELS.add("two-path", ".mlp:TwoPath", "For `routing`: one MLP per output, on the context and that output's symbol")
 MODELS.add("pretrained", ".pretrained:Pretrained", "A causal language model, by hub name or folder, with new tokens")
+MODELS.add("phase", ".phase:Phase", "A complex-valued layer whose stream is rotated by keys")
 MODELS.add("none", ".weightless:Weightless", "No model and no training, for probes of the task alone")
 MODELS.add("cnn", ".cnn:CNN", "A hooked CNN whose filters match the tree of `hierarchy`")
 
@@ -38,5 +39,6 @@ def create(name: str | Definition, task: Task, seed: int = 0, **options: Any) ->
     from ..tasks.plugin_finder import Finder
 
     kind = MODELS.load(Finder()(MODELS, name))
+    kind.check_inputs(task)
     architecture = kind(parse_options(kind.Options, options, "model"), task)
     return architecture.build(architecture.initial_weights(seed))

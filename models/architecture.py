@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ..tasks import options
+from ..tasks.errors import InputError
 from ..tasks.task import Split, Task
 from .editing import Editor, HookEditor
 
@@ -32,6 +34,17 @@ class Engine(Protocol):
         self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
     ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
         """Each run's mean cross-entropy on its own batch, and the gradient of that."""
+
+
+class EchoEngine(Engine, Protocol):
+    """It can also pull the final stream toward a target."""
+
+    def stream(self, row: Float[Tensor, " weight"], inputs: Split) -> Float[Tensor, "example pos d"]: ...
+
+    def echo_gradient(
+        self, row: Float[Tensor, " weight"], inputs: Split, target: Float[Tensor, "example pos d"]
+    ) -> Float[Tensor, " weight"]:
+        """Of the mean squared error, over the stream's real numbers."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,32 @@ class Architecture(ABC):
     """The weight that has a row for each token."""
     starts_afresh: bool = True
     """Whether another seed's `initial_weights` make a model that shares no weight with this seed's."""
+    takes_extras: ClassVar[bool] = False
+    """Whether the model takes a task's further inputs, such as keys."""
+    stackable: ClassVar[bool] = True
+    """Whether its tuned path gains from training several runs at once."""
+    reals_per_dimension: ClassVar[int] = 1
+    """2 for a complex stream, whose squared error is that of both parts."""
+    penalised: tuple[str, ...] = ()
+    """The weights that `penalty` reads."""
+
+    @classmethod
+    def check_inputs(cls, task: Task) -> None:
+        if task.train.extras and not cls.takes_extras:
+            mend = " and ".join(f"task.{key} = {json.dumps(value)}" for key, value in task.without_extras.items())
+            raise InputError(f"model.name: this model takes only tokens, and the task gives keys too; set {mend}")
+
+    def check_execution(self, execution: Execution) -> None:  # noqa: B027 (optional)
+        """Refuse arithmetic that this model cannot do."""
+
+    @property
+    def final_site(self) -> str:
+        """The stream that a noise echo holds in place."""
+        return self.sites[-1]
+
+    def penalty(self, weights: Weights) -> Float[Tensor, ""]:
+        """What the first stage adds to the loss."""
+        raise NotImplementedError
 
     @abstractmethod
     def initial_weights(self, seed: int) -> Weights: ...
@@ -79,6 +118,11 @@ class Architecture(ABC):
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         """The engine for a stack of runs on `tasks`, which all have the shape of this one's."""
+        from .plain import PlainEngine
+
+        return PlainEngine(self, execution)
+
+    def echo_engine(self, execution: Execution) -> EchoEngine:
         from .plain import PlainEngine
 
         return PlainEngine(self, execution)

@@ -22,6 +22,11 @@ def block_sites(n_layers: int, mlps: bool = True) -> tuple[str, ...]:
     return ("hook_embed", *(f"blocks.{layer}.{name}" for layer in range(n_layers) for name in names))
 
 
+def key_site(key: str) -> str:
+    """The angles by which a key rotates the stream."""
+    return f"keys.{key}.hook_angles"
+
+
 def pattern_sites(n_layers: int) -> list[str]:
     return [f"blocks.{layer}.attn.hook_pattern" for layer in range(n_layers)]
 
@@ -86,7 +91,8 @@ class HookEditor:
         layers, points = model.cfg.n_layers, model.hook_dict
         self._last = f"blocks.{layers - 1}.hook_resid_post"
         self._patterns = [site for site in pattern_sites(layers) if site in points]
-        self.sites = tuple(site for site in block_sites(layers) if site in points)
+        keys = [key_site(name.removesuffix("_key")) for name in task.train.extras]
+        self.sites = tuple(site for site in (*keys, *block_sites(layers)) if site in points)
         rows = torch.linspace(0, len(task.heldout) - 1, 4).long()
         trial = self.trace(task.heldout.take(rows))
         self.sites = tuple(site for site in trial.activations if self._takes_edits(site, trial))

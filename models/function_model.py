@@ -27,6 +27,7 @@ class FunctionModel(Architecture):
     """What is not trained, such as a frozen layer, is drawn again from the task's seed whenever it is built."""
 
     definition: ClassVar[Definition]
+    takes_extras = True
 
     def __init__(self, options: options.Options, task: Task) -> None:
         self.options, self.task = options, task

@@ -1,51 +1,34 @@
-"""The options of training: the optimiser's recipe, and when to measure and to store the model."""
+"""The options of training: its stages, how the arithmetic is done, and when to measure and to store the model."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
+from itertools import accumulate
 from math import ceil
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from ..tasks.errors import InputError
-from ..tasks.options import Options
-from ..tasks.task import Split, Task
+from ..tasks.errors import InputError, suggest
+from ..tasks.options import parse_options
+from ..tasks.task import ALL
 from .architecture import Execution
+from .stage import MAX_BATCH, Stage, old_subtasks, stage_key
 
 MAX_CHECKPOINTS = 2000
-MAX_BATCH = 65536
 OFFSET = 10
+LATER_KEY = re.compile(r"stage([2-9]|[1-9][0-9])\.(.+)")
+RETENTION_KEYS = ("retention", "echo_weight", "bank_size")
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
 Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
 
 
-class Stage(Options):
-    """A stretch of training with an optimiser of its own."""
+class MeasuredStage(Stage):
+    """Its checkpoints count from its own start."""
 
-    steps: int = Field(1800, ge=0, le=10**8, description="a number of steps, from 1 to 100,000,000")
-    batch_size: int = Field(256, ge=1, le=MAX_BATCH, description="a number of examples, from 1 to 65,536")
-    full_batch: bool = Field(False, description="true (every training example at every step) or false")
-    lr: float = Field(3e-3, gt=0, description="a positive peak learning rate")
-    beta1: float = Field(0.9, ge=0, lt=1, description="a decay for AdamW's first moment, in [0, 1)")
-    beta2: float = Field(0.98, ge=0, lt=1, description="a decay for AdamW's second moment, in [0, 1)")
-    weight_decay: float = Field(0.3, ge=0, description="a decoupled weight decay, 0 or more")
-    warmup: int = Field(50, ge=0, description="a number of linear warm-up steps, 0 or more")
-    cooldown: float = Field(0.2, ge=0, le=1, description="a last share of steps to decay over, in [0, 1]")
-    clip: float = Field(1.0, ge=0, description="a largest gradient norm, or 0 for no clipping")
-
-    def batch(self, task: Task, step: int) -> Split:
-        return task.train if self.full_batch else task.batch(task.seed, step, self.batch_size)
-
-    def learning_rate(self, step: int) -> float:
-        """The rate of the update that follows `step` completed ones."""
-        rising = (step + 1) / self.warmup if self.warmup else 1.0
-        falling = (self.steps - step) / (self.cooldown * self.steps) if self.cooldown else 1.0
-        return self.lr * min(1.0, rising, falling)
-
-
-class TrainOptions(Stage):
     checkpoints: Count | Steps = Field(
         40, description=f"a number of checkpoints to measure, from 2 to {MAX_CHECKPOINTS}, or a list of steps"
     )
@@ -55,6 +38,31 @@ class TrainOptions(Stage):
     spacing: Literal["quadratic", "geometric", "even"] = Field(
         "quadratic", description='"quadratic", "geometric" or "even"'
     )
+
+    def own_measured(self) -> list[int]:
+        """Always with the first and last step. A count is densest early, where flips come."""
+        if isinstance(self.checkpoints, list):
+            steps = self.checkpoints
+        elif self.spacing == "geometric":
+            # Offset, so that the first few do not round to the same step.
+            steps = (np.rint(np.geomspace(OFFSET, self.steps + OFFSET, self.checkpoints)) - OFFSET).astype(int).tolist()
+        else:
+            power = 1 if self.spacing == "even" else 2
+            steps = np.rint(self.steps * np.linspace(0, 1, self.checkpoints) ** power).astype(int).tolist()
+        return sorted({0, self.steps, *steps, *(self.keep if isinstance(self.keep, list) else ())})
+
+    def own_stored(self) -> list[int]:
+        """A subset of the measured steps, always with the first and last."""
+        if isinstance(self.keep, list):
+            return sorted({0, self.steps, *self.keep})
+        return self.own_measured() if self.keep == "all" else spread(self.own_measured(), self.keep)
+
+
+class TrainOptions(MeasuredStage):
+    """The first stage, and what the later ones inherit. Their differences are further keys, such as `stage2.lr`."""
+
+    model_config = ConfigDict(extra="allow")
+
     epochs: float = Field(0.0, ge=0, description="a most passes over the training set after warm-up, or 0 for no limit")
     transplant_step: PositiveInt | Literal["auto"] = Field(
         "auto", description='the step whose embeddings are transplanted, or "auto"'
@@ -66,15 +74,35 @@ class TrainOptions(Stage):
     loss_precision: Literal["float32", "float64"] = Field("float32", description='"float32" or "float64"')
 
     @model_validator(mode="after")
-    def _steps_exist(self) -> Self:
-        for key, steps in (("checkpoints", self.checkpoints), ("keep", self.keep)):
-            if isinstance(steps, list) and max(steps, default=0) > self.steps:
-                raise ValueError(
-                    f"train.{key}: step {max(steps)} is past train.steps = {self.steps}; remove it or train for longer"
-                )
-        if self.transplant_step != "auto" and self.transplant_step > self.steps:
-            raise ValueError(f"train.transplant_step: it is past train.steps = {self.steps}; use an earlier step")
+    def _stages_fit(self) -> Self:
+        stages = self.stages
+        for place, stage in enumerate(stages):
+            table = stage_key(place)
+            for key, steps in (("checkpoints", stage.checkpoints), ("keep", stage.keep)):
+                if isinstance(steps, list) and max(steps, default=0) > stage.steps:
+                    raise ValueError(
+                        f"{table}.{key}: step {max(steps)} is past {table}.steps = {stage.steps}; "
+                        "remove it or train for longer"
+                    )
+            if place and not stage.steps:
+                raise ValueError(f"{table}.steps: got 0; use {Stage.model_fields['steps'].description}")
+            if stage.full_batch and (stage.mix != [ALL] or place):
+                raise ValueError(f"{table}.full_batch: it is for one stage on the whole task; use false")
+            if place and stage.retention != "none" and not old_subtasks(stages, place):
+                raise ValueError(f"{table}.retention: there is nothing to retain; give this stage a mix of its own")
+        if self.epochs and (len(stages) > 1 or self.mix != [ALL]):
+            raise ValueError("train.epochs: it is for one stage on the whole task; use 0")
+        if self.transplant_step != "auto" and self.transplant_step > self.total_steps:
+            raise ValueError(f"train.transplant_step: it is past train.steps = {self.total_steps}; use an earlier step")
         return self
+
+    def idle(self) -> dict[str, str]:
+        later = self.stages[1:]
+        if not later:
+            return dict.fromkeys(RETENTION_KEYS, "there is no later stage")
+        methods = {stage.retention for stage in later}
+        unused = {"echo_weight": not methods & {"echo", "echo-bank"}, "bank_size": "echo-bank" not in methods}
+        return {key: "no stage's retention uses it" for key, is_unused in unused.items() if is_unused}
 
     def for_examples(self, n_examples: int) -> TrainOptions:
         """These options on so many examples: with a full batch's size, and the steps that `epochs` allows."""
@@ -94,31 +122,43 @@ class TrainOptions(Stage):
         return self.model_copy(update=changes)
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
-        return (Stage(**{key: getattr(self, key) for key in Stage.model_fields}),)
+    def stages(self) -> tuple[MeasuredStage, ...]:
+        changes: dict[int, dict[str, Any]] = {}
+        for key, value in (self.model_extra or {}).items():
+            if not (later := LATER_KEY.fullmatch(key)):
+                if key.startswith("stage"):
+                    raise InputError(f"train.{key}: no later stage; write [train.stage2], then KEY = VALUE")
+                raise InputError(f"train.{key}: unknown key; {suggest(key, type(self).model_fields)}")
+            changes.setdefault(int(later[1]) - 1, {})[later[2]] = value
+        for place in (place for place in range(1, max(changes, default=0)) if place not in changes):
+            raise InputError(f"{stage_key(place)}: missing; number the later stages from 2, without a gap")
+        first = {key: getattr(self, key) for key in MeasuredStage.model_fields}
+        later_stages = (parse_options(MeasuredStage, first | changes[at], stage_key(at)) for at in sorted(changes))
+        return (self, *later_stages)
+
+    @property
+    def starts(self) -> list[int]:
+        """The step at which each stage begins."""
+        return [0, *accumulate(stage.steps for stage in self.stages[:-1])]
+
+    @property
+    def total_steps(self) -> int:
+        return sum(stage.steps for stage in self.stages)
 
     @property
     def execution(self) -> Execution:
         return Execution(self.device, self.tuned, self.compile, self.precision, self.loss_precision)
 
     def measured_steps(self) -> list[int]:
-        """Always with the first and last step. A count is densest early, where flips come."""
-        if isinstance(self.checkpoints, list):
-            steps = self.checkpoints
-        elif self.spacing == "geometric":
-            # Offset, so that the first few do not round to the same step.
-            steps = (np.rint(np.geomspace(OFFSET, self.steps + OFFSET, self.checkpoints)) - OFFSET).astype(int).tolist()
-        else:
-            power = 1 if self.spacing == "even" else 2
-            steps = np.rint(self.steps * np.linspace(0, 1, self.checkpoints) ** power).astype(int).tolist()
-        return sorted({0, self.steps, *steps, *(self.keep if isinstance(self.keep, list) else ())})
+        return self._across_stages(MeasuredStage.own_measured)
 
     def stored_steps(self) -> list[int]:
-        """A subset of the measured steps, always with the first and last."""
-        measured = self.measured_steps()
-        if isinstance(self.keep, list):
-            return sorted({0, self.steps, *self.keep})
-        return measured if self.keep == "all" else spread(measured, self.keep)
+        return self._across_stages(MeasuredStage.own_stored)
+
+    def _across_stages(self, own: Callable[[MeasuredStage], list[int]]) -> list[int]:
+        return sorted(
+            {start + step for start, stage in zip(self.starts, self.stages, strict=True) for step in own(stage)}
+        )
 
 
 def spread(steps: list[int], count: int) -> list[int]:

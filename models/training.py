@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from .architecture import Architecture, Execution, Weights
-from .schedule import Stage
+from .objective import Objective
+from .stage import Stage
 
 STACKING_TRIALS = 8
 
@@ -74,24 +75,28 @@ class Trainer:
         starts: Sequence[Weights] | None = None,
     ) -> None:
         self.step = 0
-        self._runs, self._stages = runs, stages
-        tasks = [run.task for run in runs]
-        self._engines = [runs[0].engine(tasks, stage.batch_size, execution) for stage in stages]
+        self._objectives = [Objective(runs, stages, place, execution) for place in range(len(stages))]
+        self._layout = self._objectives[0].engine
         starts = starts or [run.initial_weights(run.task.seed) for run in runs]
-        self._rows = torch.stack([self._engines[0].flatten(weights) for weights in starts]).to(execution.device)
+        self._rows = torch.stack([self._layout.flatten(weights) for weights in starts]).to(execution.device)
         self._moments = self._rows.new_zeros(2, *self._rows.shape)
         self._updates = self._rows.new_zeros(len(runs))
+        self._kept: Tensor | None = None
+        """What the stage's retention method keeps of each run: a frozen copy, or a bank's targets."""
 
     def advance(self, until: int) -> None:
         """Train until `until` steps are done, counted across the stages."""
         start = 0
-        for stage, engine in zip(self._stages, self._engines, strict=True):
+        for objective in self._objectives:
+            stage = objective.stage
             while start <= self.step < min(until, start + stage.steps):
                 if self.step == start:
                     self._moments.zero_()
                     self._updates.zero_()
-                batches = [stage.batch(run.task, self.step) for run in self._runs]
-                self._update(engine.gradients(self._rows, batches)[1], stage, self.step - start)
+                    self._kept = objective.retention.keep(self._rows)
+                gradients = objective.gradients(self._rows, self._kept, self.step)
+                with objective.holding_frozen(self._rows, gradients):
+                    self._update(gradients, stage, self.step - start)
                 self.step += 1
             start += stage.steps
 
@@ -123,11 +128,12 @@ class Trainer:
         return not bool(self._rows[run].isfinite().all())
 
     def weights(self, run: int) -> Weights:
-        return self._engines[0].unflatten(self._rows[run].cpu())
+        return self._layout.unflatten(self._rows[run].cpu())
 
     def state(self, run: int) -> dict[str, Tensor]:
         """What `restore` needs to go on exactly as an unbroken run would."""
         parts = {"row": self._rows[run], "moments": self._moments[:, run], "updates": self._updates[run]}
+        parts |= {} if self._kept is None else {"kept": self._kept[run]}
         return {name: part.cpu().clone(memory_format=torch.contiguous_format) for name, part in parts.items()}
 
     def restore(self, states: Sequence[dict[str, Tensor]], step: int) -> None:
@@ -136,3 +142,10 @@ class Trainer:
             self._rows[run] = state["row"]
             self._moments[:, run] = state["moments"]
             self._updates[run] = state["updates"]
+        if "kept" in states[0]:
+            self._kept = torch.stack([state["kept"] for state in states]).to(self._rows.device)
+
+    def skip_to(self, step: int, weights: Sequence[Weights]) -> None:
+        """Take the weights that these runs are known to have there. Training can go on only from a stage's end."""
+        self.step = step
+        self._rows.copy_(torch.stack([self._layout.flatten(each) for each in weights]))

@@ -28,6 +28,7 @@ class _Idle:
 class Weightless(Architecture):
     Options = Options
     sites = editable = ()
+    takes_extras = True
 
     def __init__(self, options: Any, task: Task) -> None:
         self.task = task

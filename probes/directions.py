@@ -13,7 +13,7 @@ from torch.nn.functional import one_hot
 
 from ..tasks.pairs import slots
 from ..tasks.seeding import stream
-from ..tasks.task import Composite, Split
+from ..tasks.task import Contextual, Split
 from .checkpoint import Checkpoint, Examples, Reading, sample
 from .geometry import group_means
 from .linear import fit_linear
@@ -40,7 +40,7 @@ class Directions(Probe):
     """
 
     Options = CostlyOptions
-    needs = (Composite,)
+    needs = (Contextual,)
     edits = True
 
     def prepare(self) -> None:

@@ -18,7 +18,7 @@ from torch.nn.functional import one_hot
 from ..models.editing import Editor, Trace, is_residual
 from ..tasks.options import Choice
 from ..tasks.seeding import stream
-from ..tasks.task import Composite, Split
+from ..tasks.task import Contextual, Split
 from .checkpoint import Checkpoint, sample
 from .margin import margin, share_positive
 from .probe import CostlyOptions, Measurement, Probe, Row
@@ -107,7 +107,7 @@ class Erasure(Probe):
     """
 
     Options = ErasureOptions
-    needs = (Composite,)
+    needs = (Contextual,)
     edits = True
 
     def prepare(self) -> None:

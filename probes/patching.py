@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ..models.editing import Editor, Trace
 from ..tasks.options import Choice
-from ..tasks.pairs import Pairs, counterfactuals, sharing, slots
+from ..tasks.pairs import Pairs, counterfactuals, paired, sharing
 from ..tasks.seeding import stream
-from ..tasks.task import Composite, Split
+from ..tasks.task import Contextual, Split
 from .checkpoint import Checkpoint
 from .geometry import group_means
 from .margin import margin, share_positive
@@ -34,11 +34,11 @@ class PairProbe(Probe):
     """A probe that intervenes between a trained example and a held-out one."""
 
     Options: ClassVar[type[PairOptions]] = PairOptions
-    needs = (Composite,)
+    needs = (Contextual,)
     edits = True
 
     def prepare(self) -> None:
-        self.variables = self.chosen("variables", list(slots(self.task)))
+        self.variables = self.chosen("variables", paired(self.task))
 
     @cached_property
     def pairs(self) -> dict[str, Pairs]:

@@ -61,12 +61,13 @@ class Signal:
     """A curve that the precedence analysis can race against held-out accuracy, or against a step of the loss.
 
     For a `margin`, `metric` is the share of held-out examples on which it is positive, and `array` holds
-    each example's value. A `scale` flips halfway from its untrained value to `ideal`.
+    each example's value. A `scale` flips halfway from its untrained value to `ideal`. A `falling` one is a
+    margin of each subtask, and is raced downward against that subtask's accuracy when a later stage leaves it out.
     """
 
     name: str
     label: str
-    kind: Literal["margin", "scale"]
+    kind: Literal["margin", "scale", "falling"]
     metric: str
     site: str | None
     variable: str | None = None

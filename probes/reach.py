@@ -54,8 +54,19 @@ class Symbols:
         return Voters(self.queries(task.train), sizes, stream(task.seed, "temperature"))
 
 
-class Reach:
-    """Both margins of runs whose tokens no longer say what they hold, read from their activations alone.
+class Aim:
+    """The target margin of runs whose tokens no longer say what they hold."""
+
+    def __init__(self, task: Any, train: Reading, site: str) -> None:
+        self._task = task
+        self._regions = Regions.fit(train.activations[site][:, task.readout], train.split.labels, task.n_classes)
+
+    def margins(self, stream: Float[Tensor, "query pos d"], labels: Int[Tensor, " query"]) -> dict[str, Tensor]:
+        return {"target_margin": self._regions.score(stream[:, self._task.readout], labels)[1]}
+
+
+class Reach(Aim):
+    """Both margins of such runs, read from their activations alone.
 
     The context is the one whose mean at the read-out is nearest. A constituent is the activation at its own
     position, less that context's mean there, and is compared with every symbol's representation.
@@ -63,8 +74,7 @@ class Reach:
 
     def __init__(self, symbols: Symbols, train: Reading, site: str) -> None:
         task, points = symbols.task, train.activations[site]
-        self._task = task
-        self._regions = Regions.fit(points[:, task.readout], train.split.labels, task.n_classes)
+        super().__init__(task, train, site)
         means = group_means(points.flatten(1), train.split.latents[task.context.name], task.context.size)[0]
         self._contexts = means.view(-1, *points.shape[1:])
         self._symbols = [centred(*each) for each in symbols.represent(train, site)]
@@ -78,7 +88,5 @@ class Reach:
             own[:, slot.position] @ normalize(symbols, dim=1).T
             for slot, symbols in zip(self._task.constituents, self._symbols, strict=True)
         )
-        return {
-            "target_margin": self._regions.score(stream[:, readout], labels)[1],
-            "retrieval_margin": self._retrieval.margins_near(contexts, cos_a, cos_b, labels),
-        }
+        retrieval = self._retrieval.margins_near(contexts, cos_a, cos_b, labels)
+        return super().margins(stream, labels) | {"retrieval_margin": retrieval}

@@ -9,17 +9,17 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..models.editing import Editor, Trace, is_residual
+from ..models.editing import Editor, Trace, is_residual, key_site
 from ..tasks.errors import InputError
 from ..tasks.options import Choice
 from ..tasks.pairs import Pairs, counterfactuals, sharing, slots
 from ..tasks.seeding import stream
-from ..tasks.task import Split
+from ..tasks.task import Composite, Split
 from .checkpoint import Checkpoint
 from .margin import margin, share_positive
 from .patching import PairOptions, PairProbe
 from .probe import Checkpoints, Measurement, Row
-from .reach import Reach, Symbols
+from .reach import Aim, Reach, Symbols
 from .shifts import Shift, as_long_as, class_means, only_at, random_like
 
 LESSONS = 2048
@@ -44,7 +44,7 @@ class Attempt:
     pairs: Pairs
     editor: Editor
     base: Trace
-    reach: Reach
+    reach: Aim
     last: str
 
     @cached_property
@@ -69,6 +69,7 @@ class Steering(PairProbe):
 
     Beside it stand the changes of the logit margin and the last layer's reachability margins, toward that
     answer. Edits leave the context's own position alone, since changing the token there proves nothing.
+    A context that is a key has no position, and its positive control turns the key's own angles.
     """
 
     Options = SteeringOptions
@@ -82,7 +83,8 @@ class Steering(PairProbe):
         named = self.options.sites != "auto"
         self._learned = self.chosen("subspace_sites", valid, self._steered if named else between or self._steered)
         self.checked("sites", [self.sites[0], self.sites[-1]], valid)
-        self._positions = [at for at in range(len(self.task.alphabets)) if at != self.task.context.position]
+        context, self._everywhere = self.task.context, list(range(len(self.task.alphabets)))
+        self._positions = [at for at in self._everywhere if context.key or at != context.position]
         for key in ("doses", "ranks"):
             if len(set(getattr(self.options, key))) < len(getattr(self.options, key)):
                 raise InputError(f"probe.steering.{key}: a value is listed twice; list each once")
@@ -90,10 +92,15 @@ class Steering(PairProbe):
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         editor, train, last = checkpoint.editor, checkpoint.examples.many, self.sites[-1]
-        reach = Reach(self._symbols, checkpoint.train, last)
+        reach = (
+            Reach(self._symbols, checkpoint.train, last) if self._symbols else Aim(self.task, checkpoint.train, last)
+        )
+        entries = {variable: self._entry(variable) for variable in self.variables}
         means = {
             site: {name: class_means(values, train.latents[name], s.size) for name, s in slots(self.task).items()}
-            for site, values in checkpoint.trace(train, [self.sites[0], *self._steered]).items()
+            for site, values in checkpoint.trace(
+                train, [*(site for site, _ in entries.values()), *self._steered]
+            ).items()
         }
         found = Measurement()
         for variable, pairs in self.pairs.items():
@@ -101,18 +108,24 @@ class Steering(PairProbe):
             if not len(pairs):
                 continue
             attempt = Attempt(variable, pairs, editor, editor.trace(pairs.base), reach, last)
-            own = slots(self.task)[variable].position
-            shift = only_at(self._difference(means[self.sites[0]], variable, pairs), [own])
-            found.rows.extend(self._doses(attempt, self.sites[0], own, "positive", shift))
+            entry, own = entries[variable]
+            shift = only_at(self._difference(means[entry], variable, pairs), self._everywhere if own is None else [own])
+            found.rows.extend(self._doses(attempt, entry, own, "positive", shift))
             for site in self._steered:
                 found.rows.extend(self._vector_rows(attempt, site, means[site]))
             for site in self._learned if self.options.ranks else ():
                 self._subspaces(attempt, site, found)
         return found
 
+    def _entry(self, variable: str) -> tuple[str, int | None]:
+        """Where the variable enters the model: its key's angles, or else its token's embedding."""
+        slot = slots(self.task)[variable]
+        keyed = slot.key and key_site(slot.key) in self.editable
+        return (key_site(str(slot.key)), None) if keyed else (self.sites[0], slot.position)
+
     @cached_property
-    def _symbols(self) -> Symbols:
-        return Symbols(self.task)
+    def _symbols(self) -> Symbols | None:
+        return Symbols(self.task) if isinstance(self.task, Composite) else None
 
     def _difference(self, means: dict[str, Tensor], variable: str, pairs: Pairs) -> Shift:
         return means[variable][pairs.source.latents[variable]] - means[variable][pairs.base.latents[variable]]
@@ -120,7 +133,7 @@ class Steering(PairProbe):
     def _vector_rows(self, attempt: Attempt, site: str, means: dict[str, Tensor]) -> Iterator[Row]:
         variable, pairs = attempt.variable, attempt.pairs
         rng = stream(self.task.seed, f"steering {variable}")
-        wrong = next(slot for slot in self.task.constituents if slot.name != variable)
+        wrong = next(slot for slot in slots(self.task).values() if slot.name not in (variable, "context"))
         symbols = pairs.base.latents[wrong.name]
         others = (symbols + torch.from_numpy(rng.integers(1, wrong.size, len(pairs)))) % wrong.size
         for position in [*self._positions, None]:

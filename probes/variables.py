@@ -1,4 +1,4 @@
-"""The variables of a composite task that can be decoded or erased, each with its control task."""
+"""The variables of a task with a context that can be decoded or erased, each with its control task."""
 
 from dataclasses import dataclass
 from zlib import crc32
@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from ..tasks.pairs import slots
+from ..tasks.pairs import OwnPairs, slots
 from ..tasks.seeding import stream
 from ..tasks.task import Composite, Slot, Split
 
@@ -34,8 +34,8 @@ class Variable:
         return hidden[split.latents[self.carrier.name]]
 
 
-def variables(task: Composite, n_classes: int, seed: int) -> dict[str, Variable]:
+def variables(task: Composite | OwnPairs, n_classes: int, seed: int) -> dict[str, Variable]:
     found = [Variable(slot.name, slot.size, seed) for slot in slots(task).values()]
-    for slot in task.constituents:
+    for slot in slots(task).values():
         found += [Variable(name, int(values.max()) + 1, seed, slot) for name, values in slot.hidden.items()]
     return {variable.name: variable for variable in (*found, Variable(ANSWER, n_classes, seed))}

@@ -33,6 +33,12 @@ FACTS = {
     "above_floor": ("above floor", "that window's least covariance, over the sampling floor; near 1, β is noise"),
     "characters": ("characters", "in the file"),
     "alphabet": ("alphabet", "distinct characters"),
+    "identical_operations": ("identical operations", "one function under several names: none is new beside another"),
+}
+BY_OPERATION = {
+    "unchanged_rule": ("unchanged rule, {}", "exact accuracy in domain 1 of domain 0's law"),
+    "order_blind": ("order-blind rule, {}", "of the best rule that sees the numbers, but not their order"),
+    "repeated_token": ("repeated token, {}", "of the best rule that sees only whether a number repeats"),
 }
 
 
@@ -45,9 +51,13 @@ def audit_lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, s
             continue
         # Without hidden values, a twin is only a leak again.
         no_twins = key in ("twin_rate", "hidden_values") and audit.get("hidden_values") == 0
+        if key == "identical_operations":
+            value = "; ".join(map(" = ".join, value)) or "none"
         if isinstance(value, list) or value is None or no_twins:
             continue
         label, meaning = FACTS.get(prefix + key, (prefix + key, ""))
+        if prefix[:-1] in BY_OPERATION:
+            label, meaning = (text.format(key) for text in BY_OPERATION[prefix[:-1]])
         value = ("no", "yes")[value] if isinstance(value, bool) else value
         lines.append((label, f"{value:.3f}" if isinstance(value, float) else str(value), meaning))
     return lines
@@ -60,7 +70,7 @@ def audit_tables(audit: Mapping[str, Any]) -> list[str]:
         texts = (f"{value:.4g}" if isinstance(value, float) else "–" if value is None else value for value in values)
         return "".join(f"{text:>12}" for text in texts)
 
-    tables = {key: records for key, records in audit.items() if isinstance(records, list)}
+    tables = {key: records for key, records in audit.items() if isinstance(records, list) and key not in FACTS}
     return [
         "\n".join(["", key, cells(records[0]), *(cells(record.values()) for record in records)])
         for key, records in tables.items()

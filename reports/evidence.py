@@ -64,6 +64,18 @@ class Signal:
         return Series(self.metric, self.site, self.variable, position=self.position)
 
 
+class Stage(NamedTuple):
+    """One stage of a run's training. `old` are the subtasks of earlier stages that it leaves out."""
+
+    start: int
+    steps: int
+    mix: Sequence[str]
+    old: Sequence[str] = ()
+    trained: Sequence[str] = ("all",)
+    frozen: Sequence[str] = ()
+    retention: str = "none"
+
+
 class StoredArrays(Protocol):
     def __getitem__(self, name: str) -> np.ndarray: ...
 
@@ -91,6 +103,7 @@ class RunEvidence:
     start: Mapping[str, Any] = field(default_factory=dict)
     """For a transplant, its donor's step and scores."""
     has_model: bool = True
+    stages: Sequence[Stage] = ()
 
     @property
     def bar(self) -> float:
@@ -185,7 +198,7 @@ class Evidence:
         return curve
 
     def signal_curve(self, run: RunEvidence, name: str) -> Curve | None:
-        """None where the run lacks the signal, or where it is undefined (no two symbols are synonyms)."""
+        """None where the run lacks the signal, has it by subtask, or has no value (no two symbols are synonyms)."""
         curve = self.curve(run, run.signals[name].series) if name in run.signals else None
         return None if curve is None or np.isnan(curve.values).any() else curve
 

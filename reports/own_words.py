@@ -26,6 +26,11 @@ def has_context(words: Words) -> bool:
     return words["contexts"] > 1 if "contexts" in words else "context" in words.get("positions", ["context"])
 
 
+def context_is_token(words: Words) -> bool:
+    """A context that is a key has no position."""
+    return has_context(words) and not words.get("keyed")
+
+
 def own_name(name: str, words: Words) -> str | None:
     """In quotes, since a column may be called anything."""
     own = words.get("variables", {}).get(name)
@@ -46,6 +51,7 @@ def own_audit_lines(audit: Mapping[str, Any], words: Words) -> list[tuple[str, s
     """As `audit_lines`, with a line for the predictor of each input that the task names."""
     lines = []
     for label, value, meaning in audit_lines(audit):
+        meaning = words.get("floor", meaning) if label == "floor" else meaning
         found = re.fullmatch(r"predictors\.(.+)-only", label)
         if found and (name := own_name(found[1], words)):
             given = in_own_words("held-out accuracy from the context and ", words)

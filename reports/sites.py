@@ -40,12 +40,18 @@ def covers_stream(run: RunEvidence, sites: Iterable[str]) -> bool:
     return held >= set(range(-1, n_layers(run)))
 
 
+def is_key(site: str) -> bool:
+    return site.startswith("keys.")
+
+
 def site_words(site: str) -> str:
+    if is_key(site):
+        return f"the {site.split('.')[1]} key"
     return "embedding" if layer_of(site) < 0 else PARTS.get(site.split(".", 2)[2], site).format(layer_of(site))
 
 
 def at_site(site: str) -> str:
-    return "at the embedding" if layer_of(site) < 0 else site_words(site)
+    return "at the embedding" if site_words(site) == "embedding" else site_words(site)
 
 
 def variable_words(name: str, run: RunEvidence | None = None) -> str:

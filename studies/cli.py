@@ -152,8 +152,9 @@ def _print_audit(facts: dict[str, Any], words: dict[str, Any]) -> None:
         typer.echo("".join(f"{name:<{name_width}}  {part:<{part_width}}  {shown}\n" for name, part, shown in rows))
     lines = own_audit_lines(facts, words)
     width = max(20, *(len(label) for label, _, _ in lines))
+    value_width = max(8, *(len(value) + 1 for _, value, _ in lines))
     for label, value, meaning in lines:
-        typer.echo(f"{label:<{width}}{value:>8}  {meaning}".rstrip())
+        typer.echo(f"{label:<{width}}{value:>{value_width}}  {meaning}".rstrip())
     for table in audit_tables(facts):
         typer.echo(table)
 

@@ -18,7 +18,7 @@ from .plan import PlannedRun, plan
 from .requests import Request
 from .runner import check_counts, output_folder
 from .source import StudySource
-from .stacking import stack_key, stacks
+from .stacking import stack_key, stacks, with_work
 from .workers import default_jobs
 
 TIMING_SECONDS = 0.5
@@ -58,7 +58,8 @@ def estimate(
     training: dict[str, float] = {}
     probing: dict[tuple[str, str], dict[bool, tuple[float, int]]] = {}
     loads, disk = [0.0], 0
-    for members in stacks([run for run, due in zip(planned.runs, to_train, strict=True) if due], workers, stack):
+    due = [run for run, is_due in zip(planned.runs, to_train, strict=True) if is_due]
+    for members, work in with_work(stacks(due, workers, stack)):
         key = stack_key(members[0], steps=False)
         if key not in training:
             training[key] = _seconds_per_step(members)
@@ -67,7 +68,7 @@ def estimate(
         for run in members:
             stored = set(run.spec.training().stored_steps())
             costs = [probing[key, each.name][step in stored] for each in run.probes for step in each.steps(run.spec)]
-            loads[-1] += training[key] * run.spec.train["steps"] + sum(seconds for seconds, _ in costs)
+            loads[-1] += training[key] * sum(work) + sum(seconds for seconds, _ in costs)
             disk += 4 * run.n_weights * len(stored) + sum(size for _, size in costs)
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
     seconds = max(*loads, sum(loads) / min(workers, default_jobs(devices))) + START_AND_REPORT_SECONDS

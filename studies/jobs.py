@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from time import perf_counter
 from typing import Any
 
 from safetensors.torch import save
 
+from ..models.stage import Stage, old_subtasks
 from ..models.training import Trainer, keep_freed_memory, one_thread, stacks_exactly
 from ..tasks.errors import InputError
 from .environment import environment
+from .first_stage import FirstStage, claiming
 from .folder import FORMAT, Folder, write_file, write_json
 from .recording import Recording, midway_step
 from .regimes import regime
@@ -71,8 +73,12 @@ class ProbeJob(Job):
             write_json(folder.record_file, record)
 
 
+@dataclass(frozen=True)
 class TrainJob(Job):
     """Train a stack of runs, probing each at every checkpoint."""
+
+    first_stages: dict[str, str] = field(default_factory=dict)
+    """By run id, where other runs may share it."""
 
     def work(self) -> None:
         by_start = defaultdict(list)
@@ -90,35 +96,41 @@ class TrainJob(Job):
         with _failing(members):
             stacks = _stacks(members) if members else []
         for stack in stacks:
-            with _failing(stack):
-                self._train(stack, start)
+            with _failing(stack), claiming([each.first_stage for each in stack if each.first_stage]) as claim:
+                self._train(stack, start, claim)
 
-    def _train(self, members: list["_Member"], start: int | None) -> None:
+    def _train(self, members: list["_Member"], start: int | None, claim: ExitStack) -> None:
         options = members[0].spec.training()
         runs, starts = [member.architecture for member in members], [member.start for member in members]
         trainer = Trainer(runs, options.stages, options.execution, starts)
         if start is not None:
             trainer.restore([member.recording.load_midway(member.folder) for member in members], start)
         measured, stored = options.measured_steps(), set(options.stored_steps())
+        shared = [each.first_stage for each in members if each.first_stage and each.first_stage.is_trained]
         saved = perf_counter()
         for place, step in enumerate(measured, 1):
             alive = [(row, member) for row, member in enumerate(members) if not member.ended]
             if not alive or (start is not None and step <= start):
                 continue
             began = perf_counter()
+            is_read = len(shared) == len(members) and step <= options.steps
+            if is_read:
+                trainer.skip_to(step, [stage.read(step) for stage in shared])
+            if step > options.steps:
+                claim.close()
             trainer.advance(step)
             for row, member in alive:
                 member.checkpoint(trainer, row, step in stored)
             for _, member in alive:
                 member.recording.seconds += (perf_counter() - began) / len(alive)
-            if perf_counter() - saved > SAVE_EVERY_SECONDS and step < options.steps:
+            if perf_counter() - saved > SAVE_EVERY_SECONDS and step < measured[-1] and not is_read:
                 for row, member in alive:
                     if not member.ended:
                         member.recording.save_midway(member.folder, step, trainer.state(row))
                 saved = perf_counter()
             if len(members) == len(self.specs):
                 # Training is about two thirds of a typical run's time, and probing the rest.
-                share = (2 * step / max(options.steps, 1) + place / len(measured)) / 3
+                share = (2 * step / max(measured[-1], 1) + place / len(measured)) / 3
                 write_file(self.folder.progress / self.name, str(share))
         for member in members:
             if not member.ended:
@@ -152,11 +164,13 @@ def _stacks(members: list["_Member"]) -> list[list["_Member"]]:
 class _Member:
     """One run within a stack."""
 
-    def __init__(self, job: Job, spec: RunSpec) -> None:
+    def __init__(self, job: TrainJob, spec: RunSpec) -> None:
         self.spec, self.folder = spec, job.folder.run(spec.id)
         self.architecture = spec.architecture()
         self.recording = Recording(spec, self.architecture, job.probes)
         self.regime, self.ended = regime(spec.regime), False
+        shared = job.first_stages.get(spec.id)
+        self.first_stage = FirstStage.of(job.folder, shared, spec.training()) if shared else None
 
     def begin(self) -> None:
         self.start, self._start_facts = self.regime.start(self.architecture, self.spec.training())
@@ -171,6 +185,8 @@ class _Member:
             except FloatingPointError:
                 self.fail(f"diverged by step {trainer.step}: weights or logits are not finite; lower train.lr", True)
                 return
+            if self.first_stage:
+                self.first_stage.offer(trainer.step, weights)
             if stored:
                 write_file(self.folder.checkpoint(trainer.step), save(weights))
 
@@ -179,8 +195,17 @@ class _Member:
         write_json(self.folder.path / "audit.json", task.audit())
         write_json(self.folder.path / "words.json", task.words())
         probes = self.folder.record()["probes"] | self.recording.write(self.folder)
-        facts = {"should_fail": self.regime.should_fail, "start": self._start_facts}
+        facts = {"should_fail": self.regime.should_fail, "start": self._start_facts, "stages": self._stages()}
         self._end("done", stored_steps=stored_steps, sites=self.architecture.sites, probes=probes, **facts)
+
+    def _stages(self) -> list[dict[str, Any]]:
+        """For the report, which cannot resolve them."""
+        training = self.spec.training()
+        return [
+            {"start": start, "old": old_subtasks(training.stages, place)}
+            | stage.model_dump(include=set(Stage.model_fields))
+            for place, (start, stage) in enumerate(zip(training.starts, training.stages, strict=True))
+        ]
 
     def fail(self, why: str, diverged: bool = False) -> None:
         if self.folder.record()["state"] == "done":

@@ -10,7 +10,8 @@ from typing import Any
 from .. import tasks
 from ..models import MODELS
 from ..models.architecture import Architecture
-from ..models.schedule import TrainOptions
+from ..models.objective import check_stages
+from ..models.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ..probes import PROBES
 from ..tasks.errors import InputError, suggest
 from ..tasks.options import parse_options
@@ -33,6 +34,9 @@ from .study_file import (
     sweep_settings,
 )
 
+NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step")
+"""The keys of `[train]` that leave a main run's first stage as it is."""
+
 
 @dataclass(frozen=True)
 class PlannedRun:
@@ -48,6 +52,9 @@ class PlannedRun:
     probes: tuple[Request, ...]
     shared: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Its point in each later part that asks for the same run."""
+    stackable: bool = True
+    first_stage: str | None = None
+    """An id that is the same for runs whose weights are, until their first stage ends."""
 
     def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
         """It takes the probes that it lacks. One that both list keeps the options of the first."""
@@ -158,9 +165,13 @@ def _experiment(name: str, written: dict[str, Any]) -> Plan:
             if which not in fingerprints:
                 fingerprints[which] = create_task(settings.section("task"), seed).fingerprint()
             specs = [_spec(settings, seed, name, fingerprints[which], training) for name in (MAIN, *regimes)]
-            runs.append(PlannedRun(specs[0], *facts))
+            planned = [
+                PlannedRun(spec, *facts, stackable=architecture.stackable, first_stage=_first_stage(spec))
+                for spec in specs
+            ]
+            runs.append(planned[0])
             if densest and (study.control_seeds == "all" or place < study.control_seeds):
-                controls += [PlannedRun(spec, *facts) for spec in specs[1:]]
+                controls += planned[1:]
     check_primary(study.primary, sorted(signals))
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")
@@ -193,7 +204,9 @@ def checked_signals(requests: Sequence[Request], architecture: Architecture, tra
 
 def _architecture(settings: Settings) -> Architecture:
     task = create_task(settings.section("task"), 0)
-    return MODELS.load(settings.names["model"])(settings.options["model"], task)
+    kind = MODELS.load(settings.names["model"])
+    kind.check_inputs(task)
+    return kind(settings.options["model"], task)
 
 
 def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
@@ -203,6 +216,8 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
         raise InputError(f'model.name: task {settings.names["task"]} has nothing to learn; use "none"')
     if not settings.training.steps:
         raise InputError(f"train.steps: got 0; use {TrainOptions.model_fields['steps'].description}")
+    architecture.check_execution(settings.training.execution)
+    check_stages(architecture, settings.training.stages)
     return settings.training.for_examples(len(architecture.task.train))
 
 
@@ -211,8 +226,18 @@ def _spec(settings: Settings, seed: int, regime: str, data: str, training: Train
     identity = [[settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
     task, model = settings.section("task"), settings.section("model")
     identity += [plugins] if (plugins := digests(task, model)) else []
-    run_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-    return RunSpec(run_id, seed, regime, task, model, training.model_dump(), data, digests(task, model))
+    return RunSpec(_id(identity), seed, regime, task, model, training.model_dump(), data, digests(task, model))
+
+
+def _first_stage(spec: RunSpec) -> str:
+    train = spec.train
+    if spec.regime == MAIN:  # a control may start from what a whole main run learnt
+        train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
+    return _id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])
+
+
+def _id(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:

@@ -62,7 +62,7 @@ class Request:
         if isinstance(wanted, int):
             return spread(stored, wanted)
         if isinstance(wanted, list):
-            return [step for step in measured if step in (0, training.steps, *wanted)]
+            return [step for step in measured if step in (*training.starts, training.total_steps, *wanted)]
         return stored if wanted == "stored" or self.stored_only else measured
 
     def is_met(self, spec: RunSpec, record: dict[str, Any]) -> bool:

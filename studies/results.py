@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tomli_w
 
-from ..reports.evidence import Evidence, Missing, RunEvidence, Signal
+from ..reports.evidence import Evidence, Missing, RunEvidence, Signal, Stage
 from ..reports.wording import count, listed
 from .display import Findings, results_html
 from .folder import Folder, read_json, reading, write_file, write_json
@@ -195,6 +195,7 @@ class Results:
             # Where the record does not say, the only regime beside the main one was random labels.
             should_fail=run._record.get("should_fail", True),
             start=run._record.get("start", {}),
+            stages=[Stage(**{key: each[key] for key in Stage._fields}) for each in run._record.get("stages", ())],
             has_model="behaviour" in run.probes,
         )
 

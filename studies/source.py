@@ -99,6 +99,8 @@ def _assign(study: dict[str, Any], key: str, value: Any) -> None:
         study[section][option] = value
         study["sweep"].pop(key, None)
         # Whoever shortens the training or moves it to a GPU means all of it.
+        if key == "train.steps":
+            study["train"] |= {later: value for later in study["train"] if re.fullmatch(r"stage\d+\.steps", later)}
         for part in parts.values() if section == "train" else ():
             _assign(part, key, value)
     else:
@@ -128,6 +130,15 @@ def _parse_file(source: str | PathLike[str]) -> dict[str, Any]:
         raise InputError(f"study: {source} is not valid TOML: {error}; mend {line[:120]!r}") from None
 
 
+def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With one level less of the nested tables whose keys start so."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        nested = isinstance(value, dict) and value and str(key).startswith(prefix)
+        flat |= {f"{key}.{inner}": each for inner, each in value.items()} if nested else {key: value}
+    return flat
+
+
 def _tidy(study: dict[str, Any]) -> None:
     for section in TABLES:
         if not isinstance(study.setdefault(section, {}), dict):
@@ -138,12 +149,8 @@ def _tidy(study: dict[str, Any]) -> None:
     for name, options in study["probe"].items():
         if not isinstance(options, dict):
             raise InputError(f"probe.{name}: got {options!r}; use a table: [probe.NAME], then KEY = VALUE")
-    # TOML reads an unquoted task.density as a nested table.
-    sweep: dict[str, Any] = {}
-    for key, values in study["sweep"].items():
-        nested = isinstance(values, dict) and values
-        sweep |= {f"{key}.{option}": each for option, each in values.items()} if nested else {key: values}
-    study["sweep"] = sweep
+    # TOML reads an unquoted task.density, and [train.stage2], as nested tables.
+    study["sweep"], study["train"] = _dotted(_dotted(study["sweep"])), _dotted(study["train"], "stage")
     parts = study.get("part", {})
     if not (isinstance(parts, dict) and all(isinstance(part, dict) for part in parts.values())):
         raise InputError("part: it holds something other than named tables; write [part.NAME], then KEY = VALUE")

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil
 
 from .folder import Folder
@@ -31,7 +31,7 @@ def _held_bytes(run: PlannedRun) -> int:
 
 def _largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
-    if run.untuned_because or not train["tuned"] or not run.n_weights:
+    if run.untuned_because or not train["tuned"] or not (run.n_weights and run.stackable):
         return 1
     size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
     if train["precision"] == "bfloat16":
@@ -53,10 +53,25 @@ def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[
 
 
 def training_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[TrainJob]:
-    """Longest first, so that no worker is left with a long job at the end."""
+    """Longest first, so that no worker is left with a long job at the end; and last, those that read a first stage."""
+    staged = {run.first_stage for run in runs if len(run.spec.training().stages) > 1}
     jobs = []
-    for members in stacks(runs, workers, stack):
-        train = members[0].spec.train
-        cost = len(members) * train["steps"] * train["batch_size"] * (members[0].n_weights + OVERHEAD_WEIGHTS)
-        jobs.append(TrainJob(folder, tuple(run.spec for run in members), members[0].probes, max(cost, 1)))
-    return sorted(jobs, key=lambda job: -job.cost)
+    for members, work in with_work(stacks(runs, workers, stack)):
+        cost = (
+            len(members) * sum(work) * members[0].spec.train["batch_size"] * (members[0].n_weights + OVERHEAD_WEIGHTS)
+        )
+        shared = {run.spec.id: run.first_stage for run in members if run.first_stage in staged and run.first_stage}
+        job = TrainJob(folder, tuple(run.spec for run in members), members[0].probes, max(cost, 1), shared)
+        jobs.append((bool(work[0]), job))
+    return [job for _, job in sorted(jobs, key=lambda item: (not item[0], -item[1].cost))]
+
+
+def with_work(planned: Sequence[list[PlannedRun]]) -> Iterator[tuple[list[PlannedRun], list[int]]]:
+    """Each stack with the batches that it takes in each stage: none in a first stage that an earlier stack trains."""
+    trained: set[str | None] = set()
+    for members in planned:
+        first, *later = members[0].spec.training().stages
+        names = {run.first_stage for run in members}
+        work = [stage.steps * (1 if stage.retention == "none" else 2) for stage in later]
+        yield members, [0 if names <= trained else first.steps, *work]
+        trained |= names

@@ -103,7 +103,7 @@ def idle_notes(points: Sequence[Settings]) -> list[str]:
     for section in SECTIONS:
         each = [settings.options[section] for settings in points]
         for key in dict.fromkeys(key for options in each for key in options.model_dump(exclude_defaults=True)):
-            reasons = [options.idle().get(key) for options in each if key in type(options).model_fields]
+            reasons = [options.idle().get(key) for options in each if key in dict(options)]
             if all(reasons):
                 notes.append(f"{section}.{key} has no effect, because {reasons[0]}.")
     return notes
@@ -121,6 +121,8 @@ def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
     if "name" not in written["task"]:
         raise InputError(f"task.name: missing; set it to one of {', '.join(TASKS.summaries)}")
     written["model"].setdefault("name", TASKS.load(written["task"]["name"], "task.name").usual_model)
+    if not MODELS.load(written["model"]["name"], "model.name").takes_extras:
+        written["task"] = TASKS.load(written["task"]["name"]).without_extras | written["task"]
     names, options = {}, {}
     for section, registry in (("task", TASKS), ("model", MODELS)):
         names[section] = written[section]["name"]

@@ -21,6 +21,7 @@ TASKS.add("modulated", ".alien:Modulated", "A picks a polynomial, B its argument
 TASKS.add("modular", ".modular:Modular", "a b = for an operation mod p, without synonyms: the task of grokking")
 TASKS.add("routing", ".routing:Routing", "Two outputs that each follow one symbol: the baseline without composition")
 TASKS.add("proof", ".proof:Proof", "Points of the unit square snapped to a grid, for the proof check")
+TASKS.add("syntax", ".syntax:Syntax", "Is r the result of an operation on a and b? Two word orders, chosen by a key")
 TASKS.add("table", ".table:Table", "The rows of a CSV file, given as task.path")
 TASKS.add("hierarchy", ".hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token, or its root")
 TASKS.add("text", ".text:Text", "The next character of a UTF-8 file, given as task.path")

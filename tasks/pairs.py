@@ -1,9 +1,10 @@
-"""Counterfactual pairs of a composite task. The *base* is the run that is edited; the *source* donates."""
+"""Counterfactual pairs of a task with a context. The *base* is the run that is edited; the *source* donates."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -29,8 +30,24 @@ class Pairs:
         return Pairs(self.source, self.base)
 
 
-def slots(task: Composite) -> dict[str, Slot]:
-    return {slot.name: slot for slot in (task.context, *task.constituents)}
+@runtime_checkable
+class OwnPairs(Protocol):
+    """A task with too many examples for its splits to hold a given one's partner, so that it makes them."""
+
+    slots: tuple[Slot, ...]
+    paired: tuple[str, ...]
+
+    def counterfactuals(self, variable: str, sources: Split, most: int, rng: np.random.Generator) -> Pairs: ...
+
+
+def slots(task: Composite | OwnPairs) -> dict[str, Slot]:
+    every = task.slots if isinstance(task, OwnPairs) else (task.context, *task.constituents)
+    return {slot.name: slot for slot in every}
+
+
+def paired(task: Composite | OwnPairs) -> list[str]:
+    """The variables in which a pair can differ."""
+    return list(task.paired if isinstance(task, OwnPairs) else slots(task))
 
 
 def _matches(
@@ -48,9 +65,11 @@ def _matches(
 
 
 def counterfactuals(
-    task: Composite, variable: str, bases: Split, sources: Split, most: int, rng: np.random.Generator
+    task: Composite | OwnPairs, variable: str, bases: Split, sources: Split, most: int, rng: np.random.Generator
 ) -> Pairs:
     """Up to `most` of the sources, each with one of the bases. There may be none."""
+    if isinstance(task, OwnPairs):
+        return task.counterfactuals(variable, sources, most, rng)
     rows = _matches(bases, sources, [name for name in slots(task) if name != variable], rng, DRAWS)
     usable = (rows >= 0) & (bases.labels[rows] != sources.labels[:, None])
     kept = torch.from_numpy(rng.permutation(np.flatnonzero(usable.any(1).numpy()))[:most])

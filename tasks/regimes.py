@@ -14,4 +14,5 @@ def random_labels(task: Task) -> Task:
     order = torch.from_numpy(stream(task.seed, "random-labels").permutation(len(task.train)))
     spoilt = copy(task)
     spoilt.splits = task.splits | {"train": replace(task.train, labels=task.train.labels[order])}
+    spoilt.labels_shuffled = True
     return spoilt

@@ -6,7 +6,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import torch
 from jaxtyping import Int
@@ -14,6 +14,12 @@ from torch import Tensor
 
 from . import options
 from .seeding import stream
+
+if TYPE_CHECKING:
+    from .subtasks import Subtask
+
+ALL = "all"
+"""The name of the whole task among its subtasks."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,10 @@ class Task(ABC):
     usual_probes: tuple[str, ...] | None = None
     """The probes of a study that lists none, in place of those of the general defaults that fit."""
     usual_model: ClassVar[str] = "transformer"
+    without_extras: ClassVar[dict[str, Any]] = {}
+    """The options under which it gives only tokens, for a model that takes nothing else."""
+    labels_shuffled: bool = False
+    """Under `random-labels`. A task that draws fresh batches must then shuffle theirs."""
 
     @property
     def readout_from_end(self) -> int:
@@ -88,6 +98,15 @@ class Task(ABC):
         """Training examples drawn with replacement, without latents. It depends on its arguments alone."""
         rows = stream(seed, "batch", step).integers(len(self.train), size=size)
         return self.train.take(torch.from_numpy(rows), latents=False)
+
+    @property
+    def usual_subtasks(self) -> list[str]:
+        return [f"context={value}" for value in range(self.context.size)] if isinstance(self, Contextual) else [ALL]
+
+    def subtask(self, name: str) -> Subtask:
+        from .subtasks import Restricted, Subtask
+
+        return Subtask(self) if name == ALL else Restricted(self, name)
 
     def fingerprint(self) -> str:
         """A hash of every input and label."""
@@ -114,6 +133,15 @@ class Slot:
     position: int
     size: int
     hidden: Mapping[str, Int[Tensor, " symbol"]] = field(default_factory=dict)
+    key: str | None = None
+    """The key that carries it to the model, where it is one."""
+
+
+@runtime_checkable
+class Contextual(Protocol):
+    """a task with a context: of two constituents, or `syntax`"""
+
+    context: Slot
 
 
 @runtime_checkable

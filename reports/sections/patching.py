@@ -10,7 +10,7 @@ from ..blocks import BLACK, Block, Figure, HeatPanel, Line, LinePanel, Paragraph
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
 from ..flips import flip_step
-from ..own_words import has_context, in_own_words
+from ..own_words import context_is_token, in_own_words
 from ..panels import BANDS, gather
 from ..precedence import Lead
 from ..selection import Rows, best_of, estimate, select
@@ -54,7 +54,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if not shown:
         return None
     words = first_run(shown).words
-    routed = (label for label in recoveries if has_context(shown[label][0].words))
+    routed = (label for label in recoveries if context_is_token(shown[label][0].words))
     routes = [Route(evidence, label, shown[label], recoveries[label]) for label in routed]
     routes = [route for route in routes if route.shares]
     blocks: list[Block] = [Paragraph(METHOD + left_out), Paragraph(" ".join(_pairs(evidence, shown)))]

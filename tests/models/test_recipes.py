@@ -52,7 +52,7 @@ def test_a_full_batch_with_a_float64_loss_has_the_gradient_of_every_example(tune
     spec = plan("grokking", changes | {"train.tuned": tuned}).runs[0].spec
     architecture, options = spec.architecture(), spec.training()
     train = architecture.task.train
-    assert options.batch(architecture.task, 3) is train
+    assert options.batch([architecture.task.subtask("all")], 3) is train
     trainer = Trainer([architecture], options.stages, options.execution)
     model = architecture.build(trainer.weights(0))
     trainer.advance(1)

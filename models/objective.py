@@ -1,0 +1,79 @@
+"""What one stage minimises: the loss on its mix, the model's penalty, and a term that retains the old subtasks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from ..tasks.errors import InputError
+from .architecture import Architecture, Execution, Weights
+from .retention import RETENTIONS, Retention, places
+from .stage import Stage, old_subtasks, stage_key
+
+Rows = Float[Tensor, "run weight"]
+
+
+def check_stages(architecture: Architecture, stages: Sequence[Stage]) -> None:
+    """Refuse a subtask that the task lacks, and a part that the model lacks."""
+    for place, stage in enumerate(stages):
+        where = f"{stage_key(place)}.mix: "
+        try:
+            for name in stage.mix:
+                architecture.task.subtask(name)
+            where = f"{stage_key(place)}."
+            if stage.freezes:
+                stage.frozen_weights(architecture.initial_weights(0))
+        except InputError as error:
+            raise InputError(f"{where}{error}") from None
+
+
+class Objective:
+    def __init__(self, runs: Sequence[Architecture], stages: Sequence[Stage], place: int, execution: Execution) -> None:
+        self.stage = stage = stages[place]
+        self._runs, self._device, self._penalised = runs, execution.device, () if place else runs[0].penalised
+        self.engine = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
+        self._mixes = [[run.task.subtask(name) for name in stage.mix] for run in runs]
+        method = RETENTIONS[stage.retention] if place else Retention
+        self.retention = method(runs, old_subtasks(stages, place), stage, self.engine, execution)
+
+    def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows:
+        gradients = self.engine.gradients(rows, [self.stage.batch(mix, step) for mix in self._mixes])[1]
+        if (retaining := self.retention.gradients(rows, kept, step)) is not None:
+            gradients = gradients + retaining
+        if self._penalised:
+            gradients = gradients.clone()  # an engine's own may be an inference tensor
+            for row, gradient in zip(rows, gradients, strict=True):
+                self._add_penalty(row, gradient)
+        return gradients
+
+    @contextmanager
+    def holding_frozen(self, rows: Rows, gradients: Rows) -> Iterator[None]:
+        """Frozen weights count in no gradient norm, and are put back, since weight decay would shrink them."""
+        if not self.stage.freezes:
+            yield
+            return
+        before = rows.clone()
+        with torch.inference_mode():
+            gradients.masked_fill_(self._frozen, 0)
+        yield
+        torch.where(self._frozen, before, rows, out=rows)
+
+    @torch.enable_grad()
+    def _add_penalty(self, row: Tensor, gradient: Tensor) -> None:
+        weights = {name: row[self._places[name]].requires_grad_() for name in self._penalised}
+        parts = torch.autograd.grad(self._runs[0].penalty(weights), list(weights.values()))
+        for name, part in zip(weights, parts, strict=True):
+            gradient[self._places[name]] += part
+
+    @cached_property
+    def _places(self) -> Weights:
+        return places(self._runs[0], self.engine, self._device)
+
+    @cached_property
+    def _frozen(self) -> Bool[Tensor, " weight"]:
+        frozen = self.stage.frozen_weights(self._places)
+        masks = {name: torch.full_like(at, name in frozen, dtype=torch.bool) for name, at in self._places.items()}
+        return self.engine.flatten(masks)

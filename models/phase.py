@@ -1,0 +1,84 @@
+"""The phase-keyed model: one complex-valued layer, whose stream is rotated by keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import Field
+from torch import Tensor
+
+from ..tasks.errors import InputError
+from ..tasks.options import Options
+from ..tasks.seeding import stream
+from ..tasks.syntax import KEYS
+from ..tasks.task import Task
+from .architecture import Architecture, EchoEngine, Engine, Execution, Weights
+from .editing import block_sites, key_site
+from .phase_engine import PhaseEngine
+from .plain import residual_sites
+
+
+class PhaseOptions(Options):
+    d_model: int = Field(64, ge=1, le=1024, description="a number of complex dimensions, from 1 to 1,024")
+    d_mlp: int = Field(128, ge=1, le=8192, description="a number of complex hidden units, from 1 to 8,192")
+    orthogonality: float = Field(0.05, ge=0, description="a weight for the keys' orthogonality penalty, 0 or more")
+
+
+class Phase(Architecture):
+    """A complex weight is stored with a last axis of two: its real part, and its imaginary part."""
+
+    Options = PhaseOptions
+    takes_extras, stackable, reals_per_dimension = True, False, 2
+    sites = residual_sites(2)
+    final_site = sites[1]
+
+    def __init__(self, options: PhaseOptions, task: Task) -> None:
+        self.options, self.task = options, task
+        keys = [key_site(key) for key in KEYS if f"{key}_key" in task.train.extras]
+        self.editable = (*keys, *block_sites(1), self.sites[-1])
+        self.penalised = ("keys.domain.weight", "keys.operation.weight") if options.orthogonality else ()
+
+    def penalty(self, weights: Weights) -> Float[Tensor, ""]:
+        domain, operation = (weights[name] for name in self.penalised)
+        return self.options.orthogonality * torch.linalg.matrix_norm(domain @ operation.T)
+
+    def initial_weights(self, seed: int) -> Weights:
+        """Embeddings are standard complex normal. Maps are uniform within ±1/√inputs, and the complex ones real."""
+        task, d, hidden = self.task, self.options.d_model, self.options.d_mlp
+        n_logits = 1 if task.n_classes == 2 else task.n_classes
+        tables = {"embed": task.n_tokens, "pos_embed": len(task.alphabets)}
+        complex_maps = {f"blocks.0.attn.{name}": (d, d) for name in "qkv"}
+        complex_maps |= {"blocks.0.mlp.up": (d, hidden), "blocks.0.mlp.down": (hidden, d)}
+        real_maps = {f"keys.{key}": (width, d) for key, width in KEYS.items()} | {"unembed": (d, n_logits)}
+
+        def uniform(name: str, shape: tuple[int, int]) -> np.ndarray:
+            return stream(seed, name).uniform(-1, 1, shape) / shape[0] ** 0.5
+
+        drawn = {name: stream(seed, name).normal(0, 0.5**0.5, (size, d, 2)) for name, size in tables.items()}
+        drawn |= {name: uniform(name, shape)[..., None] * [1, 0] for name, shape in complex_maps.items()}
+        drawn |= {name: uniform(name, shape) for name, shape in real_maps.items()}
+        weights = {f"{name}.weight": torch.from_numpy(values).float() for name, values in drawn.items()}
+        return weights | {"unembed.bias": torch.from_numpy(uniform("unembed.bias", (d, n_logits))[0]).float()}
+
+    def build(self, weights: Weights) -> Any:
+        from .hooked_phase import HookedPhase  # TransformerLens takes seconds to import
+
+        return HookedPhase(weights)
+
+    def untuned_because(self) -> str | None:
+        return None
+
+    def check_execution(self, execution: Execution) -> None:
+        if execution.compile or execution.precision != "float32":
+            key, plain = ("compile", "false") if execution.compile else ("precision", '"float32"')
+            raise InputError(f"train.{key}: the model phase has no such path; use {plain}")
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        return self.echo_engine(execution)
+
+    def echo_engine(self, execution: Execution) -> EchoEngine:
+        return PhaseEngine(self.initial_weights(0), execution) if execution.tuned else super().echo_engine(execution)

@@ -1,0 +1,177 @@
+"""The phase-keyed model's tuned path: the same function in fewer products, with the backward pass written out.
+
+Scores are x (Q Kᴴ) xᴴ, so queries and keys share one product. The mean over positions is taken before the MLP's
+second map. A complex number's gradient is ∂/∂re + i·∂/∂im.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch import view_as_complex as joined
+from torch import view_as_real as parted
+from torch.nn.functional import cross_entropy, one_hot, pad
+
+from ..tasks.syntax import KEYS
+from ..tasks.task import Split
+from .architecture import Execution, Weights
+from .plain import Layout
+
+TINY = 1e-30  # a modulus of exactly 0 gets the gradient 0, as in autograd
+
+
+def key_codes(key: Int[Tensor, " example"] | None, tokens: Tensor, width: int) -> Float[Tensor, "example key"]:
+    """One-hot, and all zero where the key is −1 or left out."""
+    index = tokens.new_full((len(tokens),), -1) if key is None else key
+    return (index[:, None] == torch.arange(width, device=tokens.device)).float()
+
+
+def class_logits(logits: Float[Tensor, "... logit"]) -> Float[Tensor, "... cls"]:
+    """One logit stands beside a zero, which makes cross-entropy the binary one."""
+    return pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
+
+
+def _flat(stream: Tensor) -> Tensor:
+    """Each complex number as two real ones, in the same memory."""
+    return parted(stream).flatten(-2)
+
+
+def _complex(parts: Tensor) -> Tensor:
+    return joined(parts.unflatten(-1, (-1, 2)))
+
+
+def _modulus(values: Tensor) -> Tensor:
+    return torch.addcmul(values.real.square(), values.imag, values.imag).sqrt_()
+
+
+def _outer(inputs: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient of a complex map, from its inputs and the gradient of its outputs."""
+    return inputs.flatten(0, -2).mH @ gradient.flatten(0, -2)
+
+
+def _turning(rotated: Tensor, gradient: Tensor) -> Float[Tensor, "example d"]:
+    """The gradient of a rotation's angles."""
+    return (gradient * rotated.conj()).sum(1).imag
+
+
+class _Pass(NamedTuple):
+    """A forward pass, as far as the MLP's hidden units."""
+
+    tokens: Tensor
+    codes: dict[str, Tensor]
+    turns: tuple[Tensor, Tensor]
+    first: Tensor
+    """The stream after the first rotation."""
+    maps: Tensor
+    queries: Tensor
+    values: Tensor
+    products: Tensor
+    moduli: Tensor
+    pattern: Tensor
+    second: Tensor
+    hidden: Tensor
+
+
+class PhaseEngine(Layout):
+    def __init__(self, weights: Weights, execution: Execution) -> None:
+        super().__init__(weights)
+        self._loss_dtype = getattr(torch, execution.loss_precision)
+
+    @torch.inference_mode()
+    def gradients(
+        self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
+    ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
+        losses, gradients = zip(*map(self._differentiate, rows, batches), strict=True)
+        return torch.stack(losses), torch.stack(gradients)
+
+    @torch.inference_mode()
+    def stream(self, row: Float[Tensor, " weight"], inputs: Split) -> Float[Tensor, "example pos d"]:
+        weights = self._weights(row)
+        seen = self._forward(weights, inputs)
+        return _flat(seen.second + seen.hidden @ weights["down"])
+
+    @torch.inference_mode()
+    def echo_gradient(
+        self, row: Float[Tensor, " weight"], inputs: Split, target: Float[Tensor, "example pos d"]
+    ) -> Float[Tensor, " weight"]:
+        weights = self._weights(row)
+        seen = self._forward(weights, inputs)
+        error = _complex(_flat(seen.second + seen.hidden @ weights["down"]).sub_(target).mul_(2 / target.numel()))
+        found = {name: torch.zeros_like(weights[name]) for name in ("unembed", "bias")}
+        return self._backward(weights, seen, error, found | {"down": _outer(seen.hidden, error)})
+
+    def _weights(self, row: Tensor) -> Weights:
+        """By short names, and complex where they are. The copy has the same alignment wherever the row stands."""
+        parts = zip(self._shapes.items(), row.clone().split(self._sizes), strict=True)
+        views = {_short(name): part.view(shape) for (name, shape), part in parts}
+        return {name: joined(view) if view.ndim == 3 else view for name, view in views.items()}
+
+    def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
+        weights, labels = self._weights(row), batch.labels.to(row.device)
+        seen = self._forward(weights, batch)
+        hidden = _complex(_flat(seen.hidden).mean(1))
+        pooled = torch.addmm(_complex(_flat(seen.second).mean(1)), hidden, weights["down"])
+        moduli = _modulus(pooled)
+        logits = class_logits(torch.addmm(weights["bias"], moduli, weights["unembed"])).to(self._loss_dtype)
+
+        errors = (logits.softmax(1) - one_hot(labels, logits.shape[1])).float()[:, -len(weights["bias"]) :] / len(
+            labels
+        )
+        of_pooled = pooled * (errors @ weights["unembed"].T / moduli.clamp(min=TINY))
+        found = {"unembed": moduli.T @ errors, "bias": errors.sum(0), "down": _outer(hidden, of_pooled)}
+        of_stream = of_pooled[:, None] / seen.first.shape[1]
+        return cross_entropy(logits, labels), self._backward(weights, seen, of_stream, found)
+
+    def _forward(self, weights: Weights, inputs: Split) -> _Pass:
+        device = weights["embed"].device
+        tokens, given = inputs.tokens.to(device), {name: key.to(device) for name, key in inputs.extras.items()}
+        codes = {name: key_codes(given.get(f"{name}_key"), tokens, width) for name, width in KEYS.items()}
+        later = torch.addmm(codes["meta"] @ weights["meta"], codes["operation"], weights["operation"])
+        before, after = (
+            torch.complex(angles.cos(), angles.sin())[:, None]
+            for angles in (codes["domain"] @ weights["domain"], later)
+        )
+        embedded = weights["embed"].index_select(0, tokens.flatten()).unflatten(0, tokens.shape)
+        first = embedded.add_(weights["pos_embed"]).mul_(before)
+        maps = torch.cat([weights["q"] @ weights["k"].mH / first.shape[-1] ** 0.5, weights["v"]], 1)
+        queries, values = (first @ maps).chunk(2, -1)
+        products = queries @ first.mH
+        moduli = _modulus(products)
+        pattern = moduli.softmax(-1)
+        second = _complex(torch.baddbmm(_flat(first), pattern, _flat(values))).mul_(after)
+        hidden = second @ weights["up"]
+        parted(hidden).relu_()
+        parts = first, maps, queries, values, products, moduli, pattern, second, hidden
+        return _Pass(tokens, codes, (before, after), *parts)
+
+    def _backward(self, weights: Weights, seen: _Pass, of_stream: Tensor, found: Weights) -> Tensor:
+        """From the final stream's gradient, which may be the same at every position."""
+        of_hidden = _complex(_flat(seen.hidden).sign().mul_(_flat(of_stream @ weights["down"].mH)))
+        found["up"] = _outer(seen.second, of_hidden)
+        of_second = (of_hidden @ weights["up"].mH).add_(of_stream)
+        later = _turning(seen.second, of_second)
+
+        of_first = of_second.mul_(seen.turns[1].conj())
+        of_pattern = _flat(of_first) @ _flat(seen.values).mT
+        of_scores = seen.pattern * (of_pattern - (of_pattern * seen.pattern).sum(-1, keepdim=True))
+        of_products = seen.products * (of_scores / seen.moduli.clamp(min=TINY))
+        of_both = torch.cat([of_products @ seen.first, _complex(seen.pattern.mT @ _flat(of_first))], -1)
+        of_first.baddbmm_(of_products.mH, seen.queries).flatten(0, 1).addmm_(of_both.flatten(0, 1), seen.maps.mH)
+        of_product, found["v"] = _outer(seen.first, of_both).chunk(2, 1)
+        of_product = of_product / seen.first.shape[-1] ** 0.5
+        found["q"], found["k"] = of_product @ weights["k"], of_product.mH @ weights["q"]
+
+        of_angles = {"domain": _turning(seen.first, of_first), "operation": later, "meta": later}
+        found |= {name: seen.codes[name].T @ gradient for name, gradient in of_angles.items()}
+        of_embedded = _flat(of_first.mul_(seen.turns[0].conj()))
+        found["pos_embed"] = of_embedded.sum(0)
+        table = torch.zeros_like(_flat(weights["embed"]))
+        found["embed"] = table.index_add_(0, seen.tokens.flatten(), of_embedded.flatten(0, 1))
+        in_order = (found[name] for name in weights)
+        return torch.cat([(parted(part) if part.is_complex() else part).flatten() for part in in_order])
+
+
+def _short(name: str) -> str:
+    return name.removesuffix(".weight").rpartition(".")[2]

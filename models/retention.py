@@ -1,0 +1,104 @@
+"""Ways to keep the old subtasks while a later stage learns new ones. Each step rehearses one, drawn at random."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ..tasks.seeding import stream
+from ..tasks.task import Split
+from .architecture import Architecture, EchoEngine, Engine, Execution, Weights
+from .stage import Stage
+
+Rows = Float[Tensor, "run weight"]
+
+
+def places(architecture: Architecture, engine: Engine, device: str) -> Weights:
+    """For each weight, where its entries stand in the engine's row."""
+    return engine.unflatten(torch.arange(len(engine.flatten(architecture.initial_weights(0))), device=device))
+
+
+class Retention:
+    """None at all, which the others vary."""
+
+    def __init__(
+        self, runs: Sequence[Architecture], old: Sequence[str], stage: Stage, engine: Engine, execution: Execution
+    ) -> None:
+        self._runs, self._stage, self._engine, self._execution = runs, stage, engine, execution
+        self._old = [[run.task.subtask(name) for name in old] for run in runs]
+
+    def keep(self, rows: Rows) -> Tensor | None:
+        """What each run must keep of the weights that the stage starts with."""
+        return None
+
+    def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows | None:
+        return None
+
+    def _rehearsed(self, run: int, step: int) -> int:
+        return int(stream(self._runs[run].task.seed, "old subtask", step).integers(len(self._old[run])))
+
+
+class Replay(Retention):
+    """The loss on a batch of an old subtask, with its labels."""
+
+    def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows:
+        size = self._stage.batch_size
+        batches = [old[self._rehearsed(run, step)].batch(step, size) for run, old in enumerate(self._old)]
+        return self._engine.gradients(rows, batches)[1]
+
+
+class Echo(Retention):
+    """The squared error between the final stream and a frozen copy's, on fresh noise under an old subtask's keys."""
+
+    def keep(self, rows: Rows) -> Tensor:
+        return rows[:, self._order]
+
+    def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows:
+        assert kept is not None
+        gradients = torch.empty_like(rows)
+        for run, row in enumerate(rows):
+            found = self._echoing.echo_gradient(row.index_select(0, self._order), *self._lesson(run, kept[run], step))
+            gradients[run].index_copy_(0, self._order, found)
+        return gradients.mul_(self._stage.echo_weight * self._runs[0].reals_per_dimension)
+
+    def _lesson(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
+        """Noise, and the stream that it should give."""
+        rng = stream(self._runs[run].task.seed, "noise", step)
+        noise = self._old[run][self._rehearsed(run, step)].noise(rng, self._stage.batch_size)
+        return noise, self._echoing.stream(kept.clone(), noise)
+
+    @cached_property
+    def _echoing(self) -> EchoEngine:
+        return self._runs[0].echo_engine(self._execution)
+
+    @cached_property
+    def _order(self) -> Tensor:
+        """The two engines may lay their rows out differently."""
+        return self._echoing.flatten(places(self._runs[0], self._engine, self._execution.device))
+
+
+class BankEcho(Echo):
+    """The same on a fixed bank of noise, whose targets are computed once. No copy of the model is kept."""
+
+    def keep(self, rows: Rows) -> Tensor:
+        by_run = zip(rows, self._banks, strict=True)
+        return torch.stack(
+            [torch.stack([self._echoing.stream(row[self._order], noise) for noise in bank]) for row, bank in by_run]
+        )
+
+    def _lesson(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
+        old, rng = self._rehearsed(run, step), stream(self._runs[run].task.seed, "noise", step)
+        chosen = torch.from_numpy(rng.integers(self._stage.bank_size, size=self._stage.batch_size))
+        return self._banks[run][old].take(chosen), kept[old].index_select(0, chosen.to(kept.device))
+
+    @cached_property
+    def _banks(self) -> list[list[Split]]:
+        return [
+            [each.noise(stream(each.task.seed, f"bank of {each.name}"), self._stage.bank_size) for each in old]
+            for old in self._old
+        ]
+
+
+RETENTIONS: dict[str, type[Retention]] = {"none": Retention, "replay": Replay, "echo": Echo, "echo-bank": BankEcho}

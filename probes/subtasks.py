@@ -1,0 +1,66 @@
+"""Each subtask on its own: what a stage of training learns, what it transfers to, and what it forgets."""
+
+from collections.abc import Iterator
+
+import torch
+from pydantic import Field
+
+from ..tasks.errors import InputError
+from ..tasks.options import Choice
+from ..tasks.subtasks import Subtask
+from .checkpoint import Checkpoint, sample
+from .geometry import Regions
+from .margin import margin, share_positive
+from .probe import Measurement, Probe, ProbeOptions, Row, Signal
+
+
+class SubtaskOptions(ProbeOptions):
+    names: Choice = Field("auto", description='"auto" (the task\'s usual ones), or a list of subtasks')
+    examples: int = Field(1024, ge=2, le=65536, description="a most examples of each split, from 2 to 65,536")
+
+
+class Subtasks(Probe):
+    """By subtask: accuracy on its trained and its held-out examples, beside its shortcuts', and the logit margin.
+
+    After each layer, the target margin of the held-out examples, with centroids fitted on the subtask's own
+    training examples. A margin of 0 or less means that the answer is out of reach there.
+    """
+
+    Options = SubtaskOptions
+
+    def prepare(self) -> None:
+        names = self.task.usual_subtasks if self.options.names == "auto" else dict.fromkeys(self.options.names)
+        try:
+            self._subtasks = [self.task.subtask(name) for name in names]
+        except InputError as error:
+            raise InputError(f"probe.subtasks.names: {error}") from None
+        self._shortcuts: dict[str, dict[str, float]] = {}
+
+    def signals(self) -> list[Signal]:
+        return [
+            Signal(f"subtask_margin@{place}", f"target margin at {words}", "falling", "subtask_target_accuracy", site)
+            for site, (place, words) in list(self.places().items())[1:]
+        ]
+
+    @torch.inference_mode()
+    def measure(self, checkpoint: Checkpoint) -> Measurement:
+        return Measurement([row for subtask in self._subtasks for row in self._rows(checkpoint, subtask)])
+
+    def _rows(self, checkpoint: Checkpoint, subtask: Subtask) -> Iterator[Row]:
+        name, readout = subtask.name, self.task.readout_from_end
+        splits = (sample(split, self.options.examples, self.task.seed) for split in (subtask.train, subtask.heldout))
+        train, heldout = (checkpoint.read(split, readout) for split in splits)
+        fit, margins = (margin(reading.logits, reading.split.labels) for reading in (train, heldout))
+        yield Row("subtask_train_accuracy", share_positive(fit), variable=name)
+        yield Row("subtask_accuracy", share_positive(margins), variable=name)
+        yield Row("subtask_logit_margin", float(margins.mean()), variable=name)
+        if name not in self._shortcuts:
+            self._shortcuts[name] = subtask.shortcuts()
+        yield from (
+            Row("shortcut", value, variable=name, control=rule) for rule, value in self._shortcuts[name].items()
+        )
+        for site in self.sites[1:]:
+            regions = Regions.fit(train.activations[site], train.split.labels, self.task.n_classes)
+            margins = regions.score(heldout.activations[site], heldout.split.labels)[1]
+            yield Row("subtask_target_accuracy", share_positive(margins), site, variable=name)
+            yield Row("subtask_target_margin", float(margins.nanmean()), site, variable=name)
