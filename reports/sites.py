@@ -31,7 +31,8 @@ def last_layer_before(site: str) -> int:
 
 
 def n_layers(run: RunEvidence) -> int:
-    return int(run.model["n_layers"])
+    """A model without the option has one."""
+    return int(run.model.get("n_layers", 1))
 
 
 def covers_stream(run: RunEvidence, sites: Iterable[str]) -> bool:

@@ -7,6 +7,7 @@ import pandas as pd
 from ..blocks import Block, Figure, HeatPanel, Paragraph, Section, Table
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
+from ..own_words import context_is_token
 from ..precedence import Lead
 from ..selection import Rows, estimate, select
 from ..sites import conditions, layer_of, n_layers
@@ -27,7 +28,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     findings, rows, maps, patterns = [], [], [], []
     for label, runs in shown.items():
         every = select(evidence, runs, "patching", "recovery").where(variable="context", position=None)
-        if not every.distinct("head"):
+        if not every.distinct("head") or not context_is_token(runs[0].words):
             continue
         heads = Rows(every.frame.dropna(subset="head"))
         ranked = _ranked(heads.final())
