@@ -4,6 +4,8 @@ import ctypes
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from math import inf
+from time import monotonic
 
 import torch
 from torch import Tensor
@@ -84,8 +86,8 @@ class Trainer:
         self._kept: Tensor | None = None
         """What the stage's retention method keeps of each run: a frozen copy, or a bank's targets."""
 
-    def advance(self, until: int) -> None:
-        """Train until `until` steps are done, counted across the stages."""
+    def advance(self, until: int, deadline: float = inf) -> None:
+        """Train until `until` steps are done, counted across the stages, or a step ends past `monotonic`'s deadline."""
         start = 0
         for objective in self._objectives:
             stage = objective.stage
@@ -98,6 +100,8 @@ class Trainer:
                 with objective.holding_frozen(self._rows, gradients):
                     self._update(gradients, stage, self.step - start)
                 self.step += 1
+                if monotonic() >= deadline:
+                    return
             start += stage.steps
 
     @torch.inference_mode()

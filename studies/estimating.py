@@ -11,9 +11,9 @@ import pandas as pd
 from ..models.training import Trainer, keep_freed_memory, one_thread
 from ..probes.checkpoint import Examples, at_weights
 from ..tasks.plugin import briefly
+from .damage import needs_training
 from .devices import check_machine, slow_settings
 from .extension import check_extends
-from .jobs import needs_training
 from .plan import PlannedRun, plan
 from .requests import Request
 from .runner import check_counts, output_folder

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..tasks.errors import InputError
 from ..tasks.plugin import Plugin
+from .damage import sound_record
 from .folder import Folder
 from .manifest import NoStudyError, read_manifest
 from .parts import PART, within
@@ -63,7 +64,7 @@ def checked_edits(folder: Folder, manifest: dict[str, Any], plugins: Iterable[Pl
 
 
 def _finished(folder: Folder, manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    records = (folder.run(run["id"]).record() for run in manifest["runs"])
+    records = (sound_record(folder.run(run["id"])) for run in manifest["runs"])
     return [record for record in records if record["state"] == "done"]
 
 

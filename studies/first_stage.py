@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from safetensors.torch import save
-
 from ..models.architecture import Weights
 from ..models.schedule import TrainOptions
-from .folder import Folder, RunFolder, write_file
+from .folder import Folder, RunFolder
+from .sealed_tensors import read_sealed, write_sealed
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class FirstStage:
 
     @classmethod
     def of(cls, folder: Folder, name: str, training: TrainOptions) -> "FirstStage":
-        return cls(RunFolder(folder.path / "stages" / name), training.own_measured())
+        return cls(folder.stage(name), training.own_measured())
 
     @property
     def is_trained(self) -> bool:
@@ -27,10 +26,13 @@ class FirstStage:
     def offer(self, step: int, weights: Weights) -> None:
         """Store them, if the stage still lacks that step."""
         if step in self.steps and not self.folder.checkpoint(step).exists():
-            write_file(self.folder.checkpoint(step), save(weights))
+            write_sealed(self.folder.checkpoint(step), self._owner(step), weights, {})
 
     def read(self, step: int) -> Weights:
-        return self.folder.weights(step)
+        return read_sealed(self.folder.checkpoint(step), self._owner(step))[0]
+
+    def _owner(self, step: int) -> str:
+        return f"{self.folder.path.name} {step}"
 
 
 @contextmanager

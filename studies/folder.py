@@ -1,4 +1,4 @@
-"""The layout of a results folder. Every file is written by rename, so none is ever half there."""
+"""The layout of a results folder, and its locks."""
 
 import json
 import re
@@ -6,50 +6,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from ..tasks.errors import InputError
-
-if TYPE_CHECKING:
-    from ..models.architecture import Weights
+from .files import check_seal, reading
 
 FORMAT = 1
 LOCK = ".lock"
 
 
-def write_file(path: Path, content: bytes | str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.tmp")  # writers hold a lock, so one name is enough
-    draft.write_bytes(content.encode() if isinstance(content, str) else content)
-    draft.replace(path)
-
-
-def write_json(path: Path, content: Any) -> None:
-    write_file(path, json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[Path]:
-    """Name the file when it cannot be read or decoded."""
-    try:
-        yield path
-    except Exception as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(
-            f"{path}: missing or damaged ({cause}); restore it, or delete its run's folder and run the study again"
-        ) from error
-
-
-def read_json(path: Path) -> Any:
-    with reading(path):
-        return json.loads(path.read_bytes())
-
-
 def check_format(path: Path, version: int) -> None:
     if version > FORMAT:
         raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
+
+
+def pending_record() -> dict[str, Any]:
+    return {"state": "pending", "probes": {}}
 
 
 def _file_name(probe: str) -> str:
@@ -70,23 +44,27 @@ class RunFolder:
     def resume_file(self) -> Path:
         return self.path / "resume.safetensors"
 
+    @property
+    def audit_file(self) -> Path:
+        return self.path / "audit.json"
+
+    @property
+    def words_file(self) -> Path:
+        return self.path / "words.json"
+
     def record(self) -> dict[str, Any]:
         if not self.record_file.exists():
-            return {"state": "pending", "probes": {}}
+            return pending_record()
         with reading(self.record_file) as path:
             record = json.loads(path.read_bytes())
-            version = int(record["format"])
-        check_format(self.path, version)
+            check_format(self.path, int(record["format"]))
+            check_seal(record)
+            if record["spec"]["id"] != self.path.name:
+                raise ValueError("it is another run's")
         return record
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"{step}.safetensors"
-
-    def weights(self, step: int) -> "Weights":
-        from safetensors.torch import load_file  # opening a folder must not import torch
-
-        with reading(self.checkpoint(step)) as path:
-            return load_file(path)
 
     def rows(self, probe: str) -> Path:
         return self.path / "rows" / f"{_file_name(probe)}.parquet"
@@ -112,12 +90,22 @@ class Folder:
         return self.path / "study.toml"
 
     @property
+    def findings_file(self) -> Path:
+        """Removed before the runs change, and written last, so that it never describes other rows."""
+        return self.path / "findings.json"
+
+    @property
     def progress(self) -> Path:
         """Where running jobs leave how far they are. It exists only while a command runs."""
         return self.path / ".progress"
 
     def run(self, run_id: str) -> RunFolder:
+        if not re.fullmatch(r"\w+", run_id):  # a path in its place would lead out of the folder
+            raise InputError(f"{self.manifest_file}: {run_id!r} is no run's id; restore the file, or delete it")
         return RunFolder(self.path / "runs" / run_id)
+
+    def stage(self, stage_id: str) -> RunFolder:
+        return RunFolder(self.path / "stages" / stage_id)
 
     def is_vacant(self) -> bool:
         if not self.path.is_dir():

@@ -12,7 +12,8 @@ from ..tasks.errors import InputError
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
 from .environment import environment
-from .folder import FORMAT, Folder, check_format, write_file, write_json
+from .files import write_file, write_json
+from .folder import FORMAT, Folder, check_format
 from .plugins import entries
 
 if TYPE_CHECKING:

@@ -69,8 +69,8 @@ def analyse(
         name = folder.path.name if isinstance(study, Mapping) else study_name(study)
         planned = Plan(name, resolved, [run.planned() for run in runs], None, [], remarks=notes)
         earlier = _replaced_runs(folder)
+        folder.findings_file.unlink(missing_ok=True)
         write_plan(folder, planned)
-        (folder.path / "findings.json").unlink(missing_ok=True)
         for path in earlier:
             shutil.rmtree(path)
         for run in runs:

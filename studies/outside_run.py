@@ -19,7 +19,9 @@ from ..tasks.errors import InputError
 from ..tasks.options import parse_options
 from ..tasks.plugin import blaming
 from .environment import environment
-from .folder import FORMAT, Folder, write_json
+from .files import json_text
+from .folder import FORMAT, Folder
+from .ledger import Ledger
 from .plan import PlannedRun, check_primary, checked_signals
 from .recording import Recording
 from .regimes import MAIN
@@ -121,10 +123,10 @@ class OutsideRun:
         return PlannedRun(self._spec, {}, 0, *sizes, (), None, self._requests)
 
     def write(self, results: Folder) -> None:
-        folder = results.run(self._spec.id)
-        write_json(folder.path / "audit.json", self._audit)
-        write_json(folder.path / "words.json", self._words)
+        ledger = Ledger(results.run(self._spec.id))
+        ledger.write(ledger.folder.audit_file, json_text(self._audit).encode())
+        ledger.write(ledger.folder.words_file, json_text(self._words).encode())
         record = {"format": FORMAT, "spec": asdict(self._spec), "state": "done"} | environment()
         record |= {"seconds": round(self._recording.seconds, 3), "stored_steps": self._training.stored_steps()}
         record |= {"sites": self._sites.sites, "should_fail": self._spec.regime != MAIN}
-        write_json(folder.record_file, record | {"probes": self._recording.write(folder)})
+        ledger.commit(record | {"probes": self._recording.write(ledger)})

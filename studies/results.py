@@ -15,7 +15,8 @@ import tomli_w
 from ..reports.evidence import Evidence, Missing, RunEvidence, Signal, Stage
 from ..reports.wording import count, listed
 from .display import Findings, results_html
-from .folder import Folder, read_json, reading, write_file, write_json
+from .files import read_json, write_file, write_json
+from .folder import Folder
 from .manifest import read_manifest, with_records
 from .parts import PART
 from .plugins import Trust, without_stale_rows
@@ -71,7 +72,7 @@ class Results:
         tables, owners = [], []
         for place, run in enumerate(self.runs):
             for probe in sorted(run.probes):
-                with reading(self._folder.run(run.id).rows(probe)) as path:
+                with run._ledger.reading(run._folder.rows(probe)) as path:
                     tables.append(pq.read_table(path))
                 owners.append(place)
         if not tables:
@@ -98,7 +99,7 @@ class Results:
     @cached_property
     def findings(self) -> list[dict[str, Any]]:
         """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
-        if (stored := self.path / "findings.json").exists():
+        if (stored := self._folder.findings_file).exists():
             return Findings(read_json(stored))
         from ..reports.report import Report
 
@@ -184,7 +185,7 @@ class Results:
             for probe, held in run._record["probes"].items()
             for signal in held["signals"]
         }
-        words = read_json(self._folder.run(run.id).path / "words.json")
+        words = run._ledger.json(run._folder.words_file)
         # Only a built-in model's options say how deep it is.
         foreign = run._spec.is_outside or "model" in run._spec.plugins
         depth = {"n_layers": len(run._record["sites"]) - 1} if foreign else {}
@@ -242,5 +243,5 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
         write_file(folder.path / name, content)
     for stem, kind in product(drawn_before - _figures(folder), ("svg", "pdf")):
         (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
-    write_json(folder.path / "findings.json", written.findings())
+    write_json(folder.findings_file, written.findings())
     return results

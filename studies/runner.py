@@ -14,10 +14,11 @@ from ..reports.wording import count, listed
 from ..tasks.errors import InputError
 from ..tasks.plugin import Definition, Plugin, briefly
 from ..tasks.plugin_finder import Finder
+from .damage import clear_damage, needs_training, sound_record, unmet
 from .devices import check_machine, slow_settings
 from .extension import check_extends, checked_edits
 from .folder import Folder
-from .jobs import Job, ProbeJob, needs_training
+from .jobs import Job, ProbeJob
 from .manifest import add_plugins, read_manifest, write_plan
 from .parts import PART
 from .plan import plan
@@ -63,6 +64,7 @@ def run(
     workers = _workers([each.spec for each in planned.runs], folder, jobs, scheduler, console.print)
     with folder.exclusively():
         check_extends(folder, planned)  # another command may have finished since the first look
+        clear_damage(folder, planned.runs, console.print)
         to_do = [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
         for note in planned.notes + ([] if scheduler else slow_settings(each.spec.train for each in to_do)):
             console.print(note)
@@ -70,8 +72,8 @@ def run(
         console.print(f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}")
         if to_do:
             with workers as pool:
+                folder.findings_file.unlink(missing_ok=True)
                 write_plan(folder, planned)
-                (folder.path / "findings.json").unlink(missing_ok=True)  # it would describe fewer runs
                 _complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
         else:
             write_plan(folder, planned)
@@ -123,9 +125,7 @@ def _add_probes(
 ) -> None:
     """`probes` are by run id."""
     folder = results._folder
-    runs = [
-        run for run in results.runs if not all(each.is_met(run._spec, run._record) for each in probes.get(run.id, ()))
-    ]
+    runs = [run for run in results.runs if unmet(sound_record(run._folder), run._spec, probes.get(run.id, ()))]
     if not runs:
         return
     specs = [run._buildable for run in runs]
@@ -138,8 +138,8 @@ def _add_probes(
             each.name: [signal.name for signal in each.create(architecture).signals()] for each in probes[run.id]
         }
         check_distinct(signals)
+    folder.findings_file.unlink(missing_ok=True)
     add_plugins(folder, {each.name for run in runs for each in probes[run.id] if isinstance(each.name, Plugin)})
-    (folder.path / "findings.json").unlink(missing_ok=True)  # it would describe other rows
     with _workers(specs, folder, jobs, scheduler, console.print) as pool:
         _complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 
 from .folder import Folder
-from .jobs import TrainJob
 from .plan import PlannedRun
+from .train_job import TrainJob
 
 # Weights × batch size in one stack, and runs in one. On a CPU, a larger stack outgrows the cache.
 CPU_LIMITS = (150e6, 10)

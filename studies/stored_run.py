@@ -13,7 +13,8 @@ from safetensors import safe_open
 
 from ..tasks.errors import InputError, suggest
 from .display import run_html
-from .folder import RunFolder, read_json, reading
+from .folder import RunFolder
+from .ledger import Ledger
 from .spec import RunSpec
 
 if TYPE_CHECKING:
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 class Arrays(Mapping[str, np.ndarray]):
     """Arrays by `probe/name`, read on demand. The first axis runs over `steps(name)`."""
 
-    def __init__(self, folder: RunFolder, probes: Mapping[str, Any]) -> None:
-        self._folder = folder
+    def __init__(self, ledger: Ledger, probes: Mapping[str, Any]) -> None:
+        self._ledger = ledger
         self._steps = {
             f"{probe}/{name}": steps for probe, held in probes.items() for name, steps in held["arrays"].items()
         }
@@ -37,7 +38,7 @@ class Arrays(Mapping[str, np.ndarray]):
         if name not in self._steps:
             raise KeyError(name)
         probe, _, key = name.partition("/")
-        with reading(self._folder.arrays(probe)) as path, safe_open(path, "numpy") as stored:
+        with self._ledger.reading(self._ledger.folder.arrays(probe)) as path, safe_open(path, "numpy") as stored:
             return stored.get_tensor(key)
 
     def __iter__(self) -> Iterator[str]:
@@ -74,7 +75,8 @@ class Run:
         self.point = point
         self.steps: list[int] = record["stored_steps"]
         self.probes: list[str] = list(record["probes"])
-        self.arrays = Arrays(folder, record["probes"])
+        self._ledger = Ledger(folder, record.get("files"))
+        self.arrays = Arrays(self._ledger, record["probes"])
 
     def __repr__(self) -> str:
         return f"Run({self.id}, seed={self.seed}, regime={self.regime!r}, point={self.point})"
@@ -88,7 +90,7 @@ class Run:
     def _last_scores(self) -> dict[str, str]:
         if "behaviour" not in self.probes:
             return {}
-        with reading(self._folder.rows("behaviour")) as path:
+        with self._ledger.reading(self._folder.rows("behaviour")) as path:
             rows = pd.read_parquet(path)
         last = rows[(rows.step == rows.step.max()) & (rows.control == "none")]
         return {f"{row.metric} at step {row.step}": f"{row.value:.3f}" for row in last.itertuples()}
@@ -121,11 +123,11 @@ class Run:
 
     @property
     def audit(self) -> dict[str, Any]:
-        return read_json(self._folder.path / "audit.json")
+        return self._ledger.json(self._folder.audit_file)
 
     def model(self, step: int | None = None) -> Any:
         """An ordinary TransformerLens model on the CPU, at a stored step (by default the last)."""
-        return self._architecture.build(self._folder.weights(_one_of(step, self.steps, "stored")))
+        return self._architecture.build(self._ledger.weights(_one_of(step, self.steps, "stored")))
 
     def examples(self, step: int | None = None) -> pd.DataFrame:
         """A row per held-out example, with its latents, label and margins at a measured step."""

@@ -16,7 +16,8 @@ from safetensors.torch import load_file
 from reachlens import models, probes, studies
 from reachlens.models.training import Trainer
 from reachlens.probes.behaviour import Behaviour
-from reachlens.studies import InputError, jobs
+from reachlens.studies import InputError, train_job
+from reachlens.studies.files import sealed
 from reachlens.studies.folder import Folder
 from reachlens.studies.workers import Workers
 
@@ -217,19 +218,19 @@ def test_emulated_bfloat16_is_announced(native, precision, warned, tiny_file, tm
 def test_an_interrupted_run_goes_on_to_the_same_result(tiny, tiny_file, tmp_path, monkeypatch, in_process):
     advance, asked = Trainer.advance, []
 
-    def until_the_disk_fills(trainer, until):
+    def until_the_disk_fills(trainer, until, deadline):
         asked.append(until)
         if len(asked) == 15:
             raise OSError("No space left on device")
         advance(trainer, until)
 
-    monkeypatch.setattr(jobs, "SAVE_EVERY_SECONDS", 0)
+    monkeypatch.setattr(train_job, "SAVE_EVERY_SECONDS", 0)
     monkeypatch.setattr(Trainer, "advance", until_the_disk_fills)
     overrides = ONE_RUN | {"seeds": 2}
     with pytest.raises(OSError, match="No space"):
         studies.run(tiny_file, tmp_path, overrides=overrides)
     assert len(studies.report(tmp_path).pending) == 2
-    monkeypatch.setattr(jobs, "SAVE_EVERY_SECONDS", 1000)
+    monkeypatch.setattr(train_job, "SAVE_EVERY_SECONDS", 1000)
     assert_same_runs(studies.run(tiny_file, tmp_path, overrides=overrides), tiny)
     assert asked[15] == asked[14] > 0
     assert not list(tmp_path.rglob("resume*"))
@@ -326,7 +327,7 @@ def test_a_lost_manifest_is_rebuilt(left, tiny, tiny_file, tiny_copy, cli):
 def test_the_manifest_lists_every_version_that_trained_a_run(tiny, tiny_copy):
     path = tiny_copy / "runs" / tiny.runs[-1].id / "run.json"
     record = json.loads(path.read_text())
-    path.write_text(json.dumps(record | {"versions": record["versions"] | {"numpy": "0.1"}}))
+    path.write_text(json.dumps(sealed(record | {"versions": record["versions"] | {"numpy": "0.1"}})))
     studies.report(tiny_copy)
     assert json.loads((tiny_copy / "manifest.json").read_text())["versions"]["numpy"] == f"{np.__version__} or 0.1"
 

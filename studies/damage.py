@@ -1,0 +1,104 @@
+"""What a run's folder still holds that is sound, and so what the run lacks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from .files import DamageError
+from .first_stage import FirstStage
+from .folder import Folder, RunFolder, pending_record
+from .ledger import Ledger
+from .midway import load_midway
+from .plan import PlannedRun
+from .requests import Request
+from .spec import RunSpec
+
+Say = Callable[[str], None]
+
+
+def sound_record(folder: RunFolder, say: Say = lambda _: None) -> dict[str, Any]:
+    """The record less the probes whose files are damaged; or a pending one, if only training can mend the run."""
+    try:
+        record = folder.record()
+    except DamageError as error:
+        say(error.what)
+        return pending_record()
+    if record["state"] != "done":
+        return record
+    ledger = Ledger(folder, record.get("files"))
+
+    def are_sound(paths: Iterable[Path]) -> bool:
+        damaged = 0
+        for path in paths:
+            try:
+                ledger.check(path)
+            except DamageError as error:
+                say(error.what)
+                damaged += 1
+        return not damaged
+
+    held = record["probes"].items()
+    probes = {name: each for name, each in held if are_sound([folder.rows(name), folder.arrays(name)])}
+    trained = [folder.audit_file, folder.words_file, *map(folder.checkpoint, record["stored_steps"])]
+    return record | {"probes": probes} if are_sound(trained) else pending_record()
+
+
+def unmet(record: dict[str, Any], spec: RunSpec, probes: Sequence[Request]) -> list[Request]:
+    return [request for request in probes if not request.is_met(spec, record)]
+
+
+def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[Request]) -> bool:
+    """A finished run is replayed if it is damaged, or lacks a probe that needs checkpoints which are not stored."""
+    record = sound_record(folder.run(spec.id))
+    if record["state"] != "done":
+        return not record.get("diverged", False)
+    return any(set(request.steps(spec)) - set(record["stored_steps"]) for request in unmet(record, spec, probes))
+
+
+def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:
+    """Name each damaged file, and remove those that would stop the runs from being made again."""
+
+    def tell(what: str) -> None:
+        say(f"{what}; it will be made again")
+
+    for run in (run for run in runs if folder.run(run.spec.id).path.exists()):
+        # A worker of an earlier command may still be at it.
+        with suppress(Timeout), folder.run(run.spec.id).lock().acquire(blocking=False):
+            _clear_run(folder, run, tell)
+    due = {
+        run.first_stage: run.spec for run in runs if run.first_stage and needs_training(folder, run.spec, run.probes)
+    }
+    for name, spec in due.items():
+        _clear_stage(FirstStage.of(folder, name, spec.training()), tell)
+
+
+def _clear_stage(stage: FirstStage, tell: Say) -> None:
+    """A stage that stops short may just have been interrupted."""
+    last = max((step for step in stage.steps if stage.folder.checkpoint(step).exists()), default=-1)
+    for step in (step for step in stage.steps if step <= last):
+        with _removing(stage.folder.checkpoint(step), tell):
+            stage.read(step)
+
+
+def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
+    folder = results.run(run.spec.id)
+    with _removing(folder.record_file, tell):
+        folder.record()
+    sound_record(folder, tell)
+    if not needs_training(results, run.spec, run.probes):
+        folder.resume_file.unlink(missing_ok=True)
+    with _removing(folder.resume_file, tell):
+        load_midway(folder, run.spec, run.probes)
+    Ledger(folder, folder.record().get("files")).settle()
+
+
+@contextmanager
+def _removing(path: Path, tell: Say) -> Iterator[None]:
+    try:
+        yield
+    except DamageError as error:
+        tell(error.what)
+        path.unlink(missing_ok=True)

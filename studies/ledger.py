@@ -1,0 +1,114 @@
+"""A run's files with their checksums. Files that are written again take effect together, when `run.json` does."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from time import time_ns
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.parquet as pq
+from safetensors import safe_open
+
+from .files import DRAFTS, reading, sealed, write_file, write_json
+from .folder import RunFolder
+
+if TYPE_CHECKING:
+    from ..models.architecture import Weights
+
+NEW = ".new"
+CLOCK_TICK_NS = 2 * 10**9  # of the coarsest file systems: two writes within it can get one time
+
+# Without a checksum, as in a folder of an earlier release, a file can only be tried.
+OPENERS = {
+    ".json": lambda path: json.loads(path.read_bytes()),
+    ".parquet": pq.read_table,
+    ".safetensors": lambda path: safe_open(path, "numpy"),
+}
+
+
+@lru_cache(maxsize=2**16)
+def _remembered_checksum(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _checksum(path: Path) -> str:
+    """A report opens one file of arrays many times, so it is read again only if it may have changed."""
+    status, now = path.stat(), time_ns()
+    fresh = now - status.st_ctime_ns < CLOCK_TICK_NS
+    return _remembered_checksum(path, status.st_size, status.st_mtime_ns, now if fresh else status.st_ctime_ns)
+
+
+def _successor(path: Path) -> Path:
+    return path.with_name(path.name + NEW)
+
+
+class Ledger:
+    """`checksums` are SHA-256, by path within the run's folder. Whoever writes holds the run's lock."""
+
+    def __init__(self, folder: RunFolder, checksums: Mapping[str, str] | None = None) -> None:
+        self.folder, self.checksums = folder, dict(checksums or {})
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[Path]:
+        """The file that has the bytes which were written to `path`."""
+        with reading(path):
+            if self._vouches(path, _successor(path)):  # a commit was cut short
+                yield _successor(path)
+            elif self._name(path) not in self.checksums or _checksum(path) == self.checksums[self._name(path)]:
+                yield path
+            else:
+                raise ValueError("its checksum differs")
+
+    def check(self, path: Path) -> None:
+        with self.reading(path) as found:
+            if self._name(path) not in self.checksums:
+                OPENERS[path.suffix](found)
+
+    def adopt(self, path: Path) -> None:
+        """Check a file, and give it a checksum if it has none."""
+        self.check(path)
+        if self._name(path) not in self.checksums:
+            self.checksums[self._name(path)] = _checksum(path)
+
+    def json(self, path: Path) -> Any:
+        with self.reading(path) as found:
+            return json.loads(found.read_bytes())
+
+    def weights(self, step: int) -> Weights:
+        from safetensors.torch import load  # opening a folder must not import torch
+
+        with self.reading(self.folder.checkpoint(step)) as path:
+            return load(path.read_bytes())
+
+    def write(self, path: Path, content: bytes) -> None:
+        """A file that is there already stays until the commit, since the stored record may count on it."""
+        self.checksums[self._name(path)] = hashlib.sha256(content).hexdigest()
+        if not self._vouches(path, path):
+            write_file(_successor(path) if path.exists() else path, content)
+
+    def commit(self, record: dict[str, Any]) -> None:
+        self.checksums = record.get("files", {}) | self.checksums
+        write_json(self.folder.record_file, sealed(record | {"files": dict(sorted(self.checksums.items()))}))
+        self.settle()
+
+    def settle(self) -> None:
+        """Put committed files in their places, and remove what interrupted writers left."""
+        for successor in list(self.folder.path.rglob(f"*{NEW}")):
+            if self._vouches(successor.with_suffix(""), successor):
+                successor.replace(successor.with_suffix(""))
+            elif not self.folder.resume_file.exists():  # a replay that goes on needs its checkpoints
+                successor.unlink()
+        for draft in list(self.folder.path.rglob(DRAFTS)):
+            draft.unlink()
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder.path).as_posix()
+
+    def _vouches(self, path: Path, candidate: Path) -> bool:
+        return candidate.is_file() and _checksum(candidate) == self.checksums.get(self._name(path))
