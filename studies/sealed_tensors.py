@@ -17,7 +17,7 @@ def _checksum(owner: str, tensors: Mapping[str, Tensor], notes: Mapping[str, str
     digest = hashlib.sha256(json.dumps([owner, notes], sort_keys=True).encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy())
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
