@@ -88,6 +88,8 @@ class IntervalPanel(Panel):
     in_percent: bool = False
     spacing: float = 0.42
     """Inches from row to row."""
+    beside: Sequence[Sequence[tuple[float, str, str]]] = ()
+    """For each row, values to compare it with, each with its marker and colour."""
 
 
 @dataclass(frozen=True)

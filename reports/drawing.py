@@ -128,6 +128,9 @@ def _intervals(panel: IntervalPanel) -> Figure:
             axes.plot(estimate.interval, [place] * 2, color=colour, lw=2, solid_capstyle="butt")
         marker = "<" if estimate.mean < low else ">" if estimate.mean > high else "D"
         axes.plot(np.clip(estimate.mean, low, high), place, marker, color=colour, ms=5, clip_on=False)
+    for place, values in enumerate(panel.beside):
+        for value, marker, colour in values:
+            axes.plot(value, place, marker, color=colour, mfc="none", mew=1.4, ms=8)
     for order, mark in enumerate(panel.marks.values()):
         axes.axvline(mark, color=GREY if order else BLACK, lw=0.7, ls="--" if order else "-", zorder=0)
     left, right = axes.set_xlim(panel.limits or axes.get_xlim())

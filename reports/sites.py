@@ -63,7 +63,7 @@ def variable_words(name: str, run: RunEvidence | None = None) -> str:
 def the(name: str, run: RunEvidence | None = None) -> str:
     """The same for a sentence."""
     own = own_name(name, run.words) if run else None
-    return own or (f"the {name}" if name in ("context", "answer") else variable_words(name))
+    return own or (f"the {name}" if name in ("context", "answer", "operation") else variable_words(name))
 
 
 def varying(run: RunEvidence, variables: Iterable[str]) -> list[str]:

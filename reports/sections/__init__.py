@@ -15,6 +15,7 @@ from . import (
     directions,
     erasure,
     examples,
+    forgetting,
     fourier,
     heads,
     ladder,
@@ -26,11 +27,13 @@ from . import (
     own_probes,
     parts,
     patching,
+    phase_keys,
     proof,
     provenance,
     rounds,
     sensitivity,
     steering,
+    subtasks,
     support,
     sweep,
     text,
@@ -39,6 +42,8 @@ from . import (
 )
 
 OPENING = (
+    forgetting.section,
+    phase_keys.section,
     ladder.section,
     proof.section,
     order.section,
@@ -50,6 +55,7 @@ OPENING = (
 # These are built for the main experiment, and again for each part.
 SPECIAL = (
     bridge.section,
+    subtasks.section,
     patching.section,
     heads.section,
     steering.section,
@@ -75,4 +81,4 @@ def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
     def built(builders: Iterable[parts.Build]) -> list[Section]:
         return [section for build in builders if (section := build(evidence, leads))]
 
-    return [*built(OPENING + SPECIAL), *parts.sections(evidence, SPECIAL), *built(CLOSING)]
+    return [*built(OPENING + SPECIAL), *parts.sections(evidence, (forgetting.section, *SPECIAL)), *built(CLOSING)]

@@ -9,6 +9,7 @@ from ..findings import Finding
 from ..own_words import in_own_words
 from ..precedence import Lead
 from ..statistics import Estimate, exceeds, over_seeds, stays_under
+from ..subtask_scores import by_subtask
 from ..wording import NOTHING, cell, plain, share, signed, with_interval
 from .audit import audit_mean
 
@@ -98,7 +99,7 @@ def control_excess(evidence: Evidence, name: str, runs: Sequence[RunEvidence]) -
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    if not evidence.main or evidence.by_loss:
+    if not evidence.main or evidence.by_loss or by_subtask(evidence):
         return None
     trained, *others = cases(evidence)
     controls = [case for case in others if _read(evidence, case).seeds]

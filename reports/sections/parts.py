@@ -11,6 +11,7 @@ from ..panels import BANDS, capped, fit_panel
 from ..precedence import Lead, leads
 from ..sites import hides_values
 from ..statistics import over_seeds
+from ..subtask_scores import by_subtask
 from ..wording import NOTHING, cell, percent_for, share
 from .audit import audit_mean, laws, split_findings
 
@@ -44,7 +45,7 @@ def _within(part: str, section: Section) -> Section:
 
 
 def _outcome(part: Evidence, analysed: Sequence[Lead]) -> Section | None:
-    if not part.main:
+    if not part.main or by_subtask(part):
         return None
     primary = [lead for lead in analysed if lead.primary]
     header = ["condition", "floor", "twin rate", "training accuracy", "held-out accuracy"]

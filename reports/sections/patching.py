@@ -26,7 +26,7 @@ from ..sites import (
     the,
     varying,
 )
-from ..statistics import over_seeds
+from ..statistics import exceeds, over_seeds
 from ..wording import cell, listed, plain, span, with_interval
 
 QUESTION = "How does the context reach the answer?"
@@ -42,6 +42,10 @@ METHOD = (
 STREAM = (
     "Patching the context in the residual stream. Read downward: where the blue leaves the context's column, attention "
     "has read it. The answer is read at B. Cells are mean recovery over seeds, from 0 (white) to 1 (blue)."
+)
+KEYED = (
+    "Patching the context, which is a key, in its angles and in the residual stream. The two runs have the same "
+    "tokens. Cells are mean recovery over seeds, from 0 (white) to 1 (blue)."
 )
 CHECKS = "The same in the other direction, and the control, which shows what disturbing a cell recovers by itself."
 PARTS = "Patching the context in what each attention layer and each MLP adds, in both directions."
@@ -59,6 +63,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     routes = [route for route in routes if route.shares]
     blocks: list[Block] = [Paragraph(METHOD + left_out), Paragraph(" ".join(_pairs(evidence, shown)))]
     blocks += [route.finding() for route in routes]
+    blocks += [each for label, rows in recoveries.items() for each in _key_findings(label, shown[label][0], rows)]
 
     def maps(variables: Sequence[str], stream: bool, *views: tuple[str, str]) -> list[HeatPanel]:
         panels = (
@@ -71,7 +76,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
 
     real, back, control = ("to-heldout", "none"), ("to-trained", "none"), ("to-heldout", "unrelated-source")
     for caption, stream, views in (
-        (in_own_words(STREAM, words), True, [real]),
+        (in_own_words(STREAM, words) if not words.get("keyed") else KEYED, True, [real]),
         (CHECKS, True, [back, control]),
         (PARTS, False, [real, back]),
     ):
@@ -80,9 +85,13 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     if routes:
         caption = f"The share of the context's effect that each layer reads from its token, through training. {BANDS}"
         blocks.append(Figure(caption, [route.panel() for route in routes]))
+    others = list(dict.fromkeys(name for rows in recoveries.values() for name in rows.distinct("variable")))
+    others = [name for name in others if name != "context"]
     for stream, where in ((True, "the residual stream"), (False, "what attention and the MLPs add")):
-        if panels := maps(["a", "b"], stream, real, *([back] if stream else [])):
-            blocks.append(Figure(in_own_words(f"Patching A and B in {where}.", words), panels))
+        if panels := maps(others, stream, real, *([back] if stream else [])):
+            blocks.append(
+                Figure(f"Patching {listed(the(name, first_run(shown)) for name in others)} in {where}.", panels)
+            )
     answers = [f"Where: {' '.join(route.where() for route in routes)}"] if routes else []
     answers += [f"When: {' '.join(route.when() for route in routes)}"] if routes else []
     return Section("patching", "Patching", blocks, question=QUESTION, answers=answers)
@@ -98,13 +107,28 @@ def _pairs(evidence: Evidence, shown: Mapping[str, Sequence[RunEvidence]]) -> It
         yield f"In {label}, the pairs in a seed number {told}.{unpaired}"
 
 
+def _key_findings(label: str, run: RunEvidence, rows: Rows) -> Iterator[Finding]:
+    """For a variable that has both a key and a token. The context has only its key, which must carry all of it."""
+    rows = rows.where(direction="to-heldout", position=None).final()
+    for variable in rows.distinct("variable"):
+        own = rows.where(variable=variable, control="none")
+        key, token = (own.where(site=site).estimate() for site in (f"keys.{variable}.hook_angles", "hook_embed"))
+        if key.mean is not None:
+            claim = f"In {label}, the key, and not the token, carries most of {the(variable, run)} to the answer."
+            summary = (
+                f"Patching the key's angles recovers {with_interval(key)}, and the token's embedding {cell(token)}."
+            )
+            yield Finding(f"patching/key/{variable}/{label}", claim, exceeds(key, MOST), key, summary)
+
+
 def _map(
     label: str, run: RunEvidence, rows: Rows, variable: str, stream: bool, direction: str, control: str
 ) -> HeatPanel | None:
     rows = rows.where(variable=variable, direction=direction, control=control)
     sites = [site for site in rows.distinct("site") if site.endswith("_out") != stream]
     # A layer's input is the site before it, and is drawn only where that was not patched.
-    repeats = {f"blocks.{layer_of(s) + 1}.hook_resid_pre" for s in sites if s.endswith(("_post", "hook_embed"))}
+    before = ("_post",) if run.words.get("keyed") else ("_post", "hook_embed")  # a key turns the embedding
+    repeats = {f"blocks.{layer_of(s) + 1}.hook_resid_pre" for s in sites if s.endswith(before)}
     sites = [site for site in sites if site not in repeats]
     if not sites:
         return None

@@ -8,7 +8,7 @@ import pandas as pd
 from ..blocks import BLACK, GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..own_words import has_context, in_own_words
+from ..own_words import context_is_token, in_own_words
 from ..panels import BANDS
 from ..precedence import Lead
 from ..selection import Rows, best_of, beyond, select
@@ -85,8 +85,8 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         return None
     first = first_run(shown)
     method = METHOD.format(
-        context="Edits leave the context's own position alone. " * has_context(first.words),
-        constituents=in_own_words("A and B", first.words),
+        context="Edits leave the context's own position alone. " * context_is_token(first.words),
+        constituents="the operation" if "operation" in figures else in_own_words("A and B", first.words),
     )
     blocks: list[Block] = [Paragraph(method + left_out), *findings]
     for variable, by_condition in figures.items():
@@ -178,6 +178,7 @@ def _panels(label: str, run: RunEvidence, variable: str, rows: Rows) -> list[Lin
         lines = [Line(site_words(s), real.final().where(site=s).curves(x), colour(k)) for k, s in enumerate(sites)]
         for control, (words, ink, style) in CONTROLS.items():
             found = (rows.where(method=method) if control == "positive" else own).where(control=control).final()
+            words = "the key's own angles" if control == "positive" and run.words.get("keyed") else words
             lines.append(Line(f"control: {words}", strongest(found).curves(x), ink, style, band=False))
         lines.append(Line("control: the untrained model", strongest(real.untrained()).curves(x), BLACK, ":", False))
         panels.append(LinePanel(*named(f"by {x}"), x_label, "success", lines, {}, (0, 1), x == "rank"))

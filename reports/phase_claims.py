@@ -1,0 +1,119 @@
+"""What the experiments on the phase-keyed model were said to show, each set against its plainer reading."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from .findings import Finding
+from .phase_experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta
+from .selection import estimate
+from .statistics import exceeds, over_seeds, stays_under
+from .subtask_scores import FLOOR, UNCHANGED
+from .wording import plain, with_interval
+
+GAIN = 0.03  # the smallest difference in accuracy that counts, as for every control
+
+
+def points(value: float) -> str:
+    return plain(100 * value, 1)
+
+
+def gained(value: float) -> str:
+    return "+" * (round(100 * value, 1) > 0) + points(value)
+
+
+class Side(NamedTuple):
+    words: str
+    accuracy: pd.Series
+
+
+def _versus(
+    name: str, claim: str, ours: Side, rival: Side, *, at_most: bool = False, by: float = GAIN
+) -> Iterator[Finding]:
+    """That the first side is more than `by` above the second, or else at most so much. Paired by seed."""
+    gap = estimate(ours.accuracy - rival.accuracy)
+    if gap.mean is None:
+        return
+    summary = (
+        f"{ours.words[0].upper()}{ours.words[1:]} scores {points(ours.accuracy.mean())}%, and {rival.words} "
+        f"{points(rival.accuracy.mean())}%: a difference of {with_interval(gap, gained, ' points')}. "
+        f"The claim needs {'at most' if at_most else 'more than'} {100 * by:g}."
+    )
+    verdict = stays_under(gap, by) if at_most else exceeds(gap, by)
+    details = {"accuracy": ours.accuracy.mean(), "rival": rival.accuracy.mean()}
+    yield Finding(f"phase/{name}", claim, verdict, gap, summary, details=details, headline=True)
+
+
+def _rule(arms: Arms, design: str, subtasks: Sequence[str], rule: str) -> pd.Series:
+    """The same for every seed, since it is exact."""
+    return 0 * arms.accuracy(design, subtasks) + arms.shortcuts(design, subtasks).get(rule, 0)
+
+
+def _passes_bar(
+    name: str, claim: str, arms: Arms, words: str, design: str, subtasks: Sequence[str]
+) -> Iterator[Finding]:
+    bar = Side("the bar, halfway from the floor to 100%, is", (_rule(arms, design, subtasks, FLOOR) + 1) / 2)
+    return _versus(name, claim, Side(words, arms.accuracy(design, subtasks)), bar, by=0)
+
+
+def transfer(arms: Arms) -> Iterator[Finding]:
+    ours = Side("over four operations, the unseen domain", arms.accuracy("domain 0", DOMAIN_1))
+    unchanged = Side("domain 0's rule, applied unchanged,", _rule(arms, "domain 0", DOMAIN_1, UNCHANGED))
+    yield from _versus(
+        "transfer", "Operations transfer to an unseen domain, beyond the unchanged rule.", ours, unchanged
+    )
+    wrong = Side("the same under domain 0's key", arms.accuracy("domain 0", WRONG_KEY))
+    yield from _versus("domain-key", "The unseen domain's key does better there than the wrong key.", ours, wrong)
+    free = Side("the same without the penalty", arms.accuracy("no penalty", DOMAIN_1))
+    yield from _versus("penalty", "The orthogonality penalty helps the transfer.", ours, free)
+
+
+def combination(arms: Arms) -> Iterator[Finding]:
+    ours = Side("after the other seven, MIN/1", arms.accuracy("other seven", ["MIN/1"]))
+    unchanged = Side("domain 0's rule, applied unchanged,", _rule(arms, "other seven", ["MIN/1"], UNCHANGED))
+    claim = "A known operation and a known domain combine, beyond the unchanged rule."
+    yield from _versus("combination", claim, ours, unchanged)
+    without = Side("after domain 0 alone", arms.accuracy("domain 0", ["MIN/1"]))
+    yield from _versus("seen-domain", "Training other operations in domain 1 helps MIN there.", ours, without)
+
+
+def new_operation(arms: Arms) -> Iterator[Finding]:
+    spread, mean = with_meta("SPREAD"), with_meta("MEAN")
+    ours = Side("SPREAD/0 with the meta key", arms.accuracy("meta SPREAD", spread[:1]))
+    without = Side("without it", arms.accuracy("meta SPREAD", ["SPREAD/0 key=MAX"]))
+    yield from _versus("meta-key", "Training the meta key alone raises accuracy on SPREAD.", ours, without)
+    if "meta SPREAD" in arms.scores:
+        runs = arms.scores["meta SPREAD"].runs
+        twins = [name for group in runs[0].audit["identical_operations"] if "SPREAD" in group for name in group]
+        summary = (
+            f"The audit finds that {' and '.join(twins)} are one function."
+            if twins
+            else "The audit finds no twin of it."
+        )
+        summary += " The second stage trains on its labels in both domains, so its accuracy in domain 1 is no transfer."
+        count = over_seeds((run.seed, max(len(twins) - 1, 0)) for run in runs)
+        verdict = "refuted" if twins else "supported"
+        yield Finding("phase/spread-is-new", "SPREAD is a new operation.", verdict, count, summary, headline=True)
+    both = Side("in both domains, SPREAD with the meta key", arms.accuracy("meta SPREAD", spread))
+    known = Side("SUB's key, with no training,", arms.accuracy("meta SPREAD", ["SPREAD/0 key=SUB", "SPREAD/1 key=SUB"]))
+    yield from _versus(
+        "sub-key", "The meta key does better on SPREAD than a key that the model already has.", both, known
+    )
+    claim = "The meta key alone learns an operation that is really new."
+    yield from _passes_bar("really-new", claim, arms, "MEAN with the meta key", "meta MEAN", mean)
+    claim = "With attention frozen, the MLP alone learns an operation that is really new."
+    yield from _passes_bar("mlp-alone", claim, arms, "MEAN", "MLP alone", ["MEAN/0", "MEAN/1"])
+
+
+def rehearsal(arms: Arms) -> Iterator[Finding]:
+    words = {"none": "no retention", "replay": "replay", "echo": "noise echo", "echo-bank": "the bank"}
+    none, replay, echo, bank = (Side(words[method], arms.accuracy(method, SIX)) for method in words)
+    yield from _versus("echo-helps", "On all six old tasks, noise echo keeps more than no retention.", echo, none)
+    yield from _versus("echo-matches", "Noise echo keeps as much as replay.", replay, echo, at_most=True)
+    yield from _versus("bank-helps", "Without a frozen copy, noise echo keeps more than no retention.", bank, none)
+    yield from _versus("copy-free", "A fixed bank of noise keeps as much as a frozen copy.", echo, bank, at_most=True)
+
+
+CLAIMS = (transfer, combination, new_operation, rehearsal)
+"""For each experiment, in order."""
