@@ -1,6 +1,6 @@
 """Measure reachlens against what users write today, in turn and in one process, on one thread.
 
-python benchmarks/speed.py [--only training opt-in probing profile patching sampling scaling] [--device cpu]
+python benchmarks/speed.py [--only training opt-in probing profile patching phase sampling scaling] [--device cpu]
 """
 
 import argparse
@@ -18,6 +18,7 @@ from time import perf_counter
 import numpy as np
 import torch
 import transformer_lens.patching
+from plain_phase import PlainPhase
 from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -208,6 +209,35 @@ def patching(device: str) -> None:
         )
 
 
+def phase(device: str) -> None:
+    """A step of `phase-keys`: with its penalty and its batch, against the same written plainly."""
+    spec = plan("phase-keys", {"seeds": 1, "part": {}}, device).runs[0].spec
+    run, stage, steps = spec.architecture(), spec.training(), 40
+    model, clock = PlainPhase(run.initial_weights(0)).to(device), count()
+    optimiser = torch.optim.AdamW(model.parameters(), stage.lr, weight_decay=stage.weight_decay)
+    mix = [run.task.subtask(name) for name in stage.mix]
+
+    def plainly() -> None:
+        for _ in range(steps):
+            batch = stage.batch(mix, next(clock))
+            optimiser.zero_grad()
+            keys = (batch.extras[f"{name}_key"].to(device) for name in ("domain", "operation"))
+            model.loss(batch.tokens.to(device), *keys, batch.labels.to(device)).backward()
+            optimiser.step()
+
+    def ours(tuned: bool) -> tuple[Trainer, Work]:
+        trainer = Trainer([run], [stage], Execution(device, tuned))
+        return trainer, (lambda: trainer.advance(trainer.step + steps), steps)
+
+    (trainer, tuned), (_, hooked) = ours(True), ours(False)
+    plainly(), tuned[0]()
+    apart = (trainer.weights(0)["unembed.weight"] - model.unembed.detach().cpu()).abs().max()
+    times = in_turn({"plain": (plainly, steps), "tuned": tuned, "hooked": hooked}, device)
+    print(f"| plain, ms | default, ms | ratio | train.tuned = false, ms | read-outs apart after {steps} steps |")
+    plain, fast, slow = (1e3 * median(each) for each in times.values())
+    print(f"| {plain:.1f} | {fast:.1f} | {ratio(times['plain'], times['tuned'])} | {slow:.1f} | {apart:.0e} |")
+
+
 def sampling(device: str) -> None:
     began = perf_counter()
     task = tasks.create("hierarchy", v=32, m=8, L=5, P=10**6)
@@ -242,7 +272,7 @@ def scaling(device: str) -> None:
 
 def main() -> None:
     parts = {"training": training, "opt-in": opt_in, "profile": profile, "probing": probing}
-    parts |= {"patching": patching, "sampling": sampling, "scaling": scaling}
+    parts |= {"patching": patching, "phase": phase, "sampling": sampling, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", default="cpu")

@@ -132,7 +132,7 @@ def _leads(raced: Sequence[Fall]) -> IntervalPanel:
 
 
 def _margins(laters: Sequence[_Later], raced: Sequence[Fall]) -> list[LinePanel]:
-    kinds = [("logit margin", "logits", "subtask_logit_margin", None)]
+    kinds: list[tuple[str, str, str, str | None]] = [("logit margin", "logits", "subtask_logit_margin", None)]
     kinds += [(f.lead.signal.label, "within-class spreads", "subtask_target_margin", f.lead.signal.site) for f in raced]
     return [
         LinePanel(

@@ -81,5 +81,5 @@ def _panel(scores: Scores, label: str) -> LinePanel:
         return Line(name, curves, colour(place), "--" if place >= len(COLOURS) else "-", band=False)
 
     lines = [line(*item) for item in enumerate(scores.names[:MOST_LINES])]
-    marks = {f"stage {place + 1}": stage.start for place, stage in enumerate(scores.runs[0].stages) if place}
+    marks = {f"stage {place + 1}": float(stage.start) for place, stage in enumerate(scores.runs[0].stages) if place}
     return LinePanel(f"subtasks {label}", label, "training step", "held-out accuracy", lines, {}, (0, 1), marks=marks)
