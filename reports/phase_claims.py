@@ -29,7 +29,7 @@ class Side(NamedTuple):
 
 
 def _versus(
-    name: str, claim: str, ours: Side, rival: Side, *, at_most: bool = False, by: float = GAIN
+    name: str, claim: str, ours: Side, rival: Side, *, at_most: bool = False, by: float = GAIN, note: str = ""
 ) -> Iterator[Finding]:
     """That the first side is more than `by` above the second, or else at most so much. Paired by seed."""
     gap = estimate(ours.accuracy - rival.accuracy)
@@ -37,9 +37,9 @@ def _versus(
         return
     summary = (
         f"{ours.words[0].upper()}{ours.words[1:]} scores {points(ours.accuracy.mean())}%, and {rival.words} "
-        f"{points(rival.accuracy.mean())}%: a difference of {with_interval(gap, gained, ' points')}. "
-        f"The claim needs {'at most' if at_most else 'more than'} {100 * by:g}."
+        f"{points(rival.accuracy.mean())}%: a difference of {with_interval(gap, gained, ' points')}."
     )
+    summary += f" The claim needs {'at most' if at_most else 'more than'} {100 * by:g} points." * bool(by) + note
     verdict = stays_under(gap, by) if at_most else exceeds(gap, by)
     details = {"accuracy": ours.accuracy.mean(), "rival": rival.accuracy.mean()}
     yield Finding(f"phase/{name}", claim, verdict, gap, summary, details=details, headline=True)
@@ -97,9 +97,10 @@ def new_operation(arms: Arms) -> Iterator[Finding]:
         yield Finding("phase/spread-is-new", "SPREAD is a new operation.", verdict, count, summary, headline=True)
     both = Side("in both domains, SPREAD with the meta key", arms.accuracy("meta SPREAD", spread))
     known = Side("SUB's key, with no training,", arms.accuracy("meta SPREAD", ["SPREAD/0 key=SUB", "SPREAD/1 key=SUB"]))
-    yield from _versus(
-        "sub-key", "The meta key does better on SPREAD than a key that the model already has.", both, known
-    )
+    note = " Those sentences still open with SPREAD's token, which no stage trained."
+    yield from _versus("sub-key", "The meta key does better on SPREAD than SUB's key alone.", both, known, note=note)
+    sub = Side("the same function under SUB's key and token", arms.accuracy("meta SPREAD", ["SUB/0"]))
+    yield from _versus("sub-itself", "The meta key does better on SPREAD than the model already did as SUB.", ours, sub)
     claim = "The meta key alone learns an operation that is really new."
     yield from _passes_bar("really-new", claim, arms, "MEAN with the meta key", "meta MEAN", mean)
     claim = "With attention frozen, the MLP alone learns an operation that is really new."

@@ -121,7 +121,7 @@ class Lead:
     def caveat(self) -> str:
         """Empty unless the seeds' means cover different conditions."""
         shared = self.like_for_like
-        if len(shared.races) == len(self.timed):
+        if len(shared.timed) == len(self.timed):
             return ""
         if not shared.races:
             return " No condition flipped in every seed, so the seeds' means cover different conditions."

@@ -26,7 +26,8 @@ def opening(evidence: Evidence, leads: Sequence[Lead], sections: Sequence[Sectio
         return [_race(evidence, leads, answers), *sections]
     figures = [block for block in opener.blocks if isinstance(block, Figure)][:1]
     rest = [section for section in sections if section is not opener]
-    lead, *others = (answer for section in (opener, *rest) for answer in section.answers)
+    telling = [opener, *(section for section in rest if section.foremost or not opener.foremost)]
+    lead, *others = (answer for section in telling for answer in section.answers)
     blocks = [Paragraph(lead, lead=True), *map(Paragraph, others), *_left_out(evidence), *figures]
     kept = [block for block in opener.blocks if not any(block is figure for figure in figures)]
     return [Section("answer", opener.question or TITLE, blocks), replace(opener, blocks=kept), *rest]

@@ -46,6 +46,12 @@ class _Later:
     def end(self) -> int:
         return self.stage.start + self.stage.steps
 
+    @property
+    def is_apart(self) -> bool:
+        """Whether it trains only weights that the old tasks do not use, so that nothing can be lost."""
+        curves = [curve for name in self.old for _, curve in self.curves([name], "subtask_logit_margin")]
+        return bool(curves) and not any(np.ptp(curve.values) for curve in curves)
+
     def curves(self, names: Sequence[str], metric: str, site: str | None = None) -> list[tuple[int, Curve]]:
         found = ((run.seed, self.scores.curve(run, names, metric, site)) for run in self.scores.runs)
         return [(seed, within_stage(curve, self.stage)) for seed, curve in found if curve]
@@ -54,7 +60,7 @@ class _Later:
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     runs = measured_by(evidence.main, evidence, PROBE)
     laters = [later for group in by_condition(runs).values() for later in _laters(evidence, group) if later.old]
-    if not laters:
+    if all(later.is_apart for later in laters):
         return None
     raced = [fall for fall in falls(evidence, runs) if fall.lead.primary or fall.lead.timed]
     kept = [_kept(later) for later in laters]
@@ -111,7 +117,9 @@ def _kept(later: _Later) -> Finding:
         summary += f" What the stage trains on reaches {cell(learnt, share)}."
     claim = f"With {later.label}, the old tasks lose at most {TOLERANCE} of accuracy."
     details = {"before": before.mean(), "after": after.mean(), "new": learnt.mean}
-    return Finding(f"kept/{later.label}", claim, stays_under(loss, TOLERANCE), loss, summary, False, details, True)
+    verdict = "void" if later.is_apart else stays_under(loss, TOLERANCE)
+    summary += " The stage trains no weight that they use, so nothing could be lost." * later.is_apart
+    return Finding(f"kept/{later.label}", claim, verdict, loss, summary, False, details, True)
 
 
 def _panel(later: _Later, raced: Sequence[Fall]) -> LinePanel:

@@ -71,6 +71,16 @@ def test_a_margin_that_falls_alone_is_a_false_alarm():
     assert (fall.verdict, fall.details["false_alarms"], kept.verdict) == ("inconclusive", 3, "supported")
 
 
+@pytest.mark.parametrize("moves", [False, True])
+def test_a_stage_that_cannot_touch_the_old_tasks_earns_no_verdict_for_keeping_them(moves):
+    stages = [Stage(0, START, ["old"]), Stage(START, 10, ["new"], ["old"])]
+    steps = [0, START, START + 10]
+    curves = {("subtask_accuracy", None, "old"): (steps, [0.5, 1, 1])}
+    curves["subtask_logit_margin", None, "old"] = steps, [0, 4, 4 + moves]
+    section = forgetting.section(evidence([(seed, stages, 0, curves) for seed in range(3)]), [])
+    assert findings(section)["kept/no retention"].verdict == "supported" if moves else section is None
+
+
 def judged(accuracies):
     """`accuracies` are by design and subtask. All else is at 0.7, the unchanged rule's score."""
     runs = []
@@ -104,7 +114,10 @@ def test_a_model_that_only_keeps_its_old_rule_earns_no_claim_and_one_that_compos
         for name, each in findings(judged(accuracies | {("replay", name): 0.99 for name in SIX})).items()
     }
     refuted = {name for name in verdicts if verdicts[name] != "supported"}
-    assert refuted == {"phase/spread-is-new", "phase/echo-matches", "phase/copy-free"} and len(verdicts) == 14
+    assert refuted == {"phase/spread-is-new", "phase/echo-matches", "phase/copy-free"} and len(verdicts) == 15
+
+    renamed = findings(judged(accuracies | {("meta SPREAD", "SUB/0"): 0.9}))
+    assert (renamed["phase/sub-key"].verdict, renamed["phase/sub-itself"].verdict) == ("supported", "refuted")
 
     keyless = findings(judged({("domain 0", name): 0.9 for name in DOMAIN_1 + WRONG_KEY}))
     assert (keyless["phase/transfer"].verdict, keyless["phase/domain-key"].verdict) == ("supported", "refuted")
