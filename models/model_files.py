@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..tasks.errors import InputError
+from ..tasks.files import absolute, exists, is_file
 
 CONFIG, WEIGHTS, SHARD_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -29,8 +30,7 @@ class ModelFiles:
 
 def resolved_source(source: str) -> str:
     """A folder as an absolute path, so that it means the same to every worker and from any directory."""
-    path = Path(source).expanduser()
-    return source if HUB_NAME.fullmatch(source) and not path.exists() else str(path.absolute())
+    return source if HUB_NAME.fullmatch(source) and not exists(source) else absolute(source)
 
 
 def locate(source: str, revision: str, pin: str) -> ModelFiles:
@@ -63,8 +63,8 @@ def refusing(source: str, problem: str, mend: str) -> Iterator[None]:
 
 
 def _from_folder(folder: Path) -> ModelFiles:
-    if not (folder / CONFIG).is_file():
-        problem = f"holds no {CONFIG}" if folder.is_dir() else "is no folder"
+    if not is_file(folder / CONFIG):
+        problem = f"holds no {CONFIG}" if exists(folder) and not is_file(folder) else "is no folder"
         raise InputError(f"model.source: {folder} {problem}; give a folder that save_pretrained wrote, or a hub name")
     causal_config(str(folder), folder)
     files = [folder / CONFIG, *_weight_files(str(folder), lambda name: _if_present(folder / name))]

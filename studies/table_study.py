@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tomli_w
 
+from ..tasks import files
 from ..tasks.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".tab")
@@ -49,12 +50,12 @@ def is_table(source: str | PathLike[str]) -> bool:
 
 
 def table_path(source: str | PathLike[str]) -> Path:
-    path = Path(source).expanduser()
-    if not path.is_file():
+    path = Path(files.absolute(source))
+    if not files.is_file(path):
         raise InputError(f"{path}: there is no such file; give the path of a CSV file")
     if path.suffix.lower() in WORKBOOKS:
         raise InputError(f"{path}: it is a workbook; save its sheet as CSV in UTF-8")
-    return path.absolute()
+    return path
 
 
 def table_study(path: str | PathLike[str]) -> str:

@@ -3,9 +3,17 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+LONGEST_MESSAGE = 1000
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the key and the mend."""
+
+    def __str__(self) -> str:
+        """Whatever it quotes: line breaks and invisible characters are spelt out, and a long middle is cut."""
+        line = "".join(each if each.isprintable() else repr(each)[1:-1] for each in super().__str__())
+        half = LONGEST_MESSAGE // 2
+        return line if len(line) <= LONGEST_MESSAGE else f"{line[:half]}…{line[1 - half :]}"
 
 
 def suggest(wrong: str, valid: Iterable[str]) -> str:

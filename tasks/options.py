@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from .errors import InputError, suggest
+from .files import absolute
 
 
 class Options(BaseModel):
@@ -23,6 +24,7 @@ class Options(BaseModel):
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 Choice = Annotated[Literal["auto"] | Annotated[Names, Field(min_length=1)], Field(union_mode="left_to_right")]
 """One name, a list of them, or "auto" for the usual ones."""
+FileName = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 QUOTED_LITERAL = re.compile(r"\s*(-?\d*\.?\d+(e-?\d+)?|true|false)\s*")

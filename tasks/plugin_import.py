@@ -9,6 +9,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from .files import is_file
 from .own_code import is_own_file, is_own_module
 
 
@@ -35,7 +36,7 @@ class _FreshFinder:
 
 def holds(folder: Path, module: str) -> bool:
     path = folder.joinpath(*module.split("."))
-    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+    return is_file(path.with_suffix(".py")) or is_file(path / "__init__.py")
 
 
 @contextmanager

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import csv
 import re
-import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from io import StringIO
 from itertools import count, islice
@@ -17,7 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from . import files
 from .errors import InputError
+from .table_sheet import EMPTY, Column, Sheet, clean, name_key, on_lines, quoted
 
 MAX_BYTES = 2**25
 MAX_LINES = 2**20  # as many as a spreadsheet has
@@ -29,69 +29,21 @@ SAMPLE_ROWS = 200  # that the delimiter and the header are found from
 SAMPLE_CHARACTERS = 2**19
 STRAY_AMONG = 8  # in fewer rows than these, one may well share no symbol with the others
 TITLE_ROWS = 5
-EMPTY = -1
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 Record = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
 
 
-@dataclass(frozen=True, eq=False)
-class Column:
-    name: str
-    """Empty where the header gives none."""
-    number: int
-    symbols: Sequence[str]
-    codes: np.ndarray
-    """For each row, an index into `symbols`, or `EMPTY`."""
-
-    def __str__(self) -> str:
-        return f"column {quoted(self.name) if self.name else self.number}"
-
-
-@dataclass(frozen=True, eq=False)
-class Sheet:
-    path: Path
-    columns: Sequence[Column]
-    lines: np.ndarray
-    """For each row, its line in the file."""
-
-
-def clean(text: str) -> str:
-    """Without the differences that nobody can see."""
-    return unicodedata.normalize("NFC", text.translate(INVISIBLE)).strip()
-
-
-def name_key(name: str) -> str:
-    """Equal for the ways of typing one column's name."""
-    return " ".join(clean(name).casefold().split())
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else f"{text[:39]}…")
-
-
-def on_lines(lines: Sequence[int] | np.ndarray, most: int = 5) -> str:
-    *first, last = (str(line) for line in lines[:most])
-    if len(lines) > most:
-        first, last = [*first, last], f"{len(lines) - most:,} more"
-    return f"lines {', '.join(first)} and {last}" if first else f"line {last}"
-
-
 def read_sheet(path: Path) -> Sheet:
     """Read once for a whole sweep, and again if the file changes."""
-    if not path.is_file():
-        raise InputError(f"task.path: {path} is no file; give a CSV file")
-    status = path.stat()
-    if status.st_size > MAX_BYTES:
-        raise InputError(f"{path}: it is over the limit of {MAX_BYTES >> 20} MiB; give a part of it")
-    return _sheet(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _sheet(path, *files.version(path, "task.path", "a CSV file", MAX_BYTES))
 
 
 @lru_cache(maxsize=2)
 def _sheet(path: Path, *version: int) -> Sheet:
-    text = _text(path)
+    # Files that were joined keep their marks, and one would hide an opening quote.
+    text = files.read_text(path, "CSV in UTF-8").replace("\ufeff", "")
     n_lines = text.count("\n") + (not text.endswith("\n"))
     if n_lines > MAX_LINES:
         raise InputError(f"{path}: its {n_lines:,} lines are over the limit of {MAX_LINES:,}; give a part of it")
@@ -117,18 +69,6 @@ def _sheet(path: Path, *version: int) -> Sheet:
         f"{path}: line {sample[first][0]} holds symbols, and no header stands above it; "
         "add a line that names the columns, such as a,b,label"
     )
-
-
-def _text(path: Path) -> str:
-    mend = "save it as CSV in UTF-8"
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}: line {line} is not UTF-8 text; {mend}") from None
-    if "\0" in text:
-        raise InputError(f"{path}: it holds null characters, as UTF-16 and workbooks do; {mend}")
-    return text.replace("\ufeff", "")  # files that were joined keep their marks, and one would hide an opening quote
 
 
 def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:

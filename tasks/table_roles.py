@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from .errors import InputError, suggest
-from .options import Choice, Names, Options
-from .table_file import EMPTY, Column, Sheet, name_key, on_lines
+from .options import Choice, FileName, Names, Options
+from .table_sheet import EMPTY, Column, Sheet, name_key, on_lines
 
 MAX_INPUTS = 64
 MAX_SYMBOLS = 2**14  # over all inputs
@@ -24,7 +23,7 @@ HELDOUT_WORDS = ("heldout", "holdout", "test", "testing", "val", "valid", "valid
 
 
 class TableOptions(Options):
-    path: str = Field(min_length=1, description="a CSV file, as in --set task.path=FILE")
+    path: FileName = Field(description="a CSV file, as in --set task.path=FILE")
     label: str = Field("auto", description='a column\'s name, or "auto": label, or else the last')
     context: str = Field("auto", description='a column\'s name, "auto" or "none"')
     inputs: Choice = Field("auto", description='a list of columns\' names, or "auto": all that have no other part')
@@ -33,12 +32,6 @@ class TableOptions(Options):
     heldout: float = Field(0.2, gt=0, lt=1, description="a share of the rows to hold out, between 0 and 1")
     density: float = Field(1.0, gt=0, le=1, description="a share of the training pool, in (0, 1]")
     allow_leaks: bool = Field(False, description="true (rows may be in both splits) or false")
-
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: str) -> str:
-        """Workers, and whoever runs the resolved study, have other working directories."""
-        return str(Path(path).expanduser().absolute())
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .errors import InputError
-from .table_file import Column, Sheet, on_lines, quoted
 from .table_roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, split_words
+from .table_sheet import Column, Sheet, on_lines, quoted
 
 SHOWN = 3  # cases that a message gives the lines of
 

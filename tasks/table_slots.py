@@ -9,8 +9,8 @@ from math import prod
 import numpy as np
 import torch
 
-from .table_file import Column, name_key
 from .table_roles import Roles
+from .table_sheet import Column, name_key
 from .task import Slot
 
 # As in the built-in tasks: retrieval tallies votes for every (context, A, B, class).

@@ -9,11 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
+from . import files
 from .correlations import rms_covariance
 from .errors import InputError
-from .options import Options
+from .options import FileName, Options
 from .seeding import stream
 from .task import Split, Task
 
@@ -30,17 +31,11 @@ SIZES = {"heldout": 4096, "validation": 2048}
 
 
 class TextOptions(Options):
-    path: str = Field(min_length=1, description="a UTF-8 text file, as in --set task.path=FILE")
+    path: FileName = Field(description="a UTF-8 text file, as in --set task.path=FILE")
     context: int = Field(15, ge=1, le=MAX_CONTEXT, description=f"a number of characters, from 1 to {MAX_CONTEXT}")
     P: int = Field(16384, ge=2, description="a number of training examples, 2 or more")
     first_lag: int = Field(2, ge=1, le=31, description="the first lag that β is fitted on, from 1 to 31")
     last_lag: int = Field(20, ge=2, le=32, description="the last lag that β is fitted on, from 2 to 32")
-
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: str) -> str:
-        """Workers, and whoever runs the resolved study, have other working directories."""
-        return str(Path(path).expanduser().absolute())
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -55,12 +50,7 @@ class Corpus:
     """A file's characters as indices into its alphabet, and which positions each split may predict."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-        except UnicodeDecodeError as error:
-            raise InputError(f"task.path: {path} is not UTF-8 text (at byte {error.start:,}); save it so") from None
-        if "\0" in text:
-            raise InputError(f"task.path: {path} holds null characters, as UTF-16 does; save it as UTF-8 text")
+        text = unicodedata.normalize("NFC", files.read_text(path))
         if len(text) < FEWEST_CHARACTERS:
             size = f"has {len(text):,} characters" if text else "is empty"
             raise InputError(f"task.path: {path} {size}; give a text of at least {FEWEST_CHARACTERS:,} characters")
@@ -101,12 +91,7 @@ def _corpus(path: Path, *version: int) -> Corpus:
 
 def read_corpus(path: Path) -> Corpus:
     """Read once for a whole sweep, and again if the file changes."""
-    if not path.is_file():
-        raise InputError(f"task.path: {path} is no file; give a UTF-8 text file")
-    status = path.stat()
-    if status.st_size > MAX_BYTES:
-        raise InputError(f"task.path: {path} is over the limit of {MAX_BYTES >> 20} MiB; give a part of it")
-    return _corpus(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _corpus(path, *files.version(path, "task.path", "a UTF-8 text file", MAX_BYTES))
 
 
 def fit_beta(decay: list[dict[str, Any]], first: int, last: int) -> dict[str, Any]:

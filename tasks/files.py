@@ -1,0 +1,45 @@
+"""A file that the user names: its path, its size and its text.
+
+`os.path` takes any string, where `pathlib` raises on a name that is too long or a home that does not exist.
+"""
+
+import os
+from pathlib import Path
+
+from .errors import InputError
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Workers, and whoever runs the resolved study, have other working directories."""
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path)  # noqa: PTH110
+
+
+def is_file(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def version(path: Path, key: str, wanted: str, most_bytes: int) -> tuple[int, int, int]:
+    """What changes when the file does. It refuses one that is missing or too large."""
+    if not is_file(path):
+        raise InputError(f"{key}: {path} is no file; give {wanted}")
+    status = path.stat()
+    if status.st_size > most_bytes:
+        raise InputError(f"{key}: {path} is over the limit of {most_bytes >> 20} MiB; give a smaller one")
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def read_text(path: Path, form: str = "UTF-8 text") -> str:
+    """`form` is what to save it as, if it is something else."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}: line {line} is not UTF-8 text; save it as {form}") from None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}: line {line} holds null characters, as UTF-16 and workbooks do; save it as {form}")
+    return text
