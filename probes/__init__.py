@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 __all__ = ["define", "measure"]
 
+ALWAYS_MEASURED = "behaviour"
+
 PROBES = Registry("probe", __name__)
-PROBES.add("behaviour", ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
+PROBES.add(ALWAYS_MEASURED, ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
 PROBES.add("reachability", ".reachability:Reachability", "Target and retrieval margins, and separation")
 PROBES.add("targets", ".targets:Targets", "The target margin alone, for any task")
 PROBES.add("subtasks", ".subtasks:Subtasks", "Accuracy, shortcuts and target margins of each subtask, for stages")

@@ -1,7 +1,5 @@
 """From a study as written to the list of its runs. Everything that can be refused is refused here."""
 
-import hashlib
-import json
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,55 +9,31 @@ from .. import tasks
 from ..models import MODELS
 from ..models.architecture import Architecture
 from ..models.objective import check_stages
-from ..models.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
-from ..probes import PROBES
+from ..models.schedule import TrainOptions
+from ..probes import ALWAYS_MEASURED, PROBES
 from ..tasks.errors import InputError, suggest
 from ..tasks.options import parse_options
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
 from .parts import PART, PART_KEYS, part_study, pointing_to_parts, within
+from .planned_runs import PlannedRun, Point, enumerate_runs
 from .plugins import check_distinct
-from .regimes import MAIN, REGIMES
+from .regimes import REGIMES
 from .requests import Request, study_requests
 from .source import SECTIONS, StudySource, read_study, study_name
-from .spec import RunSpec, create_task, digests
+from .spec import create_task
 from .study_file import (
     DEFAULT_PRIMARY,
     DEFAULT_PROBES,
-    MAX_RUNS,
     USUAL_PRIMARY,
     Settings,
     StudyFile,
+    check_run_count,
     idle_notes,
     sweep_settings,
 )
 
-NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step")
-"""The keys of `[train]` that leave a main run's first stage as it is."""
-
-
-@dataclass(frozen=True)
-class PlannedRun:
-    spec: RunSpec
-    point: dict[str, Any]
-    n_weights: int
-    n_heldout: int
-    n_classes: int
-    n_sites: int
-    shape: tuple[int, ...]
-    """The sizes of its task, which runs must share to be stacked."""
-    untuned_because: str | None
-    probes: tuple[Request, ...]
-    shared: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Its point in each later part that asks for the same run."""
-    stackable: bool = True
-    first_stage: str | None = None
-    """An id that is the same for runs whose weights are, until their first stage ends."""
-
-    def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
-        """It takes the probes that it lacks. One that both list keeps the options of the first."""
-        more = [each for each in other.probes if each.name not in {own.name for own in self.probes}]
-        return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point})
+__all__ = ["Plan", "PlannedRun", "check_primary", "checked_signals", "plan", "with_defaults", "written_out"]
 
 
 @dataclass(frozen=True)
@@ -106,19 +80,24 @@ def plan(
 ) -> Plan:
     overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
     written = read_study(source, overrides, find)
-    with pointing_to_parts(written):
-        main = _experiment(study_name(source), written)
-    runs, parts = {run.spec.id: run for run in main.runs}, {}
-    for name in written.get(PART, {}):
+    study, part_studies = parse_options(StudyFile, written), {}
+    for name in study.part:
         with within(name):
-            parts[name] = _experiment(name, part_study(written, name) | {"primary": []})
+            part_studies[name] = parse_options(StudyFile, part_study(written, name) | {"primary": []})
+    if part_studies:
+        check_run_count(PART, sum(each.n_main_runs for each in (study, *part_studies.values())))
+    with pointing_to_parts(written):
+        main = _experiment(study_name(source), study)
+    runs, parts = {run.spec.id: run for run in main.runs}, {}
+    for name, each in part_studies.items():
+        with within(name):
+            parts[name] = _experiment(name, each)
         for run in parts[name].runs:
             first = runs.get(run.spec.id)
             runs[run.spec.id] = first.shared_with(name, run) if first else replace(run, point={PART: name} | run.point)
     if not parts:
         return main
-    if len(runs) > MAX_RUNS:
-        raise InputError(f"part: {len(runs):,} runs is over the limit of {MAX_RUNS:,}; use fewer seeds or values")
+    check_run_count(PART, len(runs))  # now with the controls
     tables = {name: {key: part.study[key] for key in PART_KEYS} for name, part in parts.items()}
     unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
     amounts = {name: part.amount for name, part in parts.items()}
@@ -126,57 +105,30 @@ def plan(
     return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, remarks)
 
 
-def _experiment(name: str, written: dict[str, Any]) -> Plan:
-    """The main experiment or one part."""
-    study = parse_options(StudyFile, written)
+def _experiment(name: str, study: StudyFile) -> Plan:
+    """The main experiment or one part. Every point is checked before the slow work of making each seed's task."""
     for key in ("probes", "probe"):
         for probe in getattr(study, key):
             PROBES.load(probe, key)
-    points = sweep_settings(study)
-    study = with_defaults(study, points)
-    regimes = {name: REGIMES.load(name, "controls")() for name in study.controls}
-    resolved = written_out(study, points)
-    amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in points}
-    amount = next((key for key in study.sweep if key in amounts), None)
-
-    runs, controls, signals = [], [], set()
-    fingerprints: dict[tuple[str, int], str] = {}
-    for settings in points:
+    sweep = sweep_settings(study)
+    study = with_defaults(study, sweep)
+    regimes = [REGIMES.load(control, "controls")() for control in study.controls]
+    resolved = written_out(study, sweep)
+    points, signals = [], set()
+    for settings in sweep:
         architecture = _architecture(settings)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
         signals |= checked_signals(requests, architecture, settings.training)
-        for each in regimes.values():
-            each.check(architecture)
-        task, point = architecture.task, {key: settings.value(key) for key in study.sweep}
-        shape = (task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets))
-        facts = (
-            point,
-            architecture.n_weights(),
-            len(task.heldout),
-            task.n_classes,
-            len(architecture.sites),
-            shape,
-            architecture.untuned_because(),
-            requests,
-        )
-        densest = amount is None or point[amount] == max(resolved["sweep"][amount])
-        for place, seed in enumerate(study.seed_list()):
-            which = (json.dumps(settings.section("task")), seed)
-            if which not in fingerprints:
-                fingerprints[which] = create_task(settings.section("task"), seed).fingerprint()
-            specs = [_spec(settings, seed, name, fingerprints[which], training) for name in (MAIN, *regimes)]
-            planned = [
-                PlannedRun(spec, *facts, stackable=architecture.stackable, first_stage=_first_stage(spec))
-                for spec in specs
-            ]
-            runs.append(planned[0])
-            if densest and (study.control_seeds == "all" or place < study.control_seeds):
-                controls += planned[1:]
+        for regime in regimes:
+            regime.check(architecture)
+        values = {key: settings.value(key) for key in study.sweep}
+        points.append(Point(settings, values, architecture, training, requests))
     check_primary(study.primary, sorted(signals))
-    if len({run.spec.id for run in runs}) < len(runs):
-        raise InputError("sweep: two of its points resolve to the same settings; remove one")
-    unlisted = [name for name in study.probe if name not in resolved["probes"]]
-    return Plan(name, resolved, runs + controls, amount, unlisted, remarks=idle_notes(points))
+
+    amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}
+    amount = next((key for key in study.sweep if key in amounts), None)
+    unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
+    return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep))
 
 
 def with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
@@ -221,25 +173,6 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
     return settings.training.for_examples(len(architecture.task.train))
 
 
-def _spec(settings: Settings, seed: int, regime: str, data: str, training: TrainOptions) -> RunSpec:
-    # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
-    identity = [[settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
-    task, model = settings.section("task"), settings.section("model")
-    identity += [plugins] if (plugins := digests(task, model)) else []
-    return RunSpec(_id(identity), seed, regime, task, model, training.model_dump(), data, digests(task, model))
-
-
-def _first_stage(spec: RunSpec) -> str:
-    train = spec.train
-    if spec.regime == MAIN:  # a control may start from what a whole main run learnt
-        train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
-    return _id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])
-
-
-def _id(identity: object) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-
-
 def check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:
     for name in primary:
         # The defaults stay declared without their probe, which may be added to the folder later.
@@ -253,7 +186,7 @@ def written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
         "seeds": study.seed_list(),
         "controls": list(dict.fromkeys(study.controls)),
         "control_seeds": study.control_seeds,
-        "probes": [name for name in dict.fromkeys(study.probes) if name != "behaviour"],
+        "probes": [name for name in dict.fromkeys(study.probes) if name != ALWAYS_MEASURED],
         "primary": list(dict.fromkeys(study.primary)),
         "scorecard": study.scorecard,
     }
@@ -264,8 +197,10 @@ def written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
             for key, value in ChainMap(*each).items()
             if f"{section}.{key}" not in study.sweep and all(other.get(key, value) == value for other in each)
         }
-    if "behaviour" in study.probe:
-        raise InputError("probe.behaviour: it has no options, and is measured at all of train.checkpoints; remove it")
+    if ALWAYS_MEASURED in study.probe:
+        raise InputError(
+            f"probe.{ALWAYS_MEASURED}: it has no options, and is measured at all of train.checkpoints; remove it"
+        )
     given = {name: Request(name, study.probe.get(name, {})).options for name in (*resolved["probes"], *study.probe)}
     resolved["probe"] = {name: given[name].model_dump() for name in resolved["probes"]}
     resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}

@@ -58,6 +58,17 @@ class StudyFile(Options):
             raise InputError("seeds: a seed is listed twice; list each once")
         return self.seeds
 
+    @property
+    def n_main_runs(self) -> int:
+        swept = (len(values) for values in self.sweep.values() if isinstance(values, list))
+        return prod(swept) * (self.seeds if isinstance(self.seeds, int) else len(self.seeds))
+
+
+def check_run_count(key: str, n_runs: int) -> None:
+    if n_runs > MAX_RUNS:
+        count = f"{n_runs:,}" if n_runs < 10**12 else "a trillion or more"  # Python refuses to print the largest
+        raise InputError(f"{key}: {count} runs is over the limit of {MAX_RUNS:,}; use fewer seeds or values")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -90,9 +101,7 @@ def sweep_settings(study: StudyFile) -> list[Settings]:
             raise InputError(f"sweep.{key}: a swept value cannot be a list or a table; use numbers or names")
         if len(set(values)) < len(values):
             raise InputError(f"sweep.{key}: a value is listed twice; list each once")
-    n_runs = prod(map(len, study.sweep.values())) * len(study.seed_list())
-    if n_runs > MAX_RUNS:
-        raise InputError(f"sweep: {n_runs:,} runs is over the limit of {MAX_RUNS:,}; use fewer seeds or values")
+    check_run_count("sweep", study.n_main_runs)
     points = (dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values()))
     return [_resolve(study, point) for point in points]
 
@@ -110,11 +119,7 @@ def idle_notes(points: Sequence[Settings]) -> list[str]:
 
 
 def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
-    written = {
-        "task": dict(study.task),
-        "model": dict(study.model),
-        "train": dict(study.train),
-    }
+    written = {section: dict(getattr(study, section)) for section in SECTIONS}
     for key, value in point.items():
         section, _, option = key.partition(".")
         written[section][option] = value

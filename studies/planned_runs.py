@@ -1,0 +1,109 @@
+"""The runs of an experiment that has been checked, each with its id."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ..models.architecture import Architecture
+from ..models.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
+from ..tasks.errors import InputError
+from .regimes import MAIN
+from .requests import Request
+from .source import SECTIONS
+from .spec import RunSpec, create_task, digests
+from .study_file import Settings
+
+NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step")
+"""The keys of `[train]` that leave a main run's first stage as it is."""
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    spec: RunSpec
+    point: dict[str, Any]
+    n_weights: int
+    n_heldout: int
+    n_classes: int
+    n_sites: int
+    shape: tuple[int, ...]
+    """The sizes of its task, which runs must share to be stacked."""
+    untuned_because: str | None
+    probes: tuple[Request, ...]
+    shared: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Its point in each later part that asks for the same run."""
+    stackable: bool = True
+    first_stage: str | None = None
+    """An id that is the same for runs whose weights are, until their first stage ends."""
+
+    def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
+        """It takes the probes that it lacks. One that both list keeps the options of the first."""
+        more = [each for each in other.probes if each.name not in {own.name for own in self.probes}]
+        return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point})
+
+
+class Point:
+    """What the runs at one point of a sweep share. It keeps no task, since a sweep may have thousands."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        values: dict[str, Any],
+        architecture: Architecture,
+        training: TrainOptions,
+        probes: tuple[Request, ...],
+    ) -> None:
+        self.settings, self.values, self._training, task = settings, values, training, architecture.task
+        self._planned = partial(
+            PlannedRun,
+            point=values,
+            n_weights=architecture.n_weights(),
+            n_heldout=len(task.heldout),
+            n_classes=task.n_classes,
+            n_sites=len(architecture.sites),
+            shape=(task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets)),
+            untuned_because=architecture.untuned_because(),
+            probes=probes,
+            stackable=architecture.stackable,
+        )
+
+    def run(self, seed: int, regime: str, data: str) -> PlannedRun:
+        task, model = self.settings.section("task"), self.settings.section("model")
+        # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
+        identity = [[self.settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
+        identity += [plugins] if (plugins := digests(task, model)) else []
+        spec = RunSpec(_id(identity), seed, regime, task, model, self._training.model_dump(), data, plugins)
+        return self._planned(spec, first_stage=_first_stage(spec))
+
+
+def enumerate_runs(study: dict[str, Any], points: Sequence[Point], amount: str | None) -> list[PlannedRun]:
+    """The main runs of a resolved study, and then its controls, which run where the swept `amount` is highest."""
+    control_seeds = set(study["seeds"][: None if study["control_seeds"] == "all" else study["control_seeds"]])
+    runs, controls = [], []
+    fingerprints: dict[tuple[str, int], str] = {}
+    for point in points:
+        task = point.settings.section("task")
+        densest = amount is None or point.values[amount] == max(study["sweep"][amount])
+        for seed in study["seeds"]:
+            which = (json.dumps(task), seed)
+            if which not in fingerprints:
+                fingerprints[which] = create_task(task, seed).fingerprint()
+            runs.append(point.run(seed, MAIN, fingerprints[which]))
+            if densest and seed in control_seeds:
+                controls += [point.run(seed, regime, fingerprints[which]) for regime in study["controls"]]
+    if len({run.spec.id for run in runs}) < len(runs):
+        raise InputError("sweep: two of its points resolve to the same settings; remove one")
+    return runs + controls
+
+
+def _first_stage(spec: RunSpec) -> str:
+    train = spec.train
+    if spec.regime == MAIN:  # a control may start from what a whole main run learnt
+        train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
+    return _id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])
+
+
+def _id(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
