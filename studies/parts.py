@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ..tasks.errors import InputError, suggest
@@ -34,7 +35,8 @@ def within(name: str | None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise (error if name is None else type(error)(f"{PART}.{name}.{error}")) from None
+        joint = ": " if Path(str(error)).is_absolute() else "."  # a file's faults open with its path
+        raise (error if name is None else type(error)(f"{PART}.{name}{joint}{error}")) from None
 
 
 @contextmanager

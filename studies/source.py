@@ -1,19 +1,20 @@
 """Finding a study file, reading it, and applying `--set` to what it says."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from ..tasks import files
 from ..tasks.errors import InputError, suggest
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
 from ..tasks.registry import Registry
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
+from .toml_text import parse_document, parse_value
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
 """A built-in study's name, a TOML file, or what such a file would hold."""
@@ -37,17 +38,13 @@ def study_name(source: StudySource) -> str:
 
 def study_text(source: str | PathLike[str]) -> str:
     path = builtins().get(str(source), Path(source))
-    if not path.is_file():
+    if not files.is_file(path):
         mend = suggest(str(source), builtins())
         raise InputError(f"study: {str(source)!r} is no built-in study and no file; {mend}, or a TOML or CSV file")
     if is_table(path):
         return table_study(path)
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"study: {path} is over 1 MiB; give a TOML study file")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"study: {path} is not UTF-8 text; save it as UTF-8") from None
+    files.version(path, "study", "a TOML file", MAX_FILE_BYTES)
+    return files.read_text(path)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -57,21 +54,17 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals):
             raise InputError(f"--set: got {assignment!r}; write KEY=VALUE, as in task.density=0.4")
-        try:
-            values[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            values[key] = text
+        values[key] = parse_value(key, text)
     return values
 
 
 def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder | None = None) -> dict[str, Any]:
     """The study as written, with the overrides applied, the sweep's keys in dotted form, and its plug-ins found."""
     find = find or Finder([] if isinstance(source, Mapping) else [Path(source).parent])
-    study = deepcopy(dict(source)) if isinstance(source, Mapping) else _parse_file(source)
+    study = deepcopy(dict(source)) if isinstance(source, Mapping) else parse_document(study_text(source), str(source))
     _tidy(study)
-    if not isinstance(source, Mapping) and isinstance(path := study["task"].get("path"), str):
-        beside = Path(source).parent / path
-        study["task"]["path"] = str(beside) if beside.exists() and not Path(path).exists() else path
+    if not isinstance(source, Mapping):
+        _find_files(study, Path(source).parent)
     for section, registry in REGISTRIES.items():
         if f"{section}.name" in overrides:
             _drop_foreign_options(study, section, registry, overrides[f"{section}.name"], find)
@@ -79,6 +72,21 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
         _assign(study, key.replace('"', ""), deepcopy(value))
     bind(study, find)
     return study
+
+
+def _find_files(study: dict[str, Any], folder: Path) -> None:
+    """A task's file that is not in the working directory may be beside the study file."""
+
+    def found(path: Any) -> Any:
+        is_beside = isinstance(path, str) and files.is_file(folder / path) and not files.exists(path)
+        return str(folder / path) if is_beside else path
+
+    if "path" in study["task"]:
+        study["task"]["path"] = found(study["task"]["path"])
+    if isinstance(swept := study["sweep"].get("task.path"), list):
+        study["sweep"]["task.path"] = list(map(found, swept))
+    for part in study.get("part", {}).values():
+        _find_files(part, folder)
 
 
 def _assign(study: dict[str, Any], key: str, value: Any) -> None:
@@ -117,17 +125,6 @@ def _drop_foreign_options(study: dict[str, Any], section: str, registry: Registr
     for kind in (each for each in kinds if isinstance(each, Plugin) or each in list(registry.summaries)):
         for option in registry.load(kind).Options.model_fields.keys() - own.keys():
             study[section].pop(option, None)
-
-
-def _parse_file(source: str | PathLike[str]) -> dict[str, Any]:
-    text = study_text(source)
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        # The line's repr shows what an editor hides, such as a no-break space.
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise InputError(f"study: {source} is not valid TOML: {error}; mend {line[:120]!r}") from None
 
 
 def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

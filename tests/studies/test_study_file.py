@@ -1,12 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from reachlens.studies import InputError
 from reachlens.studies.plan import plan
@@ -43,6 +42,14 @@ BAD_SETTINGS = [
     ("sweep.task.density=[1, 1.0]", "listed twice"),
     ("sweep.seeds=[1, 2]", "sweep.seeds: not a key of"),
     ("density", "write KEY=VALUE"),
+    ("task.den\nsity=1", r"task.den\nsity: unknown key; did you mean density"),
+    ("seeds=1\nprobes=[]", r"seeds: got '1\nprobes=[]'"),
+    (f"model.norm={'N' * 9999}", 'NNN\'; use "LN", "RMS" or "none"'),
+    (f"seeds={'[' * 999}", "seeds: it is nested over the limit of 32 levels"),
+    (f"{'part.a.' * 999}seeds=1", "seeds: it is nested over the limit of 32 levels"),
+    (f"seeds={'9' * 5000}", "seeds: a number is over the limit of 100 digits"),
+    (f"train.stage2={{steps=0x{'f' * 5000}}}", "train.stage2.steps: a number is over the limit of 100 digits"),
+    (f"task.name={'x' * 300}:task", "task.name: there is no xxx"),
 ]
 
 
@@ -50,7 +57,7 @@ def ids(source="quickstart", **overrides):
     return {run.spec.id for run in plan(source, overrides).runs}
 
 
-@pytest.mark.parametrize(("setting", "message"), BAD_SETTINGS)
+@pytest.mark.parametrize(("setting", "message"), BAD_SETTINGS, ids=[setting[:40] for setting, _ in BAD_SETTINGS])
 def test_bad_input_gets_one_line_and_writes_nothing(setting, message, cli, tmp_path):
     result = cli("run", "quickstart", "--out", tmp_path / "out", "--set", setting)
     assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
@@ -65,8 +72,16 @@ def test_bad_input_gets_one_line_and_writes_nothing(setting, message, cli, tmp_p
         ("seeds = 1\nprobes\u00a0= []\n".encode(), r"mend 'probes\\xa0= \[\]'"),
         (b"seeds = 1\nprobes = [\n", r"mend 'probes = \['"),
         ("seeds = 1".encode("utf-16"), "save it as UTF-8"),
+        ("seeds = 1\n# é".encode("cp1252"), "line 2 is not UTF-8"),
+        ("seeds = 1".encode("utf-16-le"), "line 1 holds null characters"),
         (b"", "task.name: missing"),
+        (b"#" * (2**20 + 1), "over the limit of 1 MiB"),
+        (b"seeds = 1\nprobes = " + b"[" * 999, "on line 2: it is nested over the limit"),
+        (b"seeds = 1\n" + b"a." * 400_000 + b"a = 1", "on line 2: it is nested over the limit"),
+        (b"[train]\nsteps = " + b"9" * 5000, "on line 2: a number is over the limit"),
+        (b"[sweep]\n" + b"".join(b"task.a%d=[1,2]\n" % key for key in range(50)), "sweep: a trillion or more runs"),
     ],
+    ids=lambda given: given if isinstance(given, str) else "",
 )
 def test_a_bad_file_is_named(content, message, tmp_path):
     (tmp_path / "bad.toml").write_bytes(content)
@@ -108,24 +123,9 @@ def test_an_id_hashes_the_run_and_not_its_place():
     assert ids(**one) == {"1a1dcbd232ba"}  # folders written by earlier releases find their runs by it
 
 
-VALUES = st.recursive(
-    st.booleans() | st.integers(-3, 70) | st.floats(allow_subnormal=False) | st.text(max_size=5),
-    lambda inner: (
-        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "density", ""]), inner, max_size=2)
-    ),
-    max_leaves=3,
-)
-KEYS = "seeds controls probes primary task model train sweep task.name task.modulus model.d_mlp model.name train.keep "
-KEYS += "train.checkpoints train.steps sweep.task.name sweep.task sweep.model.d_model sweep.train.steps . task."
-
-
-@settings(max_examples=250, deadline=None, derandomize=True)
-@given(st.dictionaries(st.sampled_from(KEYS.split()), VALUES, min_size=1, max_size=2))
-def test_any_settings_give_a_plan_or_one_line(overrides):
-    try:
-        assert plan({"seeds": 1, "task": {"name": "fixed", "n_a": 8, "n_b": 8}}, overrides).runs
-    except InputError as error:
-        assert "\n" not in str(error)
+def test_an_option_may_have_the_name_of_a_mappings_method():
+    planned = plan("continual", {"seeds": 1, "task.keys": False})
+    assert (planned.study["task"]["keys"], planned.remarks) == (False, [])
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["list"], ["show", "quickstart"]])
@@ -161,7 +161,52 @@ def test_stacks_shrink_as_tasks_grow():
     assert largest({"checkpoints": 2000, "keep": "all"}, name="fixed") <= 5
 
 
-def test_a_table_is_found_beside_its_study_file(tmp_path):
+@pytest.mark.parametrize(
+    "naming",
+    [
+        'task = { name = "table", path = "beside.csv" }',
+        'task.name = "table"\nsweep."task.path" = ["beside.csv"]',
+        'task.name = "routing"\npart.mine.task = { name = "table", path = "beside.csv" }',
+    ],
+)
+def test_a_table_is_found_beside_its_study_file(naming, tmp_path):
     (tmp_path / "beside.csv").write_text("a,b,label\n" + "".join(f"{i % 4},{i // 4},{i % 3}\n" for i in range(16)))
-    (tmp_path / "s.toml").write_text('seeds = 1\n[task]\nname = "table"\npath = "beside.csv"')
-    assert plan(tmp_path / "s.toml").study["task"]["path"] == str(tmp_path / "beside.csv")
+    (tmp_path / "s.toml").write_text(f"seeds = 1\n{naming}")
+    assert plan(tmp_path / "s.toml").runs[-1].spec.task["path"] == str(tmp_path / "beside.csv")
+
+
+def test_a_bad_table_in_a_part_names_both(tmp_path):
+    (tmp_path / "empty.csv").touch()
+    with pytest.raises(InputError, match=r"^part\.mine: .*empty\.csv: it is empty"):
+        plan("quickstart", {"seeds": 1, "part.mine": {"task": {"name": "table", "path": tmp_path / "empty.csv"}}})
+
+
+@pytest.mark.parametrize("name", ["x" * 300, "~nobody-here/x"], ids=["too long", "no such home"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "show {}",
+        "audit {}.csv",
+        "audit text --set path={}",
+        "run quickstart --set task.name=table --set task.path={}",
+        "run quickstart --set model.name=pretrained --set model.source={}/a/b",
+    ],
+)
+def test_an_impossible_path_is_bad_input(command, name, cli):
+    result = cli(*command.format(name).split())
+    assert (result.exit_code, result.stderr.count("\n")) == (2, 1)
+    assert re.search("no (such )?(file|folder)", result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"part": {name: {} for name in "abcd"}}, "part: 14,000 runs is over the limit"),
+        ({"primary": "nothing"}, "primary: no probe"),
+        ({"sweep.task.density": [1, 1e-5]}, "task.density: 1e-05 keeps 0"),
+    ],
+)
+def test_a_large_study_is_refused_before_its_runs_are_listed(overrides, message, monkeypatch):
+    monkeypatch.setattr("reachlens.studies.plan.enumerate_runs", lambda *_: pytest.fail("it began to list runs"))
+    with pytest.raises(InputError, match=message):
+        plan("quickstart", {"seeds": 2000} | overrides)
