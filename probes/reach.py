@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..tasks.seeding import stream
-from ..tasks.task import Slot, Split
+from ..tasks.task import Split
 from .checkpoint import Reading
 from .geometry import Regions, centred, cosines, group_means, stratified_means
 from .retrieval import Queries, Voters
@@ -30,22 +30,15 @@ class Symbols:
 
         By context: otherwise the sample's chance mix of contexts would pass for a symbol's own geometry.
         """
+        points, context = train.activations[site], self.task.context
         return [
-            stratified_means(train.activations[site][:, slot.position], self._cells(train.split, slot), support)
+            stratified_means(points[:, slot.position], train.split.cells(slot, context), support)
             for slot, support in zip(self.task.constituents, self._supports, strict=True)
         ]
 
-    def _cells(self, split: Split, slot: Slot) -> Tensor:
-        return split.latents[slot.name] * self.task.context.size + split.latents[self.task.context.name]
-
     @cached_property
     def _supports(self) -> list[Tensor]:
-        """For each slot, the training examples per symbol and context."""
-        contexts = self.task.context.size
-        return [
-            self._cells(self.task.train, slot).bincount(minlength=slot.size * contexts).view(slot.size, -1)
-            for slot in self.task.constituents
-        ]
+        return [self.task.train.support(slot, self.task.context) for slot in self.task.constituents]
 
     @cached_property
     def voters(self) -> Voters:

@@ -44,8 +44,7 @@ class Support(Probe):
         task, context, rng = self.task, self.task.context, stream(self.task.seed, "support control")
         own, permuted = torch.ones(2, len(task.heldout))
         for slot in task.constituents:
-            cells = task.train.latents[slot.name] * context.size + task.train.latents[context.name]
-            counts = cells.bincount(minlength=slot.size * context.size).view(slot.size, -1)
+            counts = task.train.support(slot, context)
             symbols, contexts = task.heldout.latents[slot.name], task.heldout.latents[context.name]
             own *= counts[symbols, contexts]
             permuted *= counts[torch.from_numpy(rng.permutation(slot.size))[symbols], contexts]

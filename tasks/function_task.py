@@ -21,8 +21,8 @@ from . import options
 from .grid import MAX_CELLS, Density, Grid, share_of
 from .plugin import MOST_SYMBOLS, Definition
 from .plugin_options import options_of, own_options, wanted
+from .rows import seeded_holdout
 from .seeding import stream
-from .table_rows import seeded_holdout
 from .task import Slot
 
 SLOTS = ("context", "a", "b")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property, lru_cache
 from math import log
 from typing import Any, Literal, Protocol, Self, runtime_checkable
@@ -173,7 +174,8 @@ class Hierarchy(Task):
                 for level, context in enumerate(contexts)
             ],
         }
-        return facts | {"beta": log(m) / log(s), "correlations": _correlations(v, m, s, options.L, self.seed)}
+        records = deepcopy(_correlations(v, m, s, options.L, self.seed))
+        return facts | {"beta": log(m) / log(s), "correlations": records}
 
     def words(self) -> dict[str, Any]:
         options = self.options
@@ -196,10 +198,6 @@ def _grammar(v: int, m: int, s: int, depth: int, seed: int) -> Grammar:
 
 
 @lru_cache(maxsize=64)
-def _cached_correlations(v: int, m: int, s: int, depth: int, seed: int) -> list[dict[str, Any]]:
-    return list(correlations(_grammar(v, m, s, depth, seed), stream(seed, "correlations")))
-
-
 def _correlations(v: int, m: int, s: int, depth: int, seed: int) -> list[dict[str, Any]]:
     """A sweep over P audits one grammar many times."""
-    return [dict(record) for record in _cached_correlations(v, m, s, depth, seed)]
+    return list(correlations(_grammar(v, m, s, depth, seed), stream(seed, "correlations")))

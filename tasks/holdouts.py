@@ -9,6 +9,7 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from .grid import Grid
+from .rows import row_ids
 
 Holdout = Literal["triples", "pairs", "cells", "block"]
 Held = Bool[Tensor, " query"]
@@ -42,9 +43,7 @@ def _cells(task: Grid) -> Held:
     hidden = [
         values[each] for slot, each in zip(task.constituents, symbols, strict=True) for values in slot.hidden.values()
     ]
-    cells = torch.zeros_like(c)
-    for column in (c, *hidden):
-        cells = (cells * (column.max() + 1) + column).unique(return_inverse=True)[1]
+    cells = torch.from_numpy(row_ids([column.numpy() for column in (c, *hidden)]))
     n_cells = int(cells.max()) + 1
     return task.permutation("cells", n_cells)[cells] < ceil(SHARE * n_cells)
 

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
+from .rows import joint_ids
 from .task import Composite, Slot, Split
 
 DRAWS = 8  # partners that are tried before an example is left out
@@ -54,12 +55,9 @@ def _matches(
     pool: Split, examples: Split, same: Sequence[str], rng: np.random.Generator, draws: int
 ) -> Int[Tensor, "example draw"]:
     """Random rows of `pool` that agree with each example on the latents `same`, or −1 where none does."""
-    keys = np.zeros(len(pool) + len(examples), dtype=np.int64)
-    for name in same:
-        values = np.concatenate([pool.latents[name].numpy(), examples.latents[name].numpy()])
-        keys = keys * (values.max() + 1) + values
-    order = np.argsort(keys[: len(pool)], kind="stable")
-    first, end = (np.searchsorted(keys[order], keys[len(pool) :], side)[:, None] for side in ("left", "right"))
+    offered, wanted = joint_ids(pool, examples, same)
+    order = np.argsort(offered, kind="stable")
+    first, end = (np.searchsorted(offered[order], wanted, side)[:, None] for side in ("left", "right"))
     picks = first + (rng.random((len(examples), draws)) * (end - first)).astype(np.int64)
     return torch.from_numpy(np.where(end > first, order[picks.clip(max=len(pool) - 1)], -1))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .rows import joint_ids, row_ids
 from .task import Slot, Split
 
 
@@ -18,14 +19,12 @@ def factorises(examples: Split, context: Slot, constituents: Sequence[Slot]) -> 
     from scipy.sparse.csgraph import connected_components
 
     contexts, labels = examples.latents[context.name].numpy(), examples.labels.numpy()
-    answers = np.unique(contexts * (labels.max() + 1) + labels, return_inverse=True)[1]
-    kinds = np.zeros_like(answers)
+    answers, kinds = row_ids([contexts, labels]), []
     for slot in constituents:
         symbols = answers.max() + 1 + contexts * slot.size + examples.latents[slot.name].numpy()
         links = coo_array((np.ones(len(answers)), (answers, symbols)), shape=(symbols.max() + 1,) * 2)
-        n_kinds, kind_of = connected_components(links, directed=False)
-        kinds = np.unique(kinds * n_kinds + kind_of[symbols], return_inverse=True)[1]
-    return bool(kinds.max() == answers.max())
+        kinds.append(connected_components(links, directed=False)[1][symbols])
+    return bool(row_ids(kinds).max() == answers.max())
 
 
 def audit_composite(
@@ -33,20 +32,12 @@ def audit_composite(
 ) -> dict[str, Any]:
     """Predictors are fitted on `train` and scored on `heldout`. Rates and accuracies run from 0 to 1."""
 
-    def groups(*latents: str) -> tuple[np.ndarray, np.ndarray]:
-        """An id for each training and each held-out example, equal where the named latents are."""
-        ids = np.zeros(len(train) + len(heldout), dtype=np.int64)
-        for name in latents:
-            values = np.concatenate([train.latents[name].numpy(), heldout.latents[name].numpy()])
-            ids = np.unique(ids * (values.max() + 1) + values, return_inverse=True)[1]
-        return ids[: len(train)], ids[len(train) :]
-
     def seen(*latents: str) -> np.ndarray:
-        train_ids, heldout_ids = groups(*latents)
+        train_ids, heldout_ids = joint_ids(train, heldout, latents)
         return np.isin(heldout_ids, train_ids)
 
     def accuracy_given(*latents: str) -> float:
-        train_ids, heldout_ids = groups(*latents)
+        train_ids, heldout_ids = joint_ids(train, heldout, latents)
         counts = np.zeros((max(train_ids.max(), heldout_ids.max()) + 1, n_classes))
         np.add.at(counts, (train_ids, train.labels.numpy()), 1)
         # The overall label frequency breaks ties, and answers for a group that training never showed.
@@ -58,15 +49,7 @@ def audit_composite(
     hidden = [name for slot in constituents for name in slot.hidden or [slot.name]]
     predictors = {"majority": accuracy_given(context.name)}
     predictors |= {f"{name}-only": accuracy_given(context.name, name) for name in names}
-    support = np.concatenate(
-        [
-            np.bincount(
-                (train.latents[context.name] * slot.size + train.latents[slot.name]).numpy(),
-                minlength=context.size * slot.size,
-            )
-            for slot in constituents
-        ]
-    )
+    support = np.concatenate([train.support(slot, context).numpy().ravel() for slot in constituents])
     return {
         "train": len(train),
         "heldout": len(heldout),

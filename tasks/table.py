@@ -12,11 +12,12 @@ import torch
 
 from .errors import InputError
 from .grid import share_of
+from .rows import firsts, row_ids, seeded_holdout
 from .seeding import stream
 from .shortcuts import audit_composite
 from .table_file import read_sheet
 from .table_roles import TableOptions, assign_roles
-from .table_rows import distinct_examples, firsts, row_ids, seeded_holdout
+from .table_rows import distinct_examples
 from .table_sheet import name_key
 from .table_slots import Layout
 from .table_words import table_words

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from .errors import InputError, suggest
+from .grid import Density
 from .options import Choice, FileName, Names, Options
 from .table_sheet import EMPTY, Column, Sheet, name_key, on_lines
 
@@ -30,7 +31,7 @@ class TableOptions(Options):
     latents: Names = Field([], description="a list of names of columns that the model does not see")
     split: str = Field("auto", description='a column\'s name, "auto": split if there is one, or "none"')
     heldout: float = Field(0.2, gt=0, lt=1, description="a share of the rows to hold out, between 0 and 1")
-    density: float = Field(1.0, gt=0, le=1, description="a share of the training pool, in (0, 1]")
+    density: Density = 1.0
     allow_leaks: bool = Field(False, description="true (rows may be in both splits) or false")
 
 

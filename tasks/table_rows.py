@@ -8,27 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from .errors import InputError
+from .rows import firsts, row_ids
 from .table_roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, split_words
 from .table_sheet import Column, Sheet, on_lines, quoted
 
 SHOWN = 3  # cases that a message gives the lines of
-
-
-def row_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """A number for each row, from 0 and in sorted order, equal where all the columns are."""
-    ids = np.zeros(len(columns[0]), dtype=np.int64)
-    for codes in columns:
-        if ids.max() >= 2**31:  # renumbering is slow, so it waits until the next column could overflow
-            ids = np.unique(ids, return_inverse=True)[1]
-        ids = ids * (int(codes.max()) + 1) + codes
-    return np.unique(ids, return_inverse=True)[1]
-
-
-def firsts(ids: np.ndarray) -> np.ndarray:
-    """The row on which each id first stands."""
-    first = np.full(ids.max() + 1, len(ids))
-    np.minimum.at(first, ids, np.arange(len(ids)))
-    return first[first < len(ids)]
 
 
 @dataclass(frozen=True)
@@ -88,29 +72,4 @@ def _marked_heldout(sheet: Sheet, split: Column) -> np.ndarray:
             f"{sheet.path}: {split} marks no row as {'train' if held.all() else 'heldout'}; "
             'mark some, or set task.split = "none" for a seeded holdout'
         )
-    return held
-
-
-def seeded_holdout(
-    symbols: Sequence[np.ndarray], preferred: Sequence[np.ndarray], wanted: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Up to `wanted` examples, without which every code of `symbols` is still in training.
-
-    So is every code of `preferred`, unless that leaves too few.
-    """
-    order = rng.permutation(len(symbols[0]))
-    spare = np.ones(len(order), dtype=bool)
-    for codes in (*symbols, *preferred):
-        spare[firsts(codes[order])] = False
-    held = np.zeros(len(order), dtype=bool)
-    held[order[spare][-wanted:]] = True
-    missing = wanted - int(held.sum())
-    support = [np.bincount(codes[~held]) for codes in symbols]
-    for row in order[~spare][::-1]:
-        if not missing:
-            break
-        if all(counts[codes[row]] > 1 for counts, codes in zip(support, symbols, strict=True)):
-            held[row], missing = True, missing - 1
-            for counts, codes in zip(support, symbols, strict=True):
-                counts[codes[row]] -= 1
     return held

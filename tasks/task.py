@@ -54,6 +54,14 @@ class Split:
             pick(self.extras),
         )
 
+    def cells(self, slot: Slot, context: Slot) -> Int[Tensor, " example"]:
+        """Each example's place in `support`, flattened."""
+        return self.latents[slot.name] * context.size + self.latents[context.name]
+
+    def support(self, slot: Slot, context: Slot) -> Int[Tensor, "symbol context"]:
+        """The number of examples that have each of a slot's symbols, in each context."""
+        return self.cells(slot, context).bincount(minlength=slot.size * context.size).view(slot.size, -1)
+
 
 class Task(ABC):
     """A seeded set of examples. The answer is read from the logits at position `readout`."""

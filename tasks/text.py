@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import unicodedata
-from functools import lru_cache
+from copy import deepcopy
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -62,7 +63,6 @@ class Corpus:
                 f"task.path: {path} has an alphabet of {self.size:,}; give a text with 2 to {MAX_ALPHABET:,} characters"
             )
         self.codes = (present.cumsum() - 1).astype(np.int16)[points]
-        self._decay: list[dict[str, Any]] = []
 
     def ranges(self, part: str) -> np.ndarray:
         """First and end positions. Blocks take turns, since a text's end differs from its start.
@@ -75,13 +75,11 @@ class Corpus:
         follows_own = np.append(False, parts[1:] == parts[:-1])
         return np.stack([edges[:-1] + MAX_CONTEXT * ~follows_own, edges[1:]], 1)[parts == part]
 
+    @cached_property
     def decay(self) -> list[dict[str, Any]]:
-        if not self._decay:
-            codes = self.codes[:CORRELATED].astype(np.int64)
-            for lag in LAGS:
-                measured = rms_covariance(codes[:-lag], codes[lag:], (self.size, self.size))
-                self._decay.append({"lag": lag, "measured": measured, "floor": (len(codes) - lag) ** -0.5 / self.size})
-        return [dict(record) for record in self._decay]
+        codes, size = self.codes[:CORRELATED].astype(np.int64), self.size
+        measured = {lag: rms_covariance(codes[:-lag], codes[lag:], (size, size)) for lag in LAGS}
+        return [{"lag": lag, "measured": measured[lag], "floor": (len(codes) - lag) ** -0.5 / size} for lag in LAGS]
 
 
 @lru_cache(maxsize=2)
@@ -133,7 +131,7 @@ class Text(Task):
         return Split(rows[:, :-1].long(), rows[:, -1].long(), {"character": torch.from_numpy(targets)})
 
     def audit(self) -> dict[str, Any]:
-        train, heldout, decay = self.train, self.heldout, self._corpus.decay()
+        train, heldout, decay = self.train, self.heldout, deepcopy(self._corpus.decay)
         window = (self.options.first_lag, self.options.last_lag)
         fits = [fit_beta(decay, *each) for each in dict.fromkeys((window, *OTHER_WINDOWS))]
         return {
