@@ -8,11 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from ..tasks import options
 from ..tasks.errors import InputError
+from ..tasks.seeding import stream
 from ..tasks.task import Split, Task
 from .editing import Editor, HookEditor
 
@@ -21,6 +23,11 @@ Weights = dict[str, Tensor]
 
 Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Float[Tensor, "example pos d"]]]]
 """Runs examples through one model: the logits at the read-out, and the activations by site, on the CPU."""
+
+
+def normal(seed: int, name: str, deviation: float, *shape: int) -> Tensor:
+    """Each weight has a stream of its own, so that adding one changes no other."""
+    return torch.from_numpy(stream(seed, name).normal(0, deviation, shape)).float()
 
 
 class Engine(Protocol):
@@ -115,6 +122,9 @@ class Architecture(ABC):
     def untuned_because(self) -> str | None:
         """Why only the plain path can run this model, or None if it has a tuned one."""
         return "this model has no tuned path"
+
+    def is_tuned(self, execution: Execution) -> bool:
+        return execution.tuned and not self.untuned_because()
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         """The engine for a stack of runs on `tasks`, which all have the shape of this one's."""

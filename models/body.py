@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from ..tasks.errors import InputError
-from ..tasks.seeding import stream
+from .architecture import normal
 from .model_files import EXAMPLE, ModelFiles, causal_config, quiet_transformers, refusing
 
 
@@ -94,7 +94,7 @@ def random_body(body: Body, seed: int, deviation: float) -> Body:
         model = type(body.model)(config).float()
     for name, weight in model.named_parameters():
         if weight.ndim > 1:
-            weight.data = torch.from_numpy(stream(seed, name).normal(0, deviation, weight.shape)).float()
+            weight.data = normal(seed, name, deviation, *weight.shape)
     return replace(body, model=model.eval())
 
 

@@ -10,9 +10,8 @@ from pydantic import Field
 from ..tasks.errors import InputError
 from ..tasks.hierarchy import Tree
 from ..tasks.options import Options
-from ..tasks.seeding import stream
 from ..tasks.task import Task
-from .architecture import Architecture, Weights
+from .architecture import Architecture, Weights, normal
 from .plain import residual_sites
 
 
@@ -33,14 +32,14 @@ class CNN(Architecture):
         """He's deviation for the filters, which keeps the activations' size from layer to layer."""
         width, inputs = self.options.channels, self.options.channels * self._grammar.s
 
-        def normal(name: str, deviation: float, *shape: int) -> Weights:
-            return {name: torch.from_numpy(stream(seed, name).normal(0, deviation, shape)).float()}
+        def drawn(name: str, deviation: float, *shape: int) -> Weights:
+            return {name: normal(seed, name, deviation, *shape)}
 
-        weights = normal("embed.weight", 1, self.task.n_tokens, width)
+        weights = drawn("embed.weight", 1, self.task.n_tokens, width)
         for layer in range(self._grammar.depth):
-            weights |= normal(f"blocks.{layer}.filter.weight", (2 / inputs) ** 0.5, width, inputs)
+            weights |= drawn(f"blocks.{layer}.filter.weight", (2 / inputs) ** 0.5, width, inputs)
             weights[f"blocks.{layer}.filter.bias"] = torch.zeros(width)
-        return weights | normal("unembed.weight", 1 / width, self.task.n_classes, width)
+        return weights | drawn("unembed.weight", 1 / width, self.task.n_classes, width)
 
     def build(self, weights: Weights) -> Any:
         from .hooked_cnn import HookedCNN, HookedCNNConfig  # TransformerLens takes seconds to import

@@ -12,7 +12,7 @@ from ..tasks.errors import InputError
 from ..tasks.plugin import blaming
 from ..tasks.task import Split, Task
 from .editing import HookEditor, frozen
-from .plain import check_fits, residual_sites
+from .plain import residual_sites
 
 TRIAL_EXAMPLES = 5
 
@@ -32,7 +32,7 @@ class Foreign:
             )
         if next(model.parameters(), None) is None:
             raise InputError(f"{name}: it has no weights; give it some")
-        check_fits(model, task, name)
+        _check_fits(model, task, name)
         self.model, self.hook_dict, self.hooks, self.parameters = model, model.hook_dict, model.hooks, model.parameters
         self.task, self._name = task, name
         with frozen(model):
@@ -99,3 +99,11 @@ class Foreign:
             f"{self._name}: none of its hooks holds a vector per example or per position; "
             "add HookPoints named hook_embed and blocks.N.hook_resid_post"
         )
+
+
+def _check_fits(model: Any, task: Task, name: str) -> None:
+    """Refuse a model whose config says that it is too small for the task."""
+    needs = {"d_vocab": task.n_tokens, "d_vocab_out": task.n_classes, "n_ctx": len(task.alphabets)}
+    for key, needed in needs.items():
+        if 0 < (size := getattr(getattr(model, "cfg", None), key, None) or needed) < needed:
+            raise InputError(f"{name}: its cfg.{key} is {size}, and the task needs {needed}; give the model's own task")

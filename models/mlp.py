@@ -10,9 +10,8 @@ from pydantic import Field
 from ..tasks.errors import InputError
 from ..tasks.options import Options
 from ..tasks.routing import TwoOutputs
-from ..tasks.seeding import stream
 from ..tasks.task import Task
-from .architecture import Architecture, Weights
+from .architecture import Architecture, Weights, normal
 from .plain import residual_sites
 
 
@@ -37,15 +36,15 @@ class MLP(Architecture):
     def initial_weights(self, seed: int) -> Weights:
         width, hidden = self.options.d_model, self.options.d_hidden
 
-        def normal(name: str, *shape: int) -> Weights:
-            return {name: torch.from_numpy(stream(seed, name).normal(0, shape[1] ** -0.5, shape)).float()}
+        def drawn(name: str, *shape: int) -> Weights:
+            return {name: normal(seed, name, shape[1] ** -0.5, *shape)}
 
-        weights = normal("embed.weight", self.task.n_tokens, width)
+        weights = drawn("embed.weight", self.task.n_tokens, width)
         for path, (reads, _, n_classes) in enumerate(self._paths):
             for name in (f"blocks.{layer}.paths.{path}" for layer in range(self.options.n_layers)):
-                weights |= normal(f"{name}.up.weight", hidden, len(reads) * width)
-                weights |= {f"{name}.up.bias": torch.zeros(hidden)} | normal(f"{name}.down.weight", width, hidden)
-            weights |= normal(f"unembeds.{path}.weight", n_classes, width)
+                weights |= drawn(f"{name}.up.weight", hidden, len(reads) * width)
+                weights |= {f"{name}.up.bias": torch.zeros(hidden)} | drawn(f"{name}.down.weight", width, hidden)
+            weights |= drawn(f"unembeds.{path}.weight", n_classes, width)
         return weights
 
     def build(self, weights: Weights) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
 from ..tasks.errors import InputError
-from ..tasks.task import Split, Task
+from ..tasks.task import Split
 from .architecture import Architecture, Execution, Reader, Weights
 
 
@@ -20,14 +20,6 @@ def _inputs(split: Split, model: Any) -> tuple[Tensor, dict[str, Tensor]]:
 
 def residual_sites(n_layers: int) -> tuple[str, ...]:
     return ("hook_embed", *(f"blocks.{layer}.hook_resid_post" for layer in range(n_layers)))
-
-
-def check_fits(model: Any, task: Task, name: str = "model") -> None:
-    """Refuse a model whose config says that it is too small for the task."""
-    needs = {"d_vocab": task.n_tokens, "d_vocab_out": task.n_classes, "n_ctx": len(task.alphabets)}
-    for key, needed in needs.items():
-        if 0 < (size := getattr(getattr(model, "cfg", None), key, None) or needed) < needed:
-            raise InputError(f"{name}: its cfg.{key} is {size}, and the task needs {needed}; give the model's own task")
 
 
 def hooked_reader(model: Any, sites: Sequence[str], readout: int) -> Reader:

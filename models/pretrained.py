@@ -16,7 +16,7 @@ from ..tasks.errors import InputError
 from ..tasks.options import Options
 from ..tasks.seeding import stream
 from ..tasks.task import Split, Task
-from .architecture import Architecture, Engine, Execution, Reader, Weights
+from .architecture import Architecture, Engine, Execution, Reader, Weights, normal
 from .body import Body, load_body, random_body
 from .editing import Editor, HookEditor
 from .model_files import EXAMPLE, causal_config, locate, refusing, resolved_source
@@ -90,8 +90,6 @@ class Pretrained(Architecture):
 
     def __init__(self, options: PretrainedOptions, task: Task) -> None:
         self.options, self.task = options, task
-        if task.train.extras:
-            raise InputError("model.name: pretrained reads only tokens, and this task gives more; change task.name")
         self._loaded = load_body(locate(options.source, options.revision, options.pin), int(options.n_layers))
         n_positions = len(task.alphabets)
         if 0 < (most := getattr(self._loaded.model.config, "max_position_embeddings", 0)) < n_positions:
@@ -123,7 +121,7 @@ class Pretrained(Architecture):
         return self._hooked(weights, shared=False)
 
     def on_device(self, weights: Weights, execution: Execution) -> Any:
-        if not execution.tuned or self.untuned_because():
+        if not self.is_tuned(execution):
             return self._hooked_on(weights, execution.device)
         model = self._own_body.speaking(weights[EMBEDDING], weights[READOUT], shared=True)
         return SharedPrefixes(model).to(execution.device)
@@ -140,7 +138,7 @@ class Pretrained(Architecture):
         return SeparateEngines([PlainEngine(run, execution) for run in runs])
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        if not execution.tuned or self.untuned_because():
+        if not self.is_tuned(execution):
             return super().reader(weights, execution)
         return self.on_device(weights, execution).reader(self.sites, self.task.readout_from_end)
 
@@ -161,9 +159,8 @@ class Pretrained(Architecture):
 
     def _ends(self, seed: int) -> tuple[Tensor, Tensor]:
         body, task = self._loaded, self.task
-        embedding = stream(seed, EMBEDDING).normal(0, body.embedding_deviation, (task.n_tokens, body.widths[0]))
-        readout = stream(seed, READOUT).normal(0, USUAL_DEVIATION, (task.n_classes, body.widths[1]))
-        return torch.from_numpy(embedding).float(), torch.from_numpy(readout).float()
+        embedding = normal(seed, EMBEDDING, body.embedding_deviation, task.n_tokens, body.widths[0])
+        return embedding, normal(seed, READOUT, USUAL_DEVIATION, task.n_classes, body.widths[1])
 
     def _hooked_on(self, weights: Weights, device: str) -> Any:
         return self._hooked(weights, shared=self.options.trained == "embeddings").to(device, print_details=False)

@@ -10,9 +10,8 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 
 from ..tasks.options import Options
-from ..tasks.seeding import stream
 from ..tasks.task import Task
-from .architecture import Architecture, Engine, Execution, Reader, Weights
+from .architecture import Architecture, Engine, Execution, Reader, Weights, normal
 from .editing import Editor, block_sites
 from .plain import residual_sites
 from .tuned.editor import TunedEditor
@@ -89,7 +88,7 @@ class Transformer(Architecture):
             scale = deviation / (2 * self.options.n_layers) ** 0.5 if writes else deviation
             if self.options.init == "grokking":
                 scale = self.options.init_scale / shape[0] ** 0.5 if name == "unembed.weight" else deviation
-            weights[name] = torch.from_numpy(stream(seed, name).normal(0, scale, shape)).float()
+            weights[name] = normal(seed, name, scale, *shape)
         if self.options.positions == "rotary":
             del weights["pos_embed.weight"]
         return weights
@@ -136,17 +135,17 @@ class Transformer(Architecture):
         return None
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
-        if not execution.tuned or self.untuned_because():
+        if not self.is_tuned(execution):
             return super().engine(tasks, batch_size, execution)
         return TunedEngine(self.network, tasks, batch_size, execution)
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        if not execution.tuned or self.untuned_because():
+        if not self.is_tuned(execution):
             return super().reader(weights, execution)
         return tuned_reader(self.network, weights, self.task, execution.device)
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
-        if not execution.tuned or self.untuned_because():
+        if not self.is_tuned(execution):
             return super().editor(weights, execution)
         return TunedEditor(self.network, weights, execution.device)
 
