@@ -10,6 +10,10 @@ from .probe import Measurement, Probe, Row
 class Behaviour(Probe):
     """Accuracy (0 to 1; the audit's floor means nothing learnt), loss (nats) and logit margin (logits)."""
 
+    @staticmethod
+    def example_bytes(n_sites: int, stored: bool) -> int:
+        return 4
+
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         queries, readout = checkpoint.queries, self.task.readout
         logits, labels = checkpoint.all_train_logits, checkpoint.examples.scored.labels

@@ -101,6 +101,11 @@ class Probe(ABC):
         self.sites, self.editable = tuple(sites), tuple(editable)
         self.prepare()
 
+    @staticmethod
+    def example_bytes(n_sites: int, stored: bool) -> int:
+        """What a checkpoint's arrays take for each held-out example, so that a study too large can be refused."""
+        return 0
+
     def prepare(self) -> None:  # noqa: B027 (optional)
         """Refuse options that do not fit. It runs for every point of a sweep before training, so keep it quick."""
 

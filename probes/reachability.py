@@ -25,6 +25,10 @@ class Reachability(Targets):
 
     needs = (Composite,)
 
+    @staticmethod
+    def example_bytes(n_sites: int, stored: bool) -> int:
+        return (12 + 8 * NEIGHBOURS * stored) * n_sites
+
     def prepare(self) -> None:
         self._slots, self._table = self.task.constituents, Symbols(self.task)
 

@@ -15,6 +15,10 @@ class Targets(Probe):
     The centroids are fitted on the training split of the one checkpoint.
     """
 
+    @staticmethod
+    def example_bytes(n_sites: int, stored: bool) -> int:
+        return 8 * n_sites
+
     def signals(self) -> list[Signal]:
         return [self._margin_signal("target", site) for site in self.places()]
 

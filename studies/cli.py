@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from .. import studies, tasks
 from ..models import MODELS
 from ..probes import PROBES
 from ..tasks.errors import InputError
+from .launch import INTERRUPTED, main
+from .out_of_memory import ADVICE, is_out_of_memory
 from .regimes import REGIMES
 from .source import builtins, parse_assignments, study_text
 from .table_study import is_table, table_path
@@ -21,6 +24,10 @@ from .table_study import is_table, table_path
 if TYPE_CHECKING:
     from .estimating import Estimate
     from .results import Results
+
+__all__ = ["app", "main"]
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(
     help="Did the model's internals change before its behaviour did? Start with: reachlens run quickstart",
@@ -43,13 +50,24 @@ Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes (d
 def _one_line_errors() -> Iterator[None]:
     try:
         yield
-    except (InputError, OSError) as error:
-        typer.echo(f"error: {error}", err=True)
-        bad_path = isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
-        raise typer.Exit(2 if isinstance(error, InputError) or bad_path else 1) from None
     except KeyboardInterrupt:
-        typer.echo("interrupted: run the same command to go on", err=True)
+        typer.echo(INTERRUPTED, err=True)
         raise typer.Exit(130) from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            where = f"{error.filename}: " if error.filename else ""
+            message = f"{where}{error.strerror}; make room, and run the same command to go on"
+        elif isinstance(error, InputError | ChildProcessError):
+            message = str(error)
+        elif is_out_of_memory(error):
+            message = f"out of memory; free some and run the same command to go on, or {ADVICE}"
+        elif isinstance(error, OSError):
+            message = str(error)
+        else:
+            raise
+        typer.echo(f"error: {message}", err=True)
+        is_input = isinstance(error, InputError | PermissionError | NotADirectoryError | FileExistsError)
+        raise typer.Exit(2 if is_input else 1) from None
 
 
 @app.command("list")
@@ -80,7 +98,7 @@ def run(
     device: Annotated[str | None, typer.Option(metavar="D", help="cpu (default), cuda, mps or auto.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
     stack: Annotated[int | None, typer.Option(metavar="N", help="Runs that a worker trains at once.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs; estimate time and disk.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs; estimate time, memory and disk.")] = False,
 ) -> None:
     """Train, probe and report. Finished runs are not redone."""
     with _one_line_errors():
@@ -160,12 +178,14 @@ def _print_audit(facts: dict[str, Any], words: dict[str, Any]) -> None:
 
 
 def _print_estimate(estimate: Estimate) -> None:
+    from .capacity import size
     from .progress import duration
 
     typer.echo("\n".join([estimate.runs.to_string(index=False), *estimate.notes]))
     typer.echo(
         f"{len(estimate.runs)} runs, {estimate.runs.to_train.sum()} to train: about {duration(estimate.seconds)} "
-        f"with {estimate.workers} workers on this machine, and {estimate.disk_bytes / 1e6:,.0f} MB of disk"
+        f"with {estimate.workers} workers on this machine, {size(estimate.memory_bytes)} of memory "
+        f"and {size(estimate.disk_bytes)} of disk"
     )
 
 
@@ -177,10 +197,8 @@ def _print_results(results: Results) -> None:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
         typer.echo(f"{len(results.pending)} runs are unfinished; run the study again to finish them", err=True)
+    for note in results._lacking_probes():
+        typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")
     if results.failed:
         raise typer.Exit(1)
-
-
-def main() -> None:
-    app(prog_name="reachlens")

@@ -1,4 +1,4 @@
-"""The dry run: what a study would do, and its time and disk, from a few timed steps of each model."""
+"""The dry run: what a study would do, and its time, memory and disk, mostly from a few timed steps of each model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +9,16 @@ from typing import Any
 import pandas as pd
 
 from ..models.training import Trainer, keep_freed_memory, one_thread
+from ..probes import ALWAYS_MEASURED
 from ..probes.checkpoint import Examples, at_weights
 from ..tasks.plugin import briefly
+from .capacity import check_disk, first_stage_bytes, fitting_crew
 from .damage import needs_training
 from .devices import check_machine, slow_settings
-from .extension import check_extends
-from .plan import PlannedRun, plan
+from .footprint import checkpoint_bytes
+from .plan import PlannedRun
 from .requests import Request
-from .runner import check_counts, output_folder
+from .runner import check_counts, output_folder, plan_into
 from .source import StudySource
 from .stacking import stack_key, stacks, with_work
 from .workers import default_jobs
@@ -35,6 +37,8 @@ class Estimate:
     disk_bytes: int
     workers: int
     notes: list[str]
+    memory_bytes: int
+    """At its peak, of the command and its workers together."""
 
 
 @briefly
@@ -49,17 +53,18 @@ def estimate(
 ) -> Estimate:
     """What `run` would do with these arguments on this machine. It writes nothing."""
     check_counts(jobs=jobs, stack=stack)
-    planned, folder = plan(study, overrides, device), output_folder(study, out)
-    check_extends(folder, planned)
+    folder = output_folder(study, out)
+    planned = plan_into(folder, study, overrides, device)
     devices = set(planned.devices)
     check_machine(run.spec.train for run in planned.runs)
     to_train = [needs_training(folder, run.spec, run.probes) for run in planned.runs]
-    workers = jobs or default_jobs(devices)
+    due = [run for run, is_due in zip(planned.runs, to_train, strict=True) if is_due]
+    crew, lowered = fitting_crew(due, jobs, stack)
+    check_disk(folder, due)
     training: dict[str, float] = {}
     probing: dict[tuple[str, str], dict[bool, tuple[float, int]]] = {}
-    loads, disk = [0.0], 0
-    due = [run for run, is_due in zip(planned.runs, to_train, strict=True) if is_due]
-    for members, work in with_work(stacks(due, workers, stack)):
+    loads, disk = [0.0], first_stage_bytes(folder, due)
+    for members, work in with_work(stacks(due, crew.workers, crew.stack)):
         key = stack_key(members[0], steps=False)
         if key not in training:
             training[key] = _seconds_per_step(members)
@@ -69,13 +74,13 @@ def estimate(
             stored = set(run.spec.training().stored_steps())
             costs = [probing[key, each.name][step in stored] for each in run.probes for step in each.steps(run.spec)]
             loads[-1] += training[key] * sum(work) + sum(seconds for seconds, _ in costs)
-            disk += 4 * run.n_weights * len(stored) + sum(size for _, size in costs)
+            disk += checkpoint_bytes(run) + sum(size for _, size in costs)
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
-    seconds = max(*loads, sum(loads) / min(workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
-    notes = planned.notes + slow_settings(run.spec.train for run in planned.runs)
+    seconds = max(*loads, sum(loads) / min(crew.workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
+    notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
     if any(run.spec.train["compile"] for run in planned.runs):
         notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
-    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, workers, notes)
+    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, crew.workers, notes, crew.memory_bytes)
 
 
 @one_thread()
@@ -101,7 +106,7 @@ def _cost_per_checkpoint(run: PlannedRun, request: Request) -> dict[bool, tuple[
     # A second pass replaces the first, which pays for one-off tables. A probe that takes seconds hardly notices them.
     for stored in (True, False, True):
         checkpoint = at_weights(examples, architecture, weights, execution, stored=stored)
-        if request.name != "behaviour":
+        if request.name != ALWAYS_MEASURED:
             _ = checkpoint.train, checkpoint.queries  # all probes share these
         began = perf_counter()
         found = probe.measure(checkpoint)

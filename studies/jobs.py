@@ -39,6 +39,10 @@ class Job:
     def work(self) -> None:
         raise NotImplementedError
 
+    def claims(self) -> set[str]:
+        """What it needs that is not made yet, and that other jobs may need too. The earliest of them makes it."""
+        return set()
+
     def show_progress(self, share: float) -> None:
         write_file(self.folder.progress / self.name, str(share), durable=False)
 

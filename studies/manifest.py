@@ -12,8 +12,9 @@ from ..tasks.errors import InputError
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
 from .environment import environment
-from .files import write_file, write_json
-from .folder import FORMAT, Folder, check_format
+from .files import check_seal, sealed, write_file, write_json
+from .folder import FORMAT, LOCK, Folder, check_format
+from .moving import with_first_paths
 from .plugins import entries
 
 if TYPE_CHECKING:
@@ -26,35 +27,51 @@ class NoStudyError(InputError):
 
 def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> dict[str, Any]:
     """The stored manifest, or else one rebuilt from study.toml with no plug-ins but these. Nothing is written."""
-    try:
-        manifest = json.loads(folder.manifest_file.read_bytes())
-        version = int(manifest["format"]) if "reachlens" in manifest["versions"] else None
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        version = None
-    if version is not None:
-        check_format(folder.path, version)
+    if (manifest := _stored_manifest(folder)) is not None:
         return manifest
-    if not (folder.study_file.is_file() and any(folder.path.glob("runs/*/run.json"))):
+    has_runs = any(path.name in ("run.json", LOCK) for path in folder.path.glob("runs/*/*"))
+    if not (folder.study_file.is_file() and has_runs):
         raise NoStudyError(f"{folder.path}: it holds no reachlens study; name a folder that `reachlens run` wrote")
     from .plan import plan
 
-    lost = f"{folder.path}: its manifest.json is lost, and NAME is not built in; restore it, or run the study again"
-    return _manifest(plan(folder.study_file, find=Finder(found=plugins, sealed=lost)))
+    lost = "its manifest.json is lost or damaged, and NAME is not built in; restore it, or run the study again"
+    planned = plan(folder.study_file, find=Finder(found=plugins, sealed=f"{folder.path}: {lost}"))
+    return _manifest(with_first_paths(planned, folder))
+
+
+def _stored_manifest(folder: Folder) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads(folder.manifest_file.read_bytes())
+        check_format(folder.path, int(manifest["format"]))  # first, since a newer one may differ in all else
+        check_seal(manifest)
+        is_whole = "reachlens" in manifest["versions"] and {"name", "study", "runs"} <= manifest.keys()
+    except InputError:
+        raise
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    return manifest if is_whole else None
+
+
+def write_manifest(folder: Folder, manifest: dict[str, Any]) -> None:
+    write_json(folder.manifest_file, sealed(manifest))
 
 
 def write_plan(folder: Folder, plan: Plan) -> None:
+    """The manifest comes first only to mark a new folder as ours. Else study.toml does, so that it never says less."""
     manifest = _manifest(plan)
-    held = manifest if folder.is_vacant() else read_manifest(folder, plan.plugins)
-    plugins = held.get("plugins", {}) | manifest["plugins"]
-    write_json(folder.manifest_file, manifest | {"name": held["name"], "plugins": plugins})
+    if folder.is_vacant():
+        write_manifest(folder, manifest)
+    held = read_manifest(folder, plan.plugins)
+    folder.findings_file.unlink(missing_ok=True)
     write_file(folder.study_file, tomli_w.dumps(plan.study))
+    write_manifest(folder, manifest | {"name": held["name"], "plugins": held.get("plugins", {}) | manifest["plugins"]})
 
 
 def add_plugins(folder: Folder, plugins: Iterable[Plugin]) -> None:
     """From now on, only the rows of these versions count."""
     if added := entries(plugins):
         manifest = read_manifest(folder)
-        write_json(folder.manifest_file, manifest | {"plugins": manifest.get("plugins", {}) | added})
+        write_manifest(folder, manifest | {"plugins": manifest.get("plugins", {}) | added})
 
 
 def with_records(manifest: dict[str, Any], records: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -17,8 +17,9 @@ from .manifest import NoStudyError, read_manifest, write_plan
 from .outside_run import Models, OutsideRun
 from .plan import Plan, with_defaults, written_out
 from .plugins import Trust
+from .publishing import publish
 from .regimes import MAIN
-from .results import Results, publish
+from .results import Results
 from .runner import progress_console
 from .source import StudySource, read_study, study_name
 from .spec import ELSEWHERE
@@ -69,7 +70,6 @@ def analyse(
         name = folder.path.name if isinstance(study, Mapping) else study_name(study)
         planned = Plan(name, resolved, [run.planned() for run in runs], None, [], remarks=notes)
         earlier = _replaced_runs(folder)
-        folder.findings_file.unlink(missing_ok=True)
         write_plan(folder, planned)
         for path in earlier:
             shutil.rmtree(path)

@@ -37,6 +37,11 @@ class PlannedRun:
     stackable: bool = True
     first_stage: str | None = None
     """An id that is the same for runs whose weights are, until their first stage ends."""
+    identity: list[Any] = field(default_factory=list, compare=False)
+    """What its id is the hash of."""
+
+    def identified_by(self, identity: list[Any]) -> "PlannedRun":
+        return replace(self, spec=replace(self.spec, id=_id(identity)), identity=identity)
 
     def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
         """It takes the probes that it lacks. One that both list keeps the options of the first."""
@@ -75,7 +80,7 @@ class Point:
         identity = [[self.settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
         identity += [plugins] if (plugins := digests(task, model)) else []
         spec = RunSpec(_id(identity), seed, regime, task, model, self._training.model_dump(), data, plugins)
-        return self._planned(spec, first_stage=_first_stage(spec))
+        return self._planned(spec, first_stage=_first_stage(spec), identity=identity)
 
 
 def enumerate_runs(study: dict[str, Any], points: Sequence[Point], amount: str | None) -> list[PlannedRun]:

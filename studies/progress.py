@@ -1,10 +1,9 @@
 """Running jobs to their end while showing, on standard error, how far they are and how long is left."""
 
 import shutil
-from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
+from collections.abc import Collection, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from itertools import islice
 from time import monotonic
 
 from rich.console import Console
@@ -38,21 +37,36 @@ def _time_left(share: float, since: tuple[float, float] | None) -> str:
     return f"about {duration((monotonic() - since[0]) * (1 - share) / (share - since[1]))} left"
 
 
+def _next_jobs(waiting: Sequence[Job], running: Collection[Job], at_once: int) -> list[Job]:
+    """A job waits for an earlier one with the same claim. In a race, it could redo what the other saved half of."""
+    ready: list[Job] = []
+    claimed = {claim for job in running for claim in job.claims()}
+    for job in waiting:
+        if len(running) + len(ready) >= at_once:
+            break
+        if claimed.isdisjoint(claims := job.claims()):
+            ready.append(job)
+        claimed |= claims
+    return ready
+
+
 def complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Console) -> None:
     shutil.rmtree(folder.progress, ignore_errors=True)
     total_cost, total_runs = sum(job.cost for job in jobs), sum(len(job.specs) for job in jobs)
-    waiting, at_once = iter(jobs), len(jobs) if workers.takes_backlog else workers.count
-    running = {workers.executor.submit(job): job for job in islice(waiting, at_once)}
+    waiting, at_once = list(jobs), len(jobs) if workers.takes_backlog else workers.count
+    running: dict[Future[None], Job] = {}
     done_cost, done_runs, logged = 0.0, 0, monotonic()
     since = None  # the time and share at the first sign of work, so that start-up does not count as pace
     columns = (BarColumn(), TextColumn("{task.description}"))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
         bar = display.add_task("starting", total=1)
-        while running:
+        while running or waiting:
+            for job in _next_jobs(waiting, running.values(), at_once):
+                waiting.remove(job)
+                running[workers.submit(job)] = job
             for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
                 future.result()
                 job = running.pop(future)
-                running |= {workers.executor.submit(following): following for following in islice(waiting, 1)}
                 done_cost, done_runs = done_cost + job.cost, done_runs + len(job.specs)
                 with suppress(FileNotFoundError):
                     (folder.progress / job.name).unlink()
@@ -61,7 +75,7 @@ def complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Con
             line = f"{share:4.0%}  {done_runs} of {total_runs} runs finished, {_time_left(share, since)}"
             since = since or ((monotonic(), share) if share else None)
             display.update(bar, completed=share, description=line)
-            if running and not console.is_terminal and monotonic() - logged > LOG_EVERY_SECONDS:
+            if (running or waiting) and not console.is_terminal and monotonic() - logged > LOG_EVERY_SECONDS:
                 console.print(line)
                 logged = monotonic()
     shutil.rmtree(folder.progress, ignore_errors=True)

@@ -1,8 +1,7 @@
 """A results folder, opened. The table, findings and report are all rebuilt from the per-run files."""
 
-import re
+from collections import defaultdict
 from functools import cached_property
-from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,17 @@ import tomli_w
 from ..reports.evidence import Evidence, Missing, RunEvidence, Signal, Stage
 from ..reports.wording import count, listed
 from .display import Findings, results_html
-from .files import read_json, write_file, write_json
+from .files import read_json
 from .folder import Folder
 from .manifest import read_manifest, with_records
+from .moving import present_path
 from .parts import PART
 from .plugins import Trust, without_stale_rows
+from .regimes import MAIN
+from .spec import RunSpec
 from .stored_run import Run
 
-__all__ = ["Results", "Run", "load", "publish", "report"]
+__all__ = ["Results", "Run", "load"]
 
 COLUMNS = ["run", "seed", "regime", "step", "probe", "metric", "site", "position", "variable", "control", "value"]
 
@@ -39,7 +41,7 @@ class Results:
         self._manifest = with_records(manifest, records)
         self.study: dict[str, Any] = manifest["study"]
         self.runs = [
-            Run(self._folder.run(entry["id"]), record, entry["point"], self._plugin)
+            Run(self._folder.run(entry["id"]), record, entry["point"], self._present)
             for entry, record in zip(manifest["runs"], records, strict=True)
             if record["state"] == "done"
         ]
@@ -55,9 +57,17 @@ class Results:
         tally = f"{count(len(self.runs), 'run')} finished, {len(self.failed)} failed, {len(self.pending)} pending"
         return results_html(self._manifest["name"], tally, self.findings, self.failed, self.report_path)
 
-    def _plugin(self, role: str, name: str, digest: str) -> str:
-        home = self._plugins.get(name, {}).get("folder")
-        return self._trust.plugin(role, name, digest, [self.path, *([Path(home)] if home else [])])
+    def _present(self, spec: RunSpec, section: str) -> dict[str, Any]:
+        """A stored run's section as it can be built now: with its plug-in, if that is trusted, or its file found."""
+        settings = getattr(spec, section)
+        if section in spec.plugins:
+            name = settings["name"]
+            home = self._plugins.get(name, {}).get("folder")
+            folders = [self.path, *([Path(home)] if home else [])]
+            settings = settings | {"name": self._trust.plugin(section, name, spec.plugins[section], folders)}
+        if section == "task" and "path" in settings:
+            settings = settings | {"path": present_path(settings["path"], self.path)}
+        return settings
 
     @property
     def report_path(self) -> Path:
@@ -132,6 +142,21 @@ class Results:
         }
         return tuple(sorted(held - {"behaviour", *self.study["probes"]}))
 
+    def _lacking_probes(self) -> list[str]:
+        """A sentence for each probe that an interrupted command left some finished runs without."""
+        tables, lacking = {None: self.study, **self.study.get(PART, {})}, defaultdict(set)
+        for part, table in tables.items():
+            for name in (*table["probes"], *(() if part else self._added_probes())):
+                runs = self._runs_of(part)
+                # Most probes skip the control regimes.
+                regimes = {MAIN, *(run.regime for run in runs if name in run.probes)}
+                lacking[name] |= {run.id for run in runs if run.regime in regimes and name not in run.probes}
+        return [
+            f"The probe {name} is missing from {count(len(ids), 'finished run')}; repeat the command that added it."
+            for name, ids in lacking.items()
+            if ids
+        ]
+
     def _commands(self) -> list[str]:
         if any(run._spec.is_outside for run in self.runs):
             return [
@@ -163,7 +188,7 @@ class Results:
             study=tomli_w.dumps(self.study),
             commands=self._commands(),
             environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-            notes=manifest["notes"] + self._plugin_notes(),
+            notes=manifest["notes"] + self._lacking_probes() + self._plugin_notes(),
             **common,
             parts={
                 name: Evidence(name, self._measurements_of(name), self._evidence_of(name), amount=amount, **common)
@@ -213,35 +238,3 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Results:
     With `trust`, a run's `.task` and `.model()` may import and run the plug-ins that the folder names.
     """
     return Results(Path(path).resolve(), Trust(all=trust))
-
-
-def report(path: str | PathLike[str]) -> Results:
-    """Write a folder's table, findings and report again, from its stored measurements."""
-    folder = Folder(Path(path).resolve())
-    read_manifest(folder)
-    with folder.exclusively():
-        return publish(folder)
-
-
-def _figures(folder: Folder) -> set[str]:
-    """The stems of the figures that the stored report shows. Any other file beside them is the user's."""
-    page = folder.path / "report.md"
-    text = page.read_text(encoding="utf-8", errors="replace") if page.exists() else ""
-    return set(re.findall(r"\(figures/([a-z0-9.-]+)\.svg\)", text))
-
-
-def publish(folder: Folder, trust: Trust | None = None) -> Results:
-    """The caller holds the folder's lock."""
-    from ..reports.report import Report
-
-    results = Results(folder.path, trust)
-    write_json(folder.manifest_file, results._manifest)
-    write_file(folder.path / "measurements.parquet", results.measurements.to_parquet(index=False))
-    written = Report(results._evidence())
-    drawn_before = _figures(folder)
-    for name, content in written.files():
-        write_file(folder.path / name, content)
-    for stem, kind in product(drawn_before - _figures(folder), ("svg", "pdf")):
-        (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
-    write_json(folder.findings_file, written.findings())
-    return results

@@ -1,8 +1,7 @@
 """Running a study into a folder, and adding probes to one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,21 @@ from ..reports.wording import count, listed
 from ..tasks.errors import InputError
 from ..tasks.plugin import Definition, Plugin, briefly
 from ..tasks.plugin_finder import Finder
+from .capacity import check_disk, fitting_crew
 from .damage import clear_damage, needs_training, sound_record, unmet
 from .devices import check_machine, slow_settings
 from .extension import check_extends, checked_edits
 from .folder import Folder
-from .jobs import Job, ProbeJob
+from .jobs import ProbeJob
 from .manifest import add_plugins, read_manifest, write_plan
+from .moving import with_first_paths
 from .parts import PART
-from .plan import plan
+from .plan import Plan, PlannedRun, plan
 from .plugins import Trust, check_distinct
 from .progress import complete
+from .publishing import publish
 from .requests import Request
-from .results import Results, publish
+from .results import Results, Run
 from .source import StudySource, study_name
 from .spec import RunSpec
 from .stacking import training_jobs
@@ -40,6 +42,12 @@ def check_counts(**counts: int | None) -> None:
     for name, number in counts.items():
         if number is not None and (not isinstance(number, int) or number < 1):
             raise InputError(f"--{name}: got {number!r}; use a whole number, 1 or more")
+
+
+def plan_into(folder: Folder, study: StudySource, overrides: Mapping[str, Any] | None, device: str | None) -> Plan:
+    planned = with_first_paths(plan(study, overrides, device), folder)
+    check_extends(folder, planned)
+    return planned
 
 
 @briefly
@@ -59,35 +67,40 @@ def run(
     `overrides` maps dotted keys to values, as `--set` does. Runs that fail are listed in `Results.failed`.
     """
     check_counts(jobs=jobs, stack=stack)
-    planned, folder, console = plan(study, overrides, device), output_folder(study, out), progress_console(quiet)
-    check_extends(folder, planned)
-    workers = _workers([each.spec for each in planned.runs], folder, jobs, scheduler, console.print)
+    folder, console = output_folder(study, out), progress_console(quiet)
+    planned = plan_into(folder, study, overrides, device)
+    to_do, notes = _to_train(folder, planned), planned.notes
+    if scheduler is None:
+        check_machine(each.spec.train for each in planned.runs)
+        crew, lowered = fitting_crew(to_do, jobs, stack)
+        jobs, stack = (crew.workers, crew.stack) if lowered else (jobs, stack)
+        notes += lowered + slow_settings(each.spec.train for each in to_do)
+    check_disk(folder, to_do)
     with folder.exclusively():
         check_extends(folder, planned)  # another command may have finished since the first look
         clear_damage(folder, planned.runs, console.print)
-        to_do = [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
-        for note in planned.notes + ([] if scheduler else slow_settings(each.spec.train for each in to_do)):
-            console.print(note)
-        where = f"on {listed(planned.devices)}, in {folder.path}"
-        console.print(f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}")
-        if to_do:
-            with workers as pool:
-                folder.findings_file.unlink(missing_ok=True)
-                write_plan(folder, planned)
-                _complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
-        else:
+        to_do, where = _to_train(folder, planned), f"on {listed(planned.devices)}, in {folder.path}"
+        for line in (*notes, f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}"):
+            console.print(line)
+        specs = [each.spec for each in to_do]
+        with _workers(specs, folder, jobs, scheduler, console.print) if to_do else nullcontext() as pool:
             write_plan(folder, planned)
-        # What `probe` gave the earlier runs, the new ones get too.
-        trust = Trust(planned.plugins)
-        finished = Results(folder.path, trust)
-        added = tuple(Request(name, stored_only=True) for name in finished._added_probes() if name in PROBES.summaries)
-        # A plug-in that only the folder names is not imported.
-        for name in (name for name in finished._added_probes() if name not in PROBES.summaries):
+            added = Results(folder.path)._added_probes()  # now, since a replay may drop them
+            if pool:
+                complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
+        # What `probe` gave the earlier runs, the new ones get too; but not a plug-in that only the folder names.
+        for name in (name for name in added if name not in PROBES.summaries):
             console.print(f"This study does not list the probe {name}; `reachlens probe` brings its rows up to date.")
-        wanted = {each.spec.id: each.probes + (() if PART in each.point else added) for each in planned.runs}
-        _add_probes(finished, wanted, jobs, scheduler, console)
+        again = tuple(Request(name, stored_only=True) for name in added if name in PROBES.summaries)
+        wanted = {each.spec.id: each.probes + (() if PART in each.point else again) for each in planned.runs}
+        present = {each.spec.id: each.spec for each in planned.runs}
+        _add_probes(Results(folder.path), wanted, lambda run: present[run.id], jobs, scheduler, console)
         console.print("Writing the report")
-        return publish(folder, trust)
+        return publish(folder, Trust(planned.plugins))
+
+
+def _to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
+    return [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
 
 
 @briefly
@@ -115,20 +128,26 @@ def probe(
         results = Results(folder.path, trusted)
         checked_edits(folder, results._manifest, plugins)
         requests = [Request(name, results.study.get("probe", {}).get(name, {}), stored_only=True) for name in names]
-        _add_probes(results, {run.id: tuple(requests) for run in results._runs_of(None)}, jobs, None, console)
+        wanted = {run.id: tuple(requests) for run in results._runs_of(None)}
+        _add_probes(results, wanted, lambda run: run._buildable, jobs, None, console)
         console.print("Writing the report")
         return publish(folder, trusted)
 
 
 def _add_probes(
-    results: Results, probes: dict[str, tuple[Request, ...]], jobs: int | None, scheduler: str | None, console: Console
+    results: Results,
+    probes: dict[str, tuple[Request, ...]],
+    buildable: Callable[[Run], RunSpec],
+    jobs: int | None,
+    scheduler: str | None,
+    console: Console,
 ) -> None:
     """`probes` are by run id."""
     folder = results._folder
     runs = [run for run in results.runs if unmet(sound_record(run._folder), run._spec, probes.get(run.id, ()))]
     if not runs:
         return
-    specs = [run._buildable for run in runs]
+    specs = list(map(buildable, runs))
     console.print(f"{count(len(specs), 'run')} to probe")
     for run, spec in zip(runs, specs, strict=True):
         architecture, names = spec.architecture(), [request.name for request in probes[run.id]]
@@ -141,7 +160,7 @@ def _add_probes(
     folder.findings_file.unlink(missing_ok=True)
     add_plugins(folder, {each.name for run in runs for each in probes[run.id] if isinstance(each.name, Plugin)})
     with _workers(specs, folder, jobs, scheduler, console.print) as pool:
-        _complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)
+        complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)
 
 
 def progress_console(quiet: bool) -> Console:
@@ -161,12 +180,3 @@ def _workers(
     check_machine(trainings)
     devices = {train["device"] for train in trainings}
     return local_workers(min(jobs or default_jobs(devices), len(specs)))
-
-
-def _complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Console) -> None:
-    try:
-        complete(jobs, workers, folder, console)
-    except BrokenExecutor as error:
-        raise ChildProcessError(
-            "a worker died, perhaps for lack of memory; run the same command to go on, or lower --jobs or --stack"
-        ) from error

@@ -12,6 +12,7 @@ from ..tasks.errors import InputError, suggest
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
 from ..tasks.registry import Registry
+from .moving import present_path
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
 from .toml_text import parse_document, parse_value
@@ -75,9 +76,10 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
 
 
 def _find_files(study: dict[str, Any], folder: Path) -> None:
-    """A task's file that is not in the working directory may be beside the study file."""
+    """A task's file that is not in the working directory may be beside the study file, or near its results."""
 
     def found(path: Any) -> Any:
+        path = present_path(path, folder.resolve()) if files.exists(folder / "runs") else path
         is_beside = isinstance(path, str) and files.is_file(folder / path) and not files.exists(path)
         return str(folder / path) if is_beside else path
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 
 from .folder import Folder
+from .footprint import array_bytes
 from .plan import PlannedRun
 from .train_job import TrainJob
 
@@ -24,9 +25,7 @@ def stack_key(run: PlannedRun, *, steps: bool = True) -> str:
 
 def _held_bytes(run: PlannedRun) -> int:
     """Roughly what a run keeps in memory: its examples, retrieval's label counts, and each checkpoint's arrays."""
-    options = run.spec.training()
-    per_site = 12 * len(options.measured_steps()) + 40 * len(options.stored_steps())
-    return run.n_heldout * (2500 + 40 * run.n_classes + run.n_sites * per_site)
+    return run.n_heldout * (2500 + 40 * run.n_classes) + array_bytes(run)
 
 
 def _largest_stack(run: PlannedRun) -> int:
@@ -52,10 +51,14 @@ def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[
     return result
 
 
+def shared_first_stages(runs: Sequence[PlannedRun]) -> set[str | None]:
+    """Those that are stored, since a run goes on from them."""
+    return {run.first_stage for run in runs if len(run.spec.training().stages) > 1}
+
+
 def training_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[TrainJob]:
     """Longest first, so that no worker is left with a long job at the end; and last, those that read a first stage."""
-    staged = {run.first_stage for run in runs if len(run.spec.training().stages) > 1}
-    jobs = []
+    staged, jobs = shared_first_stages(runs), []
     for members, work in with_work(stacks(runs, workers, stack)):
         cost = (
             len(members) * sum(work) * members[0].spec.train["batch_size"] * (members[0].n_weights + OVERHEAD_WEIGHTS)

@@ -66,10 +66,14 @@ class Run:
     """`steps` are the stored checkpoints, and `point` the run's values of the swept keys."""
 
     def __init__(
-        self, folder: RunFolder, record: dict[str, Any], point: dict[str, Any], plugin: Callable[[str, str, str], str]
+        self,
+        folder: RunFolder,
+        record: dict[str, Any],
+        point: dict[str, Any],
+        present: Callable[[RunSpec, str], dict[str, Any]],
     ) -> None:
-        """`plugin` gives the plug-in of a role, a name and a hash, or refuses to."""
-        self._plugin = plugin
+        """`present` gives a section of the run's settings as it can be built now, or refuses to."""
+        self._present = present
         self._folder, self._record, self._spec = folder, record, RunSpec(**record["spec"])
         self.id, self.seed, self.regime = self._spec.id, self._spec.seed, self._spec.regime
         self.point = point
@@ -95,13 +99,9 @@ class Run:
         last = rows[(rows.step == rows.step.max()) & (rows.control == "none")]
         return {f"{row.metric} at step {row.step}": f"{row.value:.3f}" for row in last.itertuples()}
 
-    def _with_plugins(self, *sections: str) -> RunSpec:
-        spec = self._spec
-        for section in (section for section in sections if section in spec.plugins):
-            settings = getattr(spec, section)
-            found = self._plugin(section, settings["name"], spec.plugins[section])
-            spec = replace(spec, **{section: settings | {"name": found}})
-        return spec
+    def _with_present(self, *sections: str) -> RunSpec:
+        present: dict[str, Any] = {section: self._present(self._spec, section) for section in sections}
+        return replace(self._spec, **present)
 
     @cached_property
     def _buildable(self) -> RunSpec:
@@ -110,7 +110,7 @@ class Run:
                 f"run {self.id}: it was trained elsewhere, and the folder has no weights; "
                 "load its model yourself, or list more probes in studies.analyse"
             )
-        return self._with_plugins("task", "model")
+        return self._with_present("task", "model")
 
     @cached_property
     def _architecture(self) -> Architecture:
@@ -119,7 +119,7 @@ class Run:
     @cached_property
     def task(self) -> Task:
         """The task as this run was trained on it: under `random-labels`, with its labels shuffled."""
-        return self._with_plugins("task").trained_task()
+        return self._with_present("task").trained_task()
 
     @property
     def audit(self) -> dict[str, Any]:

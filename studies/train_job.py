@@ -7,7 +7,7 @@ from time import monotonic
 
 from ..models.training import Trainer, stacks_exactly
 from .damage import needs_training
-from .first_stage import claiming
+from .first_stage import FirstStage, claiming
 from .jobs import Job
 from .member import Member, failing
 
@@ -19,6 +19,10 @@ class TrainJob(Job):
     first_stages: dict[str, str] = field(default_factory=dict)
     """By run id, where other runs may share it."""
     save_every: float = field(default_factory=lambda: SAVE_EVERY_SECONDS)
+
+    def claims(self) -> set[str]:
+        names, spec = self.first_stages.values(), self.specs[0]
+        return {name for name in names if not FirstStage.of(self.folder, name, spec.training()).is_trained}
 
     def work(self) -> None:
         by_step = defaultdict(list)

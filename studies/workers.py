@@ -2,12 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Executor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -26,6 +28,17 @@ class Workers:
     count: int
     takes_backlog: bool = False
     """A cluster does, for workers that join later. loky fails to shut down cleanly while it has one."""
+
+    def submit(self, job: Callable[[], None]) -> Future[None]:
+        """A worker that this starts inherits a blocked Ctrl-C, which would else end its imports with a traceback."""
+        if sys.platform == "win32":  # it has no signal masks
+            return self.executor.submit(job)
+        resource_tracker.ensure_running()  # now, because starting it unblocks Ctrl-C
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return self.executor.submit(job)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def default_jobs(devices: set[str]) -> int:
@@ -56,8 +69,12 @@ def local_workers(count: int) -> Iterator[Workers]:
     pool = get_reusable_executor(count, timeout=60, initializer=_serve, initargs=(os.getpid(),), env=one_thread)
     try:
         yield Workers(pool, count)
-    except BaseException:
+    except BaseException as error:
         pool.shutdown(kill_workers=True)
+        if isinstance(error, BrokenExecutor):
+            raise ChildProcessError(
+                "a worker died, perhaps for lack of memory; run the same command to go on, or lower --jobs or --stack"
+            ) from error
         raise
 
 

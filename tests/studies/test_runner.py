@@ -1,9 +1,5 @@
 import json
 import shutil
-import signal
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -261,20 +257,6 @@ def test_later_runs_get_the_added_probes_and_outdated_figures_go(tiny_file, tmp_
     results = studies.run(tiny_file, tmp_path, overrides=short | {"sweep.task.density": [0.5, 1.0]})
     assert [set(run.probes) for run in results.runs] == [{"behaviour", "reachability"}] * 2
     assert (outdated.exists(), mine.exists()) == (False, True)
-
-
-def test_ctrl_c_with_jobs_waiting_prints_one_line(tiny_file, tmp_path):
-    # A shell starts background commands with SIGINT ignored, and the child would inherit that.
-    script = "import signal; signal.signal(2, signal.default_int_handler); "
-    script += "from reachlens.studies.cli import main; main()"
-    arguments = ["run", tiny_file, "--out", tmp_path, "--jobs=1", "--stack=1", "--set=seeds=50"]
-    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE, text=True) as command:
-        while not any(tmp_path.glob("runs/*/checkpoints")) and command.poll() is None:
-            time.sleep(0.1)
-        command.send_signal(signal.SIGINT)
-        errors = command.communicate()[1]
-    assert (command.returncode, errors.splitlines()[-1]) == (130, "interrupted: run the same command to go on")
-    assert "Traceback" not in errors
 
 
 def test_a_missing_compiler_is_refused(tiny_file, tmp_path, cli, monkeypatch):

@@ -1,0 +1,118 @@
+"""What this machine has room for: how many workers fit in memory, and whether the runs fit on the disk."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+import psutil
+
+from ..tasks.errors import InputError
+from . import footprint
+from .folder import Folder
+from .plan import PlannedRun
+from .stacking import shared_first_stages, stacks
+from .workers import default_jobs
+
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller, in cgroups 2 and 1
+
+
+def size(n_bytes: float) -> str:
+    return f"{n_bytes / 1e6:,.0f} MB" if n_bytes < 1e9 else f"{n_bytes / 1e9:,.1f} GB"
+
+
+def memory_limit() -> float:
+    """For all processes together: the machine's memory, or less where a container or a batch job says so."""
+    limits = [psutil.virtual_memory().total]
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for each in (group, *group.parents) if controller in LIMIT_FILES else ():
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int((CGROUPS / controller / each / LIMIT_FILES[controller]).read_text()))
+    return min(limits)
+
+
+def address_limit() -> float:
+    """For each process: what `ulimit -v` sets, which only Linux enforces."""
+    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
+    return inf if limit < 0 else limit
+
+
+@dataclass(frozen=True)
+class Crew:
+    """The workers that train some runs, with the `--stack` that they use."""
+
+    workers: int
+    stack: int | None
+    needs: list[int]
+    """The bytes of each worker, while the largest stacks are all at work."""
+
+    @classmethod
+    def of(cls, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> "Crew":
+        busy = [footprint.worker_bytes(members[0], len(members)) for members in stacks(runs, workers, stack)]
+        idle = [footprint.PROCESS_BYTES] * (len(runs) - len(busy))
+        return cls(workers, stack, sorted(busy + idle, reverse=True)[:workers])
+
+    @property
+    def memory_bytes(self) -> int:
+        return footprint.PROCESS_BYTES + sum(self.needs)
+
+    def shortfall(self) -> str | None:
+        if self.memory_bytes > (limit := memory_limit()):
+            return f"needs about {size(self.memory_bytes)} of memory, and this machine allows {size(limit)}"
+        if (mapped := max(self.needs, default=0) + footprint.MAPPED_BYTES) > (limit := address_limit()):
+            return f"needs about {size(mapped)} of address space in one process, and `ulimit -v` allows {size(limit)}"
+        return None
+
+
+def fitting_crew(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) -> tuple[Crew, list[str]]:
+    """As asked, and with a note if a default had to be lowered to fit in memory. What cannot fit is refused."""
+    workers = jobs or default_jobs({run.spec.train["device"] for run in runs} or {"cpu"})
+    crew = wanted = Crew.of(runs, workers, stack)
+    if not (runs and wanted.shortfall()):
+        return wanted, []
+    if alone := Crew.of(runs, 1, 1).shortfall():
+        raise InputError(f"study: one run {alone}; lower the model's size, train.batch_size or train.checkpoints")
+    while shortfall := crew.shortfall():
+        if crew.stack is None:
+            crew = Crew.of(runs, crew.workers, 1)
+        elif jobs is None and crew.workers > 1:
+            crew = Crew.of(runs, crew.workers * 3 // 4, stack)
+        else:
+            given = " and ".join(f"--{name} {n}" for name, n in (("jobs", jobs), ("stack", stack)) if n)
+            raise InputError(f"{given}: the study then {shortfall}; give less, or leave it to the default")
+    lowered = f"--jobs {crew.workers}" + (f" and --stack {crew.stack}" if crew.stack else "")
+    return crew, [f"To fit in memory, it trains with {lowered}. With the defaults it {wanted.shortfall()}."]
+
+
+def first_stage_bytes(folder: Folder, runs: Sequence[PlannedRun]) -> int:
+    """What the shared first stages of these runs still add."""
+    shared = shared_first_stages(runs)
+    stages = {run.first_stage: run for run in runs if run.first_stage and run.first_stage in shared}
+    return sum(
+        max(0, footprint.first_stage_bytes(run) - _used(folder.stage(name).path)) for name, run in stages.items()
+    )
+
+
+def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:
+    """It counts what is sure to be written, and so refuses no study that fits."""
+    needed = first_stage_bytes(folder, runs)
+    for run in runs:
+        whole = footprint.checkpoint_bytes(run) + footprint.array_bytes(run)
+        needed += max(0, whole - _used(folder.run(run.spec.id).path))
+    free = shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
+    if needed > free:
+        raise InputError(
+            f"--out: the study needs at least {size(needed)} more of disk, and {folder.path} has {size(free)} free; "
+            "make room, name another folder, or lower train.keep"
+        )
+
+
+def _used(path: Path) -> int:
+    with suppress(FileNotFoundError):  # another command is at work, which is refused later
+        return sum(each.stat().st_size for each in path.rglob("*") if each.is_file())
+    return 0

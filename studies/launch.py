@@ -1,0 +1,31 @@
+"""The command's entry point. It takes charge of Ctrl-C before anything slow is imported."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from typing import NoReturn
+
+INTERRUPTED = "interrupted: run the same command to go on"
+SHOW_CURSOR = "\x1b[?25h\n"  # the progress bar hides it
+
+
+def _stop(*_: object) -> NoReturn:
+    """At once, as a folder survives a kill. A KeyboardInterrupt can be lost or garbled inside an import."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+        os.write(2, f"{SHOW_CURSOR * os.isatty(2)}{INTERRUPTED}\n".encode())
+    finally:
+        os._exit(130)
+
+
+def main() -> None:
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as it is for a shell's background command
+        signal.signal(signal.SIGINT, _stop)
+    # The processes that free the pool's semaphores after a kill would warn that they had to.
+    sys.warnoptions.append("ignore:resource_tracker")
+    from .cli import app
+
+    app(prog_name="reachlens")

@@ -1,0 +1,98 @@
+"""A stored file that is not as it was written is named, is never read, and is made again."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from reachlens import studies
+from reachlens.models.training import Trainer
+from reachlens.studies import InputError, train_job
+
+pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
+
+STUDY = """
+seeds = 2
+controls = []
+probes = []
+primary = []
+task = { name = "fixed", n_a = 10, n_b = 10, modulus = 3 }
+model = { d_model = 8, n_layers = 1 }
+train = { steps = 4, batch_size = 16, checkpoints = [2], keep = 2 }
+"""
+
+
+def flip(path, other):
+    content = bytearray(path.read_bytes())
+    content[-20] ^= 1
+    path.write_bytes(content)
+
+
+HARMS = {
+    "truncated": lambda path, other: path.write_bytes(path.read_bytes()[:-9]),
+    "altered": flip,
+    "missing": lambda path, other: path.unlink(),
+    "another run's": lambda path, other: shutil.copy(other, path),
+}
+
+
+def named(path):
+    return re.escape(f"{path}: missing or damaged")
+
+
+def stored(folder):
+    files = (path for path in folder.glob("*/*/**/*") if path.is_file() and path.name not in ("run.json", ".lock"))
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def run(tmp_path, cli):
+    (tmp_path / "small.toml").write_text(STUDY)
+    return lambda out, *options: cli("run", tmp_path / "small.toml", "--out", tmp_path / out, *options)
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_damaged_checkpoint_is_refused_by_name_and_made_again(harm, run, tmp_path, cli):
+    run("out")
+    sound, runs = stored(out := tmp_path / "out"), studies.load(out).runs
+    path, other = (out / "runs" / each.id / "checkpoints" / "4.safetensors" for each in runs)
+    HARMS[harm](path, other)
+    with pytest.raises(InputError, match=named(path)):
+        runs[0].model()
+    assert re.search(named(path), cli("probe", out, "targets").stderr)
+    again = run("out")
+    assert re.search(f"{named(path)}.*\n2 runs, 1 to train", again.stderr)
+    assert sound.items() <= stored(out).items()
+
+
+@pytest.mark.parametrize("name", ["run.json", "rows/behaviour.parquet", "arrays/behaviour.safetensors"])
+def test_a_record_or_a_measurement_that_still_parses_is_found_out(name, run, tmp_path):
+    run("out")
+    sound, runs = stored(out := tmp_path / "out"), studies.load(out).runs
+    path, other = (out / "runs" / each.id / name for each in runs)
+    edited = json.dumps(json.loads(path.read_bytes()) | {"stored_steps": [0]}) if name == "run.json" else None
+    path.write_bytes(edited.encode() if edited else other.read_bytes())
+    with pytest.raises(InputError, match=named(path)):
+        _ = studies.load(out).measurements, studies.load(out).runs[0].arrays["behaviour/logit_margin"]
+    assert re.search(named(path), run("out").stderr)
+    assert stored(out) == sound
+
+
+@pytest.mark.parametrize("pattern", ["runs/*/resume.*", "runs/*/checkpoints/0.*", "stages/*/checkpoints/2.*"])
+def test_an_unfinished_run_does_not_go_on_from_a_damaged_file(pattern, run, tmp_path, monkeypatch):
+    def until_step_3(trainer, until, deadline):
+        if trainer.step == 3:
+            raise KeyboardInterrupt
+        advance(trainer, until, deadline)
+
+    advance, staged = Trainer.advance, ["--set=seeds=1", "--set=train.stage2.steps=2"]
+    run("unbroken", *staged)
+    with monkeypatch.context() as patch:
+        patch.setattr(train_job, "SAVE_EVERY_SECONDS", 0)
+        patch.setattr(Trainer, "advance", until_step_3)
+        assert run("out", *staged).exit_code == 130
+    (path,) = (tmp_path / "out").glob(pattern)
+    flip(path, None)
+    assert re.search(named(path), run("out", *staged).stderr)
+    assert stored(tmp_path / "out") == stored(tmp_path / "unbroken")
