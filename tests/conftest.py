@@ -1,17 +1,25 @@
+import gc
 import os
+import pickle
 import shutil
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from typer.testing import CliRunner
 
 from reachlens import studies
 from reachlens.models.training import one_thread
 from reachlens.studies.cli import app
+from reachlens.studies.workers import Workers
 
 TINY = """
 seeds = 3
@@ -34,8 +42,13 @@ keep = 4
 TINY_SIZES = tomllib.loads(Path(__file__).with_name("tiny_sizes.toml").read_text(encoding="utf-8"))
 
 
-@pytest.fixture(autouse=True)
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk the million objects that the imports made
+
+
+@pytest.fixture(scope="session", autouse=True)
 def _one_thread():
+    """For fixtures too: on busy cores, several threads can be twenty times as slow as one."""
     with one_thread():
         yield
 
@@ -47,10 +60,48 @@ def tiny_file(tmp_path_factory):
     return path
 
 
+class ThisProcess(ThreadPoolExecutor):
+    """It gets a copy of each job, as a worker does."""
+
+    def submit(self, *job):
+        return super().submit(*pickle.loads(cloudpickle.dumps(job)))
+
+
+@contextmanager
+def without_workers():
+    with ThisProcess(1) as pool, patch("reachlens.studies.runner.local_workers") as local_workers:
+        local_workers.return_value = nullcontext(Workers(pool, 1))
+        yield
+
+
+@pytest.fixture
+def in_process():
+    """For tests that are not about workers, each of which takes ten seconds to import TransformerLens."""
+    with without_workers():
+        yield
+
+
 @pytest.fixture(scope="session")
-def tiny(tiny_file, tmp_path_factory):
-    """A whole study, run once. Tests that write to it use `tiny_copy`."""
-    return studies.run(tiny_file, tmp_path_factory.mktemp("results") / "tiny", jobs=2, quiet=True)
+def run_once(tmp_path_factory):
+    """Runs a study under a name, unless another process of this session has."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def run(name, study, **options):
+        out, finished = shared / "once" / name, shared / f"{name}.finished"
+        with FileLock(shared / f"{name}.lock"):
+            if not finished.exists():
+                studies.run(study, out, quiet=True, **options)
+                finished.touch()
+        return studies.load(out)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_file, run_once):
+    """A whole study, run once by real workers. Tests that write to it use `tiny_copy`."""
+    return run_once("tiny", tiny_file, jobs=2)
 
 
 def write_text(folder):
@@ -87,10 +138,15 @@ def tiny_size(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def small(tiny_size, tmp_path_factory):
+def small(tiny_size, run_once):
     """Runs a built-in study at its tiny size, once."""
-    folder = tmp_path_factory.mktemp("small")
-    return cache(lambda name: studies.run(name, folder / name, overrides=tiny_size(name), jobs=2, quiet=True))
+
+    @cache
+    def run(name):
+        with without_workers():
+            return run_once(name, name, overrides=tiny_size(name))
+
+    return run
 
 
 @pytest.fixture

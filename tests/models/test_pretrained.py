@@ -2,8 +2,6 @@
 
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cache
 from unittest.mock import Mock
 
@@ -19,7 +17,6 @@ from reachlens.models.pretrained import Pretrained
 from reachlens.models.schedule import TrainOptions
 from reachlens.models.training import Trainer
 from reachlens.studies.plan import plan
-from reachlens.studies.workers import Workers
 from reachlens.tasks.errors import InputError
 from reachlens.tasks.options import parse_options
 
@@ -189,9 +186,7 @@ def test_shards_and_first_blocks_load(saved, tmp_path):
     assert "lacks its shard" in refusal(tmp_path)
 
 
-def test_the_built_in_study_runs_on_a_folder_and_notices_a_change(own_folder, tmp_path, no_figures, monkeypatch):
-    in_process = nullcontext(Workers(ThreadPoolExecutor(1), 1))  # a new process would import for ten seconds
-    monkeypatch.setattr("reachlens.studies.runner.local_workers", lambda count: in_process)
+def test_the_built_in_study_runs_on_a_folder_and_notices_a_change(own_folder, tmp_path, no_figures, in_process):
     cheap = {"checkpoints": [0], "pairs": 8, "variables": "context", "sites": "blocks.0.hook_resid_post"}
     edits = {"patching": cheap, "steering": cheap | {"doses": [1], "ranks": [1], "subspace_steps": 1}}
     overrides, out = shrunk(own_folder, probes=["reachability", *edits], probe=edits), tmp_path / "out"

@@ -13,7 +13,7 @@ from reachlens.probes.probe import Row, rows_frame
 from reachlens.studies import InputError
 from reachlens.studies.plan import plan
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 
 STUDY = {
     "seeds": 1,
