@@ -1,15 +1,16 @@
 PYTHON ?= python3
+TEST_PROCESSES ?= 2
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 FOLDERS := tasks models probes reports studies
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint wheel-test benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/reachlens run quickstart --out results/quickstart
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist worksteal
 
 # mypy sees the folders as one package only through links laid out as they are installed.
 lint: $(INSTALLED)
@@ -18,6 +19,10 @@ lint: $(INSTALLED)
 	mkdir -p build/typing/reachlens
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/reachlens/$$folder; done
 	cd build/typing && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml -p reachlens
+
+# It downloads the dependencies again, and so is no part of `test`.
+wheel-test:
+	PYTHON=$(PYTHON) bash .ci/wheel
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py
