@@ -1,27 +1,135 @@
-"""The docs' code runs, and their reference names every option."""
+"""The docs' commands and code run, their links lead somewhere, and their reference names every option."""
 
 import re
 import runpy
+import shlex
+import shutil
 import sys
 import tomllib
+from base64 import b64encode
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import pytest
+import typer
 
 from reachlens import studies
+from reachlens.models import MODELS
 from reachlens.probes import PROBES
+from reachlens.reports import sections
 from reachlens.studies.plan import plan
+from reachlens.studies.source import builtins
 from reachlens.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+SHORT = {"train.steps": 10, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 3}
+FILES = ("task.path", "model.source")  # the docs name a text and hub models, which the tests do not have
 
 
 def page(name):
-    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+    return PAGES[name].read_text(encoding="utf-8")
+
+
+def blocks(name, *languages):
+    """Each fenced block in one of the languages, with its language."""
+    fenced = re.findall(r"(?ms)^```(\w*)\n(.*?)^```", page(name))
+    return [(language, code) for language, code in fenced if language in languages]
 
 
 def first_block(name, language):
-    return re.search(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[1]
+    return blocks(name, language)[0][1]
+
+
+def commands(code):
+    lines = code.replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("reachlens ")]
+
+
+def commands_on(name):
+    return [command for _, code in blocks(name, "sh", "") for command in commands(code)]
+
+
+@pytest.fixture
+def typed(cli, tmp_path, monkeypatch):
+    """Runs a command in a folder that has a clone's examples, and checks that it succeeds."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+    def run(words):
+        redirected = ">" in words
+        done = cli(*(words[:-2] if redirected else words))
+        assert done.exit_code == 0, f"reachlens {shlex.join(words)}: {done.stderr}"
+        if redirected:
+            Path(words[-1]).write_text(done.stdout, encoding="utf-8")
+
+    return run
+
+
+@pytest.mark.usefixtures("no_figures", "in_process")
+@pytest.mark.parametrize(
+    ("name", "folders"), [("README.md", {"ops", "mine"}), ("tutorial.md", {"stronger-test", "short-ancestors"})]
+)
+def test_a_new_user_can_follow_the_page_at_a_tiny_size(name, folders, typed, tiny_size, monkeypatch):
+    def shrunk(call):
+        def run(study, out, *, overrides, **options):
+            size = tiny_size(study) if study in builtins() else SHORT
+            return call(study, out, overrides=overrides | size | {"seeds": 1}, **options)
+
+        return run
+
+    for call in ("run", "estimate"):
+        monkeypatch.setattr(studies, call, shrunk(getattr(studies, call)))
+    names = {}
+    for language, code in blocks(name, "sh", "python"):
+        if language == "python":
+            exec(code, names)
+        for command in commands(code):
+            typed(command)
+    assert {path.parent.name for path in Path("results").glob("*/report.html")} == folders
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if commands_on(name)])
+def test_each_command_is_accepted(name, typed, tiny_size, monkeypatch):
+    """A study is planned, which checks the page's settings, and not trained. `audit` and `show` run whole."""
+    planned = []
+
+    def only_plan(study, out, *, overrides, **options):
+        size = tiny_size(study) if study in builtins() else {}
+        planned.append(plan(study, size | overrides | {key: size[key] for key in FILES if key in size}))
+        raise typer.Exit
+
+    def only_parse(*arguments, **options):
+        raise typer.Exit
+
+    for call, stand_in in {"run": only_plan, "estimate": only_plan, "probe": only_parse, "report": only_parse}.items():
+        monkeypatch.setattr(studies, call, stand_in)
+    for command in commands_on(name):
+        typed(command)
+    assert len(planned) == sum(command[0] == "run" for command in commands_on(name))
+
+
+@pytest.mark.usefixtures("in_process")
+def test_the_built_ins_on_the_page_about_extending_make_a_study(tmp_path, monkeypatch):
+    for registry in (TASKS, MODELS, PROBES):
+        for table in ("summaries", "_targets"):
+            monkeypatch.setattr(registry, table, dict(getattr(registry, table)))
+    for _, code in blocks("extending.md", "python"):
+        name = "reachlens." + re.match(r"# (\S+)\.py\n", code)[1].replace("/", ".")
+        package, _, module = name.rpartition(".")
+        if module == "__init__":
+            exec(code, vars(import_module(package)))
+        else:
+            monkeypatch.setitem(sys.modules, name, ModuleType(name))
+            sys.modules[name].__package__ = package
+            exec(code, vars(sys.modules[name]))
+    monkeypatch.setattr(sections, "SPECIAL", (*sections.SPECIAL, sys.modules[name].section))
+
+    results = studies.run(tomllib.loads(first_block("extending.md", "toml")), tmp_path, quiet=True)
+    assert results.failed == []
+    assert {each["id"]: each["verdict"] for each in results.findings}["confidence/gain"] == "supported"
+    assert (tmp_path / "figures" / "confidence.svg").exists()
 
 
 def test_the_reference_names_every_key_and_its_study_is_the_quickstart():
@@ -53,7 +161,21 @@ def test_the_example_runs(tiny, monkeypatch, capsys):
     assert "step   300: retrieval is right" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda p: p.name)
-def test_links_lead_somewhere(path):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", path.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (path.parent / target).exists()] == []
+def test_the_readme_quotes_the_example_report_and_shows_its_figure():
+    report = (ROOT / "examples" / "quickstart-report.html").read_text(encoding="utf-8")
+    lead, interval = re.search(r"flips (\d+%) earlier .*?(\(.*?\))", " ".join(page("README.md").split())).groups()
+    assert f"its lead is {lead} of the time to the flip {interval}" in report
+    assert b64encode((ROOT / "docs" / "headline.svg").read_bytes()).decode() in report
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    def leads_somewhere(target, anchor):
+        path = PAGES[name].parent / (target or name)
+        if not (anchor and path.exists()):
+            return path.exists()
+        headings = re.findall(r"(?m)^#+ (.+)", path.read_text(encoding="utf-8"))
+        return anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page(name))
+    assert [link for link in links if not leads_somewhere(*link)] == []
