@@ -24,7 +24,7 @@ from reachlens.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-SHORT = {"train.steps": 10, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 3}
+SHORT = {"seeds": 1, "train.steps": 10, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 2}
 FILES = ("task.path", "model.source")  # the docs name a text and hub models, which the tests do not have
 
 
@@ -74,8 +74,8 @@ def typed(cli, tmp_path, monkeypatch):
 def test_a_new_user_can_follow_the_page_at_a_tiny_size(name, folders, typed, tiny_size, monkeypatch):
     def shrunk(call):
         def run(study, out, *, overrides, **options):
-            size = tiny_size(study) if study in builtins() else SHORT
-            return call(study, out, overrides=overrides | size | {"seeds": 1}, **options)
+            size = tiny_size(study) if study in builtins() else {"sweep": {}, "model.n_layers": 1}
+            return call(study, out, overrides=overrides | size | SHORT, **options)
 
         return run
 

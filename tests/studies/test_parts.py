@@ -10,6 +10,8 @@ from reachlens import studies
 from reachlens.studies import InputError
 from reachlens.studies.plan import plan
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 MAIN = {
     "seeds": 1,
     "controls": [],

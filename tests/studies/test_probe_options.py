@@ -70,10 +70,12 @@ def test_a_probes_checkpoints_may_grow_and_not_shrink(tmp_path):
 
 
 def test_options_in_the_study_replace_what_the_probe_command_measured(tmp_path):
-    run(tmp_path)
+    shallow = {"model.n_layers": 1, "task.n_a": 10, "task.n_b": 10}
+    run(tmp_path, shallow)
     added = studies.probe(tmp_path, ["patching", "erasure", "directions"], quiet=True)
     assert [steps(added, name) for name in ("patching", "erasure", "directions")] == [[0, 100, 150, 200]] * 3
-    chosen = run(tmp_path, {"probes": ["patching"], "probe.patching": {"variables": "b", "checkpoints": [20]}})
+    options = {"probes": ["patching"], "probe.patching": {"variables": "b", "checkpoints": [20]}}
+    chosen = run(tmp_path, shallow | options)
     assert set(chosen.measurements.query("probe == 'patching'").variable) == {"b"}
     assert (steps(chosen, "patching"), steps(chosen, "erasure")) == ([0, 20, 200], [0, 100, 150, 200])
 
