@@ -139,13 +139,31 @@ def test_the_reference_names_every_key_and_its_study_is_the_quickstart():
     assert [key for key in keys if f"`{key}`" not in page("studies.md")] == []
 
 
-def test_the_references_name_every_option_of_the_probes_and_the_other_tasks():
-    for registry, names, where in (
-        (PROBES, PROBES.summaries, "probes.md"),
-        (TASKS, ["hierarchy", "text"], "hierarchy.md"),
-    ):
-        keys = {key for name in names for key in registry.load(name).Options.model_fields}
-        assert [key for key in keys if f"`{key}`" not in page(where)] == []
+def test_the_page_about_probes_names_every_probe_and_option():
+    keys = {key for name in PROBES.summaries for key in (name, *PROBES.load(name).Options.model_fields)}
+    assert [key for key in keys if f"`{key}`" not in page("probes.md")] == []
+
+
+@pytest.mark.parametrize("registry", [TASKS, MODELS], ids=["tasks", "models"])
+def test_each_built_in_is_in_the_reference_and_one_page_names_all_its_options(registry):
+    def names(text, keys):
+        return all(re.search(rf"`\"?{key}\"?`", text) for key in keys)
+
+    for name in registry.summaries:
+        keys = [name, *registry.load(name).Options.model_fields]
+        assert names(page("studies.md"), [name]), name
+        assert any(names(page(where), keys) for where in PAGES), keys
+
+
+def test_the_study_on_the_page_about_stages_is_accepted():
+    runs = plan(tomllib.loads(first_block("stages.md", "toml")), {"seeds": 1}).runs
+    assert [run.spec.training().stages[1].retention for run in runs] == ["none", "replay", "echo"]
+
+
+def test_the_code_on_the_page_about_phase_keys_runs():
+    names = {}
+    exec(first_block("phase-keys.md", "python"), names)
+    assert "keys.domain.hook_angles" in names["cache"]
 
 
 def test_the_python_page_runs(tiny, monkeypatch):

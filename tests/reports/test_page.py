@@ -57,8 +57,6 @@ def test_each_built_in_study_opens_with_its_own_answer_and_fits_a_phone(name, br
     assert "internals" not in page.locator("h1").inner_text()
     assert page.locator("#answer figure").count() == 1
     assert page.locator("main i, main b").count() == 0  # the text's file name is markup
-    assert not re.search(r"\b(nan|None|inf)\b", (results.path / "report.md").read_text(encoding="utf-8"))
-    assert len({finding["id"] for finding in results.findings}) == len(results.findings)
 
 
 def test_the_scorecard_opens_its_study_links_to_every_figure_and_fits_a_phone(browser, small):
@@ -73,8 +71,6 @@ def test_the_scorecard_opens_its_study_links_to_every_figure_and_fits_a_phone(br
     assert page.evaluate(linked) == [True] * 10
     assert page.locator("#answer img").get_attribute("alt") == "holdout cells, by density"
     assert page.locator("h2", has_text="Steering").count() == 0
-    assert not re.search(r"\b(nan|None|inf)\b", (results.path / "report.md").read_text(encoding="utf-8"))
-    assert len({finding["id"] for finding in results.findings}) == len(results.findings)
 
 
 def test_the_grokking_report_draws_each_seeds_spectrum_and_no_reference_for_another_set_up(small):

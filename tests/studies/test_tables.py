@@ -25,7 +25,7 @@ EVERY_PROBE = {
     "probe.steering": {"doses": [0, 1], "ranks": []},
 }
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 
 
 def write(path, header, rows):
