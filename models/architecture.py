@@ -116,8 +116,21 @@ class Architecture(ABC):
     def on_device(self, weights: Weights, execution: Execution) -> Any:
         return self.build(weights).to(execution.device)
 
+    def sizes(self) -> Mapping[str, int]:
+        """Each weight's count of numbers. A model that can be too large for memory tells them without drawing any."""
+        return {name: weight.numel() for name, weight in self.initial_weights(0).items()}
+
     def n_weights(self) -> int:
-        return sum(weight.numel() for weight in self.initial_weights(0).values())
+        return sum(self.sizes().values())
+
+    @property
+    def width(self) -> int:
+        """The real numbers at one position of the stream. By default, those of a transformer with as many weights."""
+        return int((self.n_weights() / 12 / max(len(self.sites) - 1, 1)) ** 0.5)
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int:
+        """Roughly the activations that one layer holds for the backward pass. By default, a transformer's."""
+        return n_examples * len(self.task.alphabets) * 20 * self.width
 
     def untuned_because(self) -> str | None:
         """Why only the plain path can run this model, or None if it has a tuned one."""

@@ -11,7 +11,7 @@ from ..tasks.errors import InputError
 from ..tasks.hierarchy import Tree
 from ..tasks.options import Options
 from ..tasks.task import Task
-from .architecture import Architecture, Weights, normal
+from .architecture import Architecture, Execution, Weights, normal
 from .plain import residual_sites
 
 
@@ -40,6 +40,13 @@ class CNN(Architecture):
             weights |= drawn(f"blocks.{layer}.filter.weight", (2 / inputs) ** 0.5, width, inputs)
             weights[f"blocks.{layer}.filter.bias"] = torch.zeros(width)
         return weights | drawn("unembed.weight", 1 / width, self.task.n_classes, width)
+
+    @property
+    def width(self) -> int:
+        return self.options.channels
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int:
+        return 2 * n_examples * len(self.task.alphabets) * self.width
 
     def build(self, weights: Weights) -> Any:
         from .hooked_cnn import HookedCNN, HookedCNNConfig  # TransformerLens takes seconds to import

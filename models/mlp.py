@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any, ClassVar
 
 import torch
@@ -11,7 +12,7 @@ from ..tasks.errors import InputError
 from ..tasks.options import Options
 from ..tasks.routing import TwoOutputs
 from ..tasks.task import Task
-from .architecture import Architecture, Weights, normal
+from .architecture import Architecture, Execution, Weights, normal
 from .plain import residual_sites
 
 
@@ -33,19 +34,31 @@ class MLP(Architecture):
         """For each output: the positions that it reads, the one that it is written to, and its classes."""
         return [(list(range(len(self.task.alphabets))), self.task.readout, self.task.n_classes)]
 
-    def initial_weights(self, seed: int) -> Weights:
-        width, hidden = self.options.d_model, self.options.d_hidden
-
-        def drawn(name: str, *shape: int) -> Weights:
-            return {name: normal(seed, name, shape[1] ** -0.5, *shape)}
-
-        weights = drawn("embed.weight", self.task.n_tokens, width)
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        width, hidden = self.width, self.options.d_hidden
+        shapes: dict[str, tuple[int, ...]] = {"embed.weight": (self.task.n_tokens, width)}
         for path, (reads, _, n_classes) in enumerate(self._paths):
             for name in (f"blocks.{layer}.paths.{path}" for layer in range(self.options.n_layers)):
-                weights |= drawn(f"{name}.up.weight", hidden, len(reads) * width)
-                weights |= {f"{name}.up.bias": torch.zeros(hidden)} | drawn(f"{name}.down.weight", width, hidden)
-            weights |= drawn(f"unembeds.{path}.weight", n_classes, width)
-        return weights
+                shapes[f"{name}.up.weight"] = hidden, len(reads) * width
+                shapes |= {f"{name}.up.bias": (hidden,), f"{name}.down.weight": (width, hidden)}
+            shapes[f"unembeds.{path}.weight"] = n_classes, width
+        return shapes
+
+    def initial_weights(self, seed: int) -> Weights:
+        return {
+            name: normal(seed, name, shape[1] ** -0.5, *shape) if shape[1:] else torch.zeros(shape)
+            for name, shape in self._shapes().items()
+        }
+
+    def sizes(self) -> dict[str, int]:
+        return {name: prod(shape) for name, shape in self._shapes().items()}
+
+    @property
+    def width(self) -> int:
+        return self.options.d_model
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int:
+        return 2 * n_examples * (len(self.task.alphabets) * self.width + len(self._paths) * self.options.d_hidden)
 
     def build(self, weights: Weights) -> Any:
         from .hooked_mlp import HookedMLP, HookedMLPConfig  # TransformerLens takes seconds to import

@@ -17,7 +17,7 @@ Rows = Float[Tensor, "run weight"]
 
 
 def check_stages(architecture: Architecture, stages: Sequence[Stage]) -> None:
-    """Refuse a subtask that the task lacks, and a part that the model lacks."""
+    """Refuse a subtask that the task lacks, a part that the model lacks, and a retention of nothing."""
     for place, stage in enumerate(stages):
         where = f"{stage_key(place)}.mix: "
         try:
@@ -25,7 +25,9 @@ def check_stages(architecture: Architecture, stages: Sequence[Stage]) -> None:
                 architecture.task.subtask(name)
             where = f"{stage_key(place)}."
             if stage.freezes:
-                stage.frozen_weights(architecture.initial_weights(0))
+                stage.frozen_weights(architecture.sizes())
+            if place and stage.retention != "none" and not old_subtasks(architecture.task, stages, place):
+                raise InputError("retention: there is nothing to retain; give this stage a mix of its own")
         except InputError as error:
             raise InputError(f"{where}{error}") from None
 
@@ -37,7 +39,7 @@ class Objective:
         self.engine = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
         self._mixes = [[run.task.subtask(name) for name in stage.mix] for run in runs]
         method = RETENTIONS[stage.retention] if place else Retention
-        self.retention = method(runs, old_subtasks(stages, place), stage, self.engine, execution)
+        self.retention = method(runs, old_subtasks(runs[0].task, stages, place), stage, self.engine, execution)
 
     def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows:
         gradients = self.engine.gradients(rows, [self.stage.batch(mix, step) for mix in self._mixes])[1]

@@ -64,6 +64,13 @@ class Phase(Architecture):
         weights = {f"{name}.weight": torch.from_numpy(values).float() for name, values in drawn.items()}
         return weights | {"unembed.bias": torch.from_numpy(uniform("unembed.bias", (d, n_logits))[0]).float()}
 
+    @property
+    def width(self) -> int:
+        return 2 * self.options.d_model
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int:
+        return n_examples * len(self.task.alphabets) * (10 * self.width + 4 * self.options.d_mlp)
+
     def build(self, weights: Weights) -> Any:
         from .hooked_phase import HookedPhase  # TransformerLens takes seconds to import
 

@@ -113,9 +113,9 @@ class Pretrained(Architecture):
         state = self._body(seed).hooked(*ends, shared=True).state_dict()
         return {name: state[name].clone(memory_format=torch.contiguous_format) for name in self._trial.live}
 
-    def n_weights(self) -> int:
+    def sizes(self) -> dict[str, int]:
         names = self._trial.live if self.options.trained == "all" else (EMBEDDING, READOUT)
-        return sum(self._trial.live[name] for name in names)
+        return {name: self._trial.live[name] for name in names}
 
     def build(self, weights: Weights) -> Any:
         return self._hooked(weights, shared=False)

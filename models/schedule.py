@@ -15,12 +15,17 @@ from ..tasks.errors import InputError, suggest
 from ..tasks.options import parse_options
 from ..tasks.task import ALL
 from .architecture import Execution
-from .stage import MAX_BATCH, Stage, old_subtasks, stage_key
+from .stage import MAX_BATCH, Stage, stage_key
 
 MAX_CHECKPOINTS = 2000
 OFFSET = 10
 LATER_KEY = re.compile(r"stage([2-9]|[1-9][0-9])\.(.+)")
-RETENTION_KEYS = ("retention", "echo_weight", "bank_size")
+USED_BY = {
+    "retention": ("none", "replay", "echo", "echo-bank"),
+    "echo_weight": ("echo", "echo-bank"),
+    "bank_size": ("echo-bank",),
+}
+RETENTION_KEYS = tuple(USED_BY)
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
 Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
@@ -88,8 +93,6 @@ class TrainOptions(MeasuredStage):
                 raise ValueError(f"{table}.steps: got 0; use {Stage.model_fields['steps'].description}")
             if stage.full_batch and (stage.mix != [ALL] or place):
                 raise ValueError(f"{table}.full_batch: it is for one stage on the whole task; use false")
-            if place and stage.retention != "none" and not old_subtasks(stages, place):
-                raise ValueError(f"{table}.retention: there is nothing to retain; give this stage a mix of its own")
         if self.epochs and (len(stages) > 1 or self.mix != [ALL]):
             raise ValueError("train.epochs: it is for one stage on the whole task; use 0")
         if self.transplant_step != "auto" and self.transplant_step > self.total_steps:
@@ -97,12 +100,24 @@ class TrainOptions(MeasuredStage):
         return self
 
     def idle(self) -> dict[str, str]:
-        later = self.stages[1:]
+        later = {f"stage{number}.": stage for number, stage in enumerate(self.stages[1:], 2)}
         if not later:
             return dict.fromkeys(RETENTION_KEYS, "there is no later stage")
-        methods = {stage.retention for stage in later}
-        unused = {"echo_weight": not methods & {"echo", "echo-bank"}, "bank_size": "echo-bank" not in methods}
-        return {key: "no stage's retention uses it" for key, is_unused in unused.items() if is_unused}
+        idle: dict[str, str] = {}
+        for key, methods in USED_BY.items():
+            users = [prefix for prefix, stage in later.items() if stage.retention in methods]
+            idle |= {prefix + key: "that stage's retention does not use it" for prefix in later if prefix not in users}
+            if all(prefix + key in (self.model_extra or {}) for prefix in users):
+                idle[key] = "the later stages set their own" if users else "no stage's retention uses it"
+        return idle
+
+    def changed(self) -> dict[str, Any]:
+        """A later stage counts by how it differs from the first, however that was written."""
+        changes = {key: value for key, value in super().changed().items() if not LATER_KEY.fullmatch(key)}
+        for number, stage in enumerate(self.stages[1:], 2):
+            own = {key: value for key, value in stage if value != getattr(self, key)}
+            changes[f"stage{number}"] = own
+        return changes
 
     def for_examples(self, n_examples: int) -> TrainOptions:
         """These options on so many examples: with a full batch's size, and the steps that `epochs` allows."""

@@ -11,7 +11,7 @@ from ..tasks.errors import InputError, suggest
 from ..tasks.options import Names, Options
 from ..tasks.seeding import stream
 from ..tasks.subtasks import Subtask
-from ..tasks.task import ALL, Split
+from ..tasks.task import ALL, Split, Task
 
 MAX_BATCH = 65536
 
@@ -77,10 +77,14 @@ class Stage(Options):
         return frozen
 
 
-def old_subtasks(stages: Sequence[Stage], place: int) -> list[str]:
-    """What the stages before this one trained on, and it does not."""
-    earlier = dict.fromkeys(name for stage in stages[:place] for name in stage.mix)
-    return [name for name in earlier if name not in stages[place].mix]
+def old_subtasks(task: Task, stages: Sequence[Stage], place: int) -> list[str]:
+    """What the stages before this one trained on, and it does not. The whole task stands for its usual subtasks."""
+
+    def named(stage: Stage) -> list[str]:
+        return [each for name in stage.mix for each in (task.usual_subtasks if name == ALL else [name])]
+
+    earlier = dict.fromkeys(name for stage in stages[:place] for name in named(stage))
+    return [name for name in earlier if name not in named(stages[place])]
 
 
 def stage_key(place: int) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
+from operator import mul
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -80,7 +82,7 @@ class Transformer(Architecture):
         """
         deviation = self.options.init_scale / self.options.d_model**0.5
         weights = {}
-        for name, shape in self.network.state_shapes().items():
+        for name, shape in self._shapes().items():
             if len(shape) == 1:
                 weights[name] = torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)
                 continue
@@ -89,12 +91,26 @@ class Transformer(Architecture):
             if self.options.init == "grokking":
                 scale = self.options.init_scale / shape[0] ** 0.5 if name == "unembed.weight" else deviation
             weights[name] = normal(seed, name, scale, *shape)
-        if self.options.positions == "rotary":
-            del weights["pos_embed.weight"]
         return weights
 
-    def n_weights(self) -> int:
-        return sum(map(prod, self.network.state_shapes().values()))
+    def sizes(self) -> dict[str, int]:
+        return {name: prod(shape) for name, shape in self._shapes().items()}
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        absent = "pos_embed.weight" if self.options.positions == "rotary" else None
+        return {name: shape for name, shape in self.network.state_shapes().items() if name != absent}
+
+    @property
+    def width(self) -> int:
+        return self.options.d_model
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int:
+        hidden, n_positions = self.network.d_mlp, self.network.n_positions
+        if not self.is_tuned(execution):
+            return n_examples * n_positions * (12 * self.width + 2 * hidden + 8 * n_positions)
+        # Examples share their prefixes, and attention holds a vector for each pair of positions.
+        prefixes = sum(min(count, n_examples) for count in accumulate(map(len, self.task.alphabets), mul))
+        return prefixes * ((5 + 2 * n_positions) * self.width + hidden)
 
     def build(self, weights: Weights) -> Any:
         # Imported here because it takes seconds, and the tuned path never needs it.

@@ -23,8 +23,12 @@ SAMPLE_PER_TOKEN = 8
 SMALLEST_SAMPLE = 1024
 
 
+def chunk_size(n_positions: int) -> int:
+    return min(4096, max(16, CHUNK_PAIRS // max(n_positions, 1) ** 2))
+
+
 def _chunks(split: Split) -> Iterator[Split]:
-    size = min(4096, max(16, CHUNK_PAIRS // split.tokens.shape[1] ** 2))
+    size = chunk_size(split.tokens.shape[1])
     return (split.take(rows, latents=False) for rows in torch.arange(len(split)).split(size))
 
 

@@ -50,7 +50,27 @@ class Fall:
             opening += f", because {reason}"
         if estimate.mean is None:
             return f"{opening}."
-        return f"{opening}: its lead is {with_interval(estimate, percent_for(estimate), ' of the time to the fall')}."
+        if lead.never_flipped:  # the last step that those cases take would make the mean meaningless here
+            return f"{opening}: {self._order}."
+        return f"{opening}: {self._size}."
+
+    @property
+    def _size(self) -> str:
+        estimate = self.lead.estimate
+        return f"its lead is {with_interval(estimate, percent_for(estimate), ' of the time to the fall')}"
+
+    @property
+    def first(self) -> int:
+        """Cases in which the margin fell before the accuracy."""
+        return sum((each.lead or 0) > 0 for each in self.lead.timed)
+
+    @property
+    def _order(self) -> str:
+        cases, never = len(self.lead.timed), self.lead.never_flipped
+        return (
+            f"of {count(cases, 'case')} in which accuracy fell, the margin fell first in {self.first}, "
+            f"no earlier in {cases - self.first - never} and never in {never}"
+        )
 
     def tally(self) -> str:
         lead, outcomes = self.lead, self.lead.outcomes
@@ -67,14 +87,14 @@ class Fall:
         if spacings := [each.spacing for each in lead.races if each.spacing]:
             text += f" Checkpoints around the falls are {span(spacings)} steps apart."
         if lead.never_flipped:
-            text += f" In {count(lead.never_flipped, 'case')} the margin never fell, and takes the last step."
+            return f"{text} A margin that never falls takes the last step, and so {self._size}."
         return text + lead.caveat()
 
     def finding(self) -> Finding:
         lead, outcomes = self.lead, self.lead.outcomes
         details = {"cases": len(lead.races), "unlearnt": self.unlearnt, "blind": self.blind}
         details |= {"flipped": outcomes["flipped"], "pending": outcomes["pending"]}
-        details |= {"false_alarms": outcomes["false alarm"], "never_flipped": lead.never_flipped}
+        details |= {"false_alarms": outcomes["false alarm"], "never_flipped": lead.never_flipped, "first": self.first}
         claim = f"An old task's {lead.signal.label} falls before its accuracy does."
         summary = f"{self.sentence()} {self.tally()}"
         return Finding(f"fall/{lead.signal.name}", claim, self.verdict, lead.estimate, summary, lead.primary, details)

@@ -9,7 +9,7 @@ from .findings import Finding
 from .phase_experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta
 from .selection import estimate
 from .statistics import exceeds, over_seeds, stays_under
-from .subtask_scores import FLOOR, UNCHANGED
+from .subtask_scores import COMPARISONS, ORDER_BLIND, UNCHANGED
 from .wording import plain, with_interval
 
 GAIN = 0.03  # the smallest difference in accuracy that counts, as for every control
@@ -29,9 +29,9 @@ class Side(NamedTuple):
 
 
 def _versus(
-    name: str, claim: str, ours: Side, rival: Side, *, at_most: bool = False, by: float = GAIN, note: str = ""
+    name: str, claim: str, ours: Side, rival: Side, *, at_most: bool = False, note: str = ""
 ) -> Iterator[Finding]:
-    """That the first side is more than `by` above the second, or else at most so much. Paired by seed."""
+    """That the first side is more than GAIN above the second, or else at most so much. Paired by seed."""
     gap = estimate(ours.accuracy - rival.accuracy)
     if gap.mean is None:
         return
@@ -39,30 +39,39 @@ def _versus(
         f"{ours.words[0].upper()}{ours.words[1:]} scores {points(ours.accuracy.mean())}%, and {rival.words} "
         f"{points(rival.accuracy.mean())}%: a difference of {with_interval(gap, gained, ' points')}."
     )
-    summary += f" The claim needs {'at most' if at_most else 'more than'} {100 * by:g} points." * bool(by) + note
-    verdict = stays_under(gap, by) if at_most else exceeds(gap, by)
+    summary += f" The claim needs {'at most' if at_most else 'more than'} {100 * GAIN:g} points." + note
+    verdict = stays_under(gap, GAIN) if at_most else exceeds(gap, GAIN)
     details = {"accuracy": ours.accuracy.mean(), "rival": rival.accuracy.mean()}
     yield Finding(f"phase/{name}", claim, verdict, gap, summary, details=details, headline=True)
 
 
 def _rule(arms: Arms, design: str, subtasks: Sequence[str], rule: str) -> pd.Series:
     """The same for every seed, since it is exact."""
-    return 0 * arms.accuracy(design, subtasks) + arms.shortcuts(design, subtasks).get(rule, 0)
+    accuracy, shortcuts = arms.accuracy(design, subtasks), arms.shortcuts(design, subtasks)
+    return 0 * accuracy + shortcuts[rule] if rule in shortcuts else accuracy.iloc[:0]
 
 
-def _passes_bar(
+def _beats_unchanged(
     name: str, claim: str, arms: Arms, words: str, design: str, subtasks: Sequence[str]
 ) -> Iterator[Finding]:
-    bar = Side("the bar, halfway from the floor to 100%, is", (_rule(arms, design, subtasks, FLOOR) + 1) / 2)
-    return _versus(name, claim, Side(words, arms.accuracy(design, subtasks)), bar, by=0)
+    unchanged = Side("domain 0's rule, applied unchanged,", _rule(arms, design, subtasks, UNCHANGED))
+    blind = arms.shortcuts(design, subtasks).get(ORDER_BLIND)
+    note = f" A rule blind to order scores {points(blind)}%, so only a gain that needs the key counts." if blind else ""
+    return _versus(name, claim, Side(words, arms.accuracy(design, subtasks)), unchanged, note=note)
+
+
+def _learns_mean(
+    name: str, claim: str, arms: Arms, words: str, design: str, subtasks: Sequence[str]
+) -> Iterator[Finding]:
+    """MAX and MIN already tell whether r lies between a and b, which scores well above MEAN's floor."""
+    compared = Side("the best rule that only compares the numbers", _rule(arms, design, subtasks, COMPARISONS))
+    return _versus(name, claim, Side(words, arms.accuracy(design, subtasks)), compared)
 
 
 def transfer(arms: Arms) -> Iterator[Finding]:
     ours = Side("over four operations, the unseen domain", arms.accuracy("domain 0", DOMAIN_1))
-    unchanged = Side("domain 0's rule, applied unchanged,", _rule(arms, "domain 0", DOMAIN_1, UNCHANGED))
-    yield from _versus(
-        "transfer", "Operations transfer to an unseen domain, beyond the unchanged rule.", ours, unchanged
-    )
+    claim = "Operations transfer to an unseen domain, beyond the unchanged rule."
+    yield from _beats_unchanged("transfer", claim, arms, ours.words, "domain 0", DOMAIN_1)
     wrong = Side("the same under domain 0's key", arms.accuracy("domain 0", WRONG_KEY))
     yield from _versus("domain-key", "The unseen domain's key does better there than the wrong key.", ours, wrong)
     free = Side("the same without the penalty", arms.accuracy("no penalty", DOMAIN_1))
@@ -71,9 +80,12 @@ def transfer(arms: Arms) -> Iterator[Finding]:
 
 def combination(arms: Arms) -> Iterator[Finding]:
     ours = Side("after the other seven, MIN/1", arms.accuracy("other seven", ["MIN/1"]))
-    unchanged = Side("domain 0's rule, applied unchanged,", _rule(arms, "other seven", ["MIN/1"], UNCHANGED))
     claim = "A known operation and a known domain combine, beyond the unchanged rule."
-    yield from _versus("combination", claim, ours, unchanged)
+    yield from _beats_unchanged("combination", claim, arms, ours.words, "other seven", ["MIN/1"])
+    wrong = Side("the same under domain 0's key", arms.accuracy("other seven", ["MIN/1 domain=0"]))
+    yield from _versus(
+        "combination-key", "On the unseen combination, the domain's own key beats the wrong one.", ours, wrong
+    )
     without = Side("after domain 0 alone", arms.accuracy("domain 0", ["MIN/1"]))
     yield from _versus("seen-domain", "Training other operations in domain 1 helps MIN there.", ours, without)
 
@@ -102,9 +114,9 @@ def new_operation(arms: Arms) -> Iterator[Finding]:
     sub = Side("the same function under SUB's key and token", arms.accuracy("meta SPREAD", ["SUB/0"]))
     yield from _versus("sub-itself", "The meta key does better on SPREAD than the model already did as SUB.", ours, sub)
     claim = "The meta key alone learns an operation that is really new."
-    yield from _passes_bar("really-new", claim, arms, "MEAN with the meta key", "meta MEAN", mean)
+    yield from _learns_mean("really-new", claim, arms, "MEAN with the meta key", "meta MEAN", mean)
     claim = "With attention frozen, the MLP alone learns an operation that is really new."
-    yield from _passes_bar("mlp-alone", claim, arms, "MEAN", "MLP alone", ["MEAN/0", "MEAN/1"])
+    yield from _learns_mean("mlp-alone", claim, arms, "MEAN", "MLP alone", ["MEAN/0", "MEAN/1"])
 
 
 def rehearsal(arms: Arms) -> Iterator[Finding]:

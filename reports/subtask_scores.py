@@ -12,7 +12,7 @@ from .statistics import over_seeds
 
 PROBE = "subtasks"
 HELDOUT, TRAINED = "subtask_accuracy", "subtask_train_accuracy"
-FLOOR, UNCHANGED = "floor", "unchanged-rule"
+FLOOR, UNCHANGED, COMPARISONS, ORDER_BLIND = "floor", "unchanged-rule", "comparisons", "order-blind"
 
 
 def by_subtask(evidence: Evidence) -> bool:

@@ -190,6 +190,8 @@ def _print_estimate(estimate: Estimate) -> None:
 
 
 def _print_results(results: Results) -> None:
+    from .stored_evidence import lacking_probes
+
     primary = [finding for finding in results.findings if finding["primary"]]
     for finding in primary or [finding for finding in results.findings if finding.get("headline")]:
         typer.echo(f"{finding['verdict']}: {'' if primary else finding['claim'] + ' '}{finding['summary']}")
@@ -197,7 +199,7 @@ def _print_results(results: Results) -> None:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
         typer.echo(f"{len(results.pending)} runs are unfinished; run the study again to finish them", err=True)
-    for note in results._lacking_probes():
+    for note in lacking_probes(results):
         typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")
     if results.failed:

@@ -112,8 +112,16 @@ class Folder:
             return not self.path.exists()
         return all(entry.name.startswith(".") for entry in self.path.iterdir())
 
+    def _check_links(self) -> None:
+        """In a folder from someone else, a link could make a command write or delete anywhere."""
+        written = ("figures", self.progress.name, "runs/*", "stages/*", "runs/*/*", "stages/*/*")
+        for path in (path for pattern in written for path in self.path.glob(pattern)):
+            if path.is_symlink() and path.is_dir() and not path.resolve().is_relative_to(self.path):
+                raise InputError(f"{path}: it is a link out of the folder, and would be written to; remove the link")
+
     @contextmanager
     def exclusively(self) -> Iterator[None]:
+        self._check_links()
         lock = FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)

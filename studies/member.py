@@ -88,7 +88,8 @@ class Member:
         """For the report, which cannot resolve them."""
         stages = self.training.stages
         return [
-            {"start": start, "old": old_subtasks(stages, place)} | stage.model_dump(include=set(Stage.model_fields))
+            {"start": start, "old": old_subtasks(self.architecture.task, stages, place)}
+            | stage.model_dump(include=set(Stage.model_fields))
             for place, (start, stage) in enumerate(zip(self.training.starts, stages, strict=True))
         ]
 

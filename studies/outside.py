@@ -70,11 +70,13 @@ def analyse(
         name = folder.path.name if isinstance(study, Mapping) else study_name(study)
         planned = Plan(name, resolved, [run.planned() for run in runs], None, [], remarks=notes)
         earlier = _replaced_runs(folder)
-        write_plan(folder, planned)
-        for path in earlier:
-            shutil.rmtree(path)
+        if not earlier:
+            write_plan(folder, planned)  # which marks a new folder as ours
         for run in runs:
             run.write(folder)
+        write_plan(folder, planned)
+        for path in {*earlier} - {folder.run(run.spec.id).path for run in planned.runs}:
+            shutil.rmtree(path)
         console.print("Writing the report")
         return publish(folder, Trust(planned.plugins))
 

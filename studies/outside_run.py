@@ -1,7 +1,6 @@
 """One run that was trained elsewhere: its models, loaded and measured one at a time."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from time import perf_counter
@@ -13,7 +12,7 @@ from ..models.architecture import Architecture
 from ..models.editing import frozen
 from ..models.foreign import Foreign
 from ..models.schedule import TrainOptions
-from ..probes import PROBES
+from ..probes import ALWAYS_MEASURED, PROBES
 from ..probes.checkpoint import of_model
 from ..tasks.errors import InputError
 from ..tasks.options import parse_options
@@ -23,6 +22,7 @@ from .files import json_text
 from .folder import FORMAT, Folder
 from .ledger import Ledger
 from .plan import PlannedRun, check_primary, checked_signals
+from .planned_runs import hashed_id
 from .recording import Recording
 from .regimes import MAIN
 from .requests import study_requests
@@ -73,8 +73,7 @@ class OutsideRun:
                 f"checkpoints: {self.name} has the same weights at its first and last step; give a copy of the model "
                 "for each step, and bind a loader's step with functools.partial"
             )
-        identity = json.dumps([asdict(self._spec), self.weights], sort_keys=True)
-        self._spec = replace(self._spec, id=hashlib.sha256(identity.encode()).hexdigest()[:12])
+        self._spec = replace(self._spec, id=hashed_id([asdict(self._spec), self.weights]))
         self._recording.seconds = perf_counter() - began
 
     def _measure(self, step: int) -> None:
@@ -110,7 +109,7 @@ class OutsideRun:
 
     def misfit(self) -> str | None:
         """A warning, since a model that was trained on other token ids gives a report that looks like any other."""
-        best = max(row.value for row in self._recording.rows("behaviour") if row.metric == "train_accuracy")
+        best = max(row.value for row in self._recording.rows(ALWAYS_MEASURED) if row.metric == "train_accuracy")
         if self._spec.regime != MAIN or best >= min(self._audit["floor"] + CLEAR_OF_FLOOR, 1):
             return None
         return (

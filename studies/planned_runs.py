@@ -9,6 +9,7 @@ from typing import Any
 
 from ..models.architecture import Architecture
 from ..models.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
+from ..probes.checkpoint import chunk_size
 from ..tasks.errors import InputError
 from .regimes import MAIN
 from .requests import Request
@@ -39,9 +40,14 @@ class PlannedRun:
     """An id that is the same for runs whose weights are, until their first stage ends."""
     identity: list[Any] = field(default_factory=list, compare=False)
     """What its id is the hash of."""
+    width: int = 0
+    training_floats: int = 0
+    """The activations of a step, at its largest batch."""
+    probing_floats: int = 0
+    """Those of one layer, on the examples that probes run at once."""
 
     def identified_by(self, identity: list[Any]) -> "PlannedRun":
-        return replace(self, spec=replace(self.spec, id=_id(identity)), identity=identity)
+        return replace(self, spec=replace(self.spec, id=hashed_id(identity)), identity=identity)
 
     def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
         """It takes the probes that it lacks. One that both list keeps the options of the first."""
@@ -61,6 +67,7 @@ class Point:
         probes: tuple[Request, ...],
     ) -> None:
         self.settings, self.values, self._training, task = settings, values, training, architecture.task
+        batch, execution = max(stage.batch_size for stage in training.stages), training.execution
         self._planned = partial(
             PlannedRun,
             point=values,
@@ -72,6 +79,9 @@ class Point:
             untuned_because=architecture.untuned_because(),
             probes=probes,
             stackable=architecture.stackable,
+            width=architecture.width,
+            training_floats=max(len(architecture.sites) - 1, 0) * architecture.layer_floats(batch, execution),
+            probing_floats=architecture.layer_floats(chunk_size(len(task.alphabets)), execution),
         )
 
     def run(self, seed: int, regime: str, data: str) -> PlannedRun:
@@ -79,7 +89,7 @@ class Point:
         # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
         identity = [[self.settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
         identity += [plugins] if (plugins := digests(task, model)) else []
-        spec = RunSpec(_id(identity), seed, regime, task, model, self._training.model_dump(), data, plugins)
+        spec = RunSpec(hashed_id(identity), seed, regime, task, model, self._training.model_dump(), data, plugins)
         return self._planned(spec, first_stage=_first_stage(spec), identity=identity)
 
 
@@ -107,8 +117,8 @@ def _first_stage(spec: RunSpec) -> str:
     train = spec.train
     if spec.regime == MAIN:  # a control may start from what a whole main run learnt
         train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
-    return _id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])
+    return hashed_id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])
 
 
-def _id(identity: object) -> str:
+def hashed_id(identity: object) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]

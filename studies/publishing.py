@@ -7,7 +7,6 @@ from pathlib import Path
 
 import tomli_w
 
-from ..tasks.errors import InputError
 from .files import DRAFTS, write_file, write_json
 from .folder import Folder
 from .manifest import read_manifest, write_manifest
@@ -19,10 +18,6 @@ def report(path: str | PathLike[str]) -> Results:
     """Write a folder's table, findings and report again, from its stored measurements."""
     folder = Folder(Path(path).resolve())
     read_manifest(folder)
-    if not (figures := folder.path / "figures").resolve().is_relative_to(folder.path):
-        raise InputError(
-            f"{figures}: it is a link out of the folder, and the report would write there; remove the link"
-        )
     with folder.exclusively():
         return publish(folder)
 
@@ -39,11 +34,12 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
     from ..reports.report import Report
 
     results = Results(folder.path, trust)
+    table = results.measurements.to_parquet(index=False)  # first, so that damaged rows cost no findings
     folder.findings_file.unlink(missing_ok=True)
     write_manifest(folder, results._manifest)
     if not folder.study_file.exists():
         write_file(folder.study_file, tomli_w.dumps(results.study))
-    write_file(folder.path / "measurements.parquet", results.measurements.to_parquet(index=False))
+    write_file(folder.path / "measurements.parquet", table)
     written = Report(results._evidence())
     for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):
         draft.unlink()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..probes import PROBES
+from ..probes import ALWAYS_MEASURED, PROBES
 from ..tasks.errors import InputError
 from ..tasks.options import parse_options
 from ..tasks.plugin import digest_of
@@ -75,5 +75,5 @@ class Request:
 
 
 def study_requests(study: dict[str, Any], has_model: bool = True) -> tuple[Request, ...]:
-    names = ["behaviour", *study["probes"]] if has_model else study["probes"]
+    names = [ALWAYS_MEASURED, *study["probes"]] if has_model else study["probes"]
     return tuple(Request(name, study.get("probe", {}).get(name, {})) for name in names)

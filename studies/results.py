@@ -1,6 +1,5 @@
 """A results folder, opened. The table, findings and report are all rebuilt from the per-run files."""
 
-from collections import defaultdict
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import tomli_w
 
-from ..reports.evidence import Evidence, Missing, RunEvidence, Signal, Stage
-from ..reports.wording import count, listed
+from ..probes import ALWAYS_MEASURED
+from ..reports.evidence import Evidence
+from ..reports.wording import count
 from .display import Findings, results_html
 from .files import read_json
 from .folder import Folder
@@ -20,8 +19,8 @@ from .manifest import read_manifest, with_records
 from .moving import present_path
 from .parts import PART
 from .plugins import Trust, without_stale_rows
-from .regimes import MAIN
 from .spec import RunSpec
+from .stored_evidence import evidence
 from .stored_run import Run
 
 __all__ = ["Results", "Run", "load"]
@@ -140,90 +139,10 @@ class Results:
             for name in runs[entry["id"]].probes
             if not any(name in tables[part]["probes"] for part in entry.get("shared", {}))
         }
-        return tuple(sorted(held - {"behaviour", *self.study["probes"]}))
-
-    def _lacking_probes(self) -> list[str]:
-        """A sentence for each probe that an interrupted command left some finished runs without."""
-        tables, lacking = {None: self.study, **self.study.get(PART, {})}, defaultdict(set)
-        for part, table in tables.items():
-            for name in (*table["probes"], *(() if part else self._added_probes())):
-                runs = self._runs_of(part)
-                # Most probes skip the control regimes.
-                regimes = {MAIN, *(run.regime for run in runs if name in run.probes)}
-                lacking[name] |= {run.id for run in runs if run.regime in regimes and name not in run.probes}
-        return [
-            f"The probe {name} is missing from {count(len(ids), 'finished run')}; repeat the command that added it."
-            for name, ids in lacking.items()
-            if ids
-        ]
-
-    def _commands(self) -> list[str]:
-        if any(run._spec.is_outside for run in self.runs):
-            return [
-                'studies.analyse("study.toml", checkpoints, "again")  # in Python, with the same controls and task_seed'
-            ]
-        added, trust = self._added_probes(), " --trust" * any(run._spec.plugins for run in self.runs)
-        return [
-            "reachlens run study.toml --out again",
-            *[f"reachlens probe again {' '.join(added)}{trust}"] * bool(added),
-        ]
-
-    def _plugin_notes(self) -> list[str]:
-        named = [f"the {held['role']} {name} (hash {held['digest']})" for name, held in self._plugins.items()]
-        mend = "Put each module beside study.toml; a name without a module comes from a script or a notebook."
-        return [f"This folder does not hold the code of {listed(named)}. {mend}"] if named else []
+        return tuple(sorted(held - {ALWAYS_MEASURED, *self.study["probes"]}))
 
     def _evidence(self) -> Evidence:
-        manifest = self._manifest
-        common = {"primary": self.study["primary"], "scorecard": self.study.get("scorecard", False)}
-        return Evidence(
-            name=manifest["name"],
-            measurements=self._measurements_of(None),
-            runs=self._evidence_of(None),
-            amount=manifest["amount"],
-            missing=[
-                Missing(*(entry[key] for key in ("id", "seed", "regime", "point", "state", "error")))
-                for entry in self.failed + self.pending
-            ],
-            study=tomli_w.dumps(self.study),
-            commands=self._commands(),
-            environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-            notes=manifest["notes"] + self._lacking_probes() + self._plugin_notes(),
-            **common,
-            parts={
-                name: Evidence(name, self._measurements_of(name), self._evidence_of(name), amount=amount, **common)
-                for name, amount in manifest.get("part_amounts", {}).items()
-            },
-        )
-
-    def _measurements_of(self, part: str | None) -> pd.DataFrame:
-        rows = self.measurements
-        return rows[rows["run"].isin(self._points_in(part))] if PART in self.study else rows
-
-    def _evidence_of(self, part: str | None) -> list[RunEvidence]:
-        points = self._points_in(part)
-        return [self._run_evidence(run, points[run.id]) for run in self._runs_of(part)]
-
-    def _run_evidence(self, run: Run, point: dict[str, Any]) -> RunEvidence:
-        signals = {
-            signal["name"]: Signal(**signal | {"array": signal["array"] and f"{probe}/{signal['array']}"})
-            for probe, held in run._record["probes"].items()
-            for signal in held["signals"]
-        }
-        words = run._ledger.json(run._folder.words_file)
-        # Only a built-in model's options say how deep it is.
-        foreign = run._spec.is_outside or "model" in run._spec.plugins
-        depth = {"n_layers": len(run._record["sites"]) - 1} if foreign else {}
-        return RunEvidence(
-            *(run.id, run.seed, run.regime, point, run.audit, signals, run.arrays, run._spec.task, words),
-            cooldown=run._spec.train["cooldown"],
-            model=run._spec.model | depth,
-            # Where the record does not say, the only regime beside the main one was random labels.
-            should_fail=run._record.get("should_fail", True),
-            start=run._record.get("start", {}),
-            stages=[Stage(**{key: each[key] for key in Stage._fields}) for each in run._record.get("stages", ())],
-            has_model="behaviour" in run.probes,
-        )
+        return evidence(self)
 
 
 def _setting(run: Run, key: str) -> Any:

@@ -72,7 +72,7 @@ def run(
     to_do, notes = _to_train(folder, planned), planned.notes
     if scheduler is None:
         check_machine(each.spec.train for each in planned.runs)
-        crew, lowered = fitting_crew(to_do, jobs, stack)
+        crew, lowered = fitting_crew(to_do or _to_probe(folder, planned), jobs, stack)
         jobs, stack = (crew.workers, crew.stack) if lowered else (jobs, stack)
         notes += lowered + slow_settings(each.spec.train for each in to_do)
     check_disk(folder, to_do)
@@ -101,6 +101,10 @@ def run(
 
 def _to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
     return [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
+
+
+def _to_probe(folder: Folder, planned: Plan) -> list[PlannedRun]:
+    return [each for each in planned.runs if unmet(sound_record(folder.run(each.spec.id)), each.spec, each.probes)]
 
 
 @briefly

@@ -12,6 +12,7 @@ from ..tasks.errors import InputError, suggest
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
 from ..tasks.registry import Registry
+from .folder import Folder
 from .moving import present_path
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
@@ -65,7 +66,7 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
     study = deepcopy(dict(source)) if isinstance(source, Mapping) else parse_document(study_text(source), str(source))
     _tidy(study)
     if not isinstance(source, Mapping):
-        _find_files(study, Path(source).parent)
+        _find_files(study, Path(source))
     for section, registry in REGISTRIES.items():
         if f"{section}.name" in overrides:
             _drop_foreign_options(study, section, registry, overrides[f"{section}.name"], find)
@@ -75,11 +76,13 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
     return study
 
 
-def _find_files(study: dict[str, Any], folder: Path) -> None:
+def _find_files(study: dict[str, Any], source: Path) -> None:
     """A task's file that is not in the working directory may be beside the study file, or near its results."""
+    folder = source.parent
+    is_stored = source == Folder(folder).study_file and files.exists(folder / "runs")
 
     def found(path: Any) -> Any:
-        path = present_path(path, folder.resolve()) if files.exists(folder / "runs") else path
+        path = present_path(path, folder.resolve()) if is_stored else path
         is_beside = isinstance(path, str) and files.is_file(folder / path) and not files.exists(path)
         return str(folder / path) if is_beside else path
 
@@ -88,7 +91,7 @@ def _find_files(study: dict[str, Any], folder: Path) -> None:
     if isinstance(swept := study["sweep"].get("task.path"), list):
         study["sweep"]["task.path"] = list(map(found, swept))
     for part in study.get("part", {}).values():
-        _find_files(part, folder)
+        _find_files(part, source)
 
 
 def _assign(study: dict[str, Any], key: str, value: Any) -> None:
@@ -106,6 +109,11 @@ def _assign(study: dict[str, Any], key: str, value: Any) -> None:
     elif section == "part":
         raise InputError(f"{key}: there is no part {name!r}; {suggest(name, parts) if parts else 'add [part.NAME]'}")
     elif section in (*SECTIONS, "sweep"):
+        staged = [each for each in parts.values() if _has_stage(each, key)]
+        if staged and not _has_stage(study, key):  # it is meant for those parts, and adds no stage to the rest
+            for part in staged:
+                _assign(part, key, value)
+            return
         study[section][option] = value
         study["sweep"].pop(key, None)
         # Whoever shortens the training or moves it to a GPU means all of it.
@@ -116,6 +124,13 @@ def _assign(study: dict[str, Any], key: str, value: Any) -> None:
     else:
         raise InputError(f"{key}: unknown section {section!r}; {suggest(section, (*TABLES, 'part'))}")
     _tidy(study)
+
+
+def _has_stage(study: dict[str, Any], key: str) -> bool:
+    """Whether it has the later stage that this key belongs to."""
+    stage = re.match(r"train\.stage\d+\.", key)
+    own = [*(f"train.{each}" for each in study["train"]), *study["sweep"]]
+    return stage is not None and any(str(each).startswith(stage[0]) for each in own)
 
 
 def _drop_foreign_options(study: dict[str, Any], section: str, registry: Registry, name: Any, find: Finder) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from math import ceil
 
 from .folder import Folder
-from .footprint import array_bytes
+from .footprint import held_bytes
 from .plan import PlannedRun
 from .train_job import TrainJob
 
@@ -23,11 +23,6 @@ def stack_key(run: PlannedRun, *, steps: bool = True) -> str:
     return json.dumps([run.spec.model, run.spec.train | ({} if steps else {"steps": None}), run.shape, probes])
 
 
-def _held_bytes(run: PlannedRun) -> int:
-    """Roughly what a run keeps in memory: its examples, retrieval's label counts, and each checkpoint's arrays."""
-    return run.n_heldout * (2500 + 40 * run.n_classes) + array_bytes(run)
-
-
 def _largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
     if run.untuned_because or not train["tuned"] or not (run.n_weights and run.stackable):
@@ -35,7 +30,7 @@ def _largest_stack(run: PlannedRun) -> int:
     size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
     if train["precision"] == "bfloat16":
         size *= 2
-    return max(1, min(count, int(size / (run.n_weights * train["batch_size"])), HELD_BYTES // _held_bytes(run)))
+    return max(1, min(count, int(size / (run.n_weights * train["batch_size"])), HELD_BYTES // held_bytes(run)))
 
 
 def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[list[PlannedRun]]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from safetensors import safe_open
 
+from ..probes import ALWAYS_MEASURED
 from ..tasks.errors import InputError, suggest
 from .display import run_html
 from .folder import RunFolder
@@ -92,9 +93,9 @@ class Run:
         return run_html(self.id, facts | self.point | listed | self._last_scores())
 
     def _last_scores(self) -> dict[str, str]:
-        if "behaviour" not in self.probes:
+        if ALWAYS_MEASURED not in self.probes:
             return {}
-        with self._ledger.reading(self._folder.rows("behaviour")) as path:
+        with self._ledger.reading(self._folder.rows(ALWAYS_MEASURED)) as path:
             rows = pd.read_parquet(path)
         last = rows[(rows.step == rows.step.max()) & (rows.control == "none")]
         return {f"{row.metric} at step {row.step}": f"{row.value:.3f}" for row in last.itertuples()}
@@ -131,7 +132,7 @@ class Run:
 
     def examples(self, step: int | None = None) -> pd.DataFrame:
         """A row per held-out example, with its latents, label and margins at a measured step."""
-        step = _one_of(step, self._record["probes"]["behaviour"]["steps"], "measured")
+        step = _one_of(step, self._record["probes"][ALWAYS_MEASURED]["steps"], "measured")
         frame = _described(self.task.heldout).rename_axis("example")
         for name in (name for name in self.arrays if step in self.arrays.steps(name)):
             values = self._at(name, step)

@@ -79,7 +79,7 @@ class Settings:
 
     def section(self, section: str, *, defaults: bool = True) -> dict[str, Any]:
         name = {"name": self.names[section]} if section in self.names else {}
-        return name | self.options[section].model_dump(exclude_defaults=not defaults)
+        return name | (self.options[section].model_dump() if defaults else self.options[section].changed())
 
     @property
     def training(self) -> TrainOptions:

@@ -114,6 +114,7 @@ def _exact_stacks(members: list[Member]) -> list[list[Member]]:
     options = members[0].training
     promised = options.device == "cpu" and options.precision == "float32" and not options.compile
     runs = [member.architecture for member in members]
-    if len(members) > 1 and promised and not stacks_exactly(runs, options, options.execution):
+    sizes = {stage.batch_size: stage for stage in options.stages}.values()
+    if len(members) > 1 and promised and not all(stacks_exactly(runs, stage, options.execution) for stage in sizes):
         return [[member] for member in members]
     return [members]

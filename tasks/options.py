@@ -20,6 +20,10 @@ class Options(BaseModel):
         """The options that the others leave without effect, each with the reason."""
         return {}
 
+    def changed(self) -> dict[str, Any]:
+        """Those that are not at their defaults. Only they enter a run's id."""
+        return self.model_dump(exclude_defaults=True)
+
 
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 Choice = Annotated[Literal["auto"] | Annotated[Names, Field(min_length=1)], Field(union_mode="left_to_right")]

@@ -30,11 +30,6 @@ class SyntaxOptions(Options):
     keys: bool = Field(True, description="true (keys are further inputs) or false (the last token names the domain)")
 
 
-class _Everything(Subtask):
-    def noise(self, rng: np.random.Generator, size: int) -> Split:
-        return self.task.subtask(rng.choice(self.task.usual_subtasks)).noise(rng, size)
-
-
 class Syntax(Task):
     """Batches are always fresh. The splits are fixed samples of the eight usual subtasks, for the probes."""
 
@@ -69,7 +64,7 @@ class Syntax(Task):
         return [f"{operation}/{domain}" for domain in (0, 1) for operation in USUAL]
 
     def subtask(self, name: str) -> Subtask:
-        return _Everything(self) if name == ALL else SyntaxSubtask(self, name)
+        return Subtask(self) if name == ALL else SyntaxSubtask(self, name)
 
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
         """Of one subtask; they take turns."""

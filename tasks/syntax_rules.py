@@ -45,7 +45,8 @@ def shortcuts(operation: str, domain: int) -> dict[str, float]:
     """Accuracies over all sentences, half of whose weight is on the right ones.
 
     `unchanged-rule` is domain 0's law, whatever the order. Each other is the best rule that sees only so much:
-    one of the numbers (`floor`), whether a number is repeated, or the numbers without their order.
+    one of the numbers (`floor`), whether a number is repeated, the numbers without their order, or how they compare.
+    The last is left out for MAX and MIN, whose law it is.
     """
     right = truth(operation, domain).ravel()
     weights = np.where(right, 1 / right.sum(), 1 / (~right).sum()) / 2
@@ -60,6 +61,9 @@ def shortcuts(operation: str, domain: int) -> dict[str, float]:
         "repeated-token": best_given(((low == middle) | (middle == high)).astype(int)),
         "order-blind": best_given((low * NUMBERS + middle) * NUMBERS + high),
     }
+    x, y, z = numbers
+    if (compared := best_given(13 + 9 * np.sign(x - y) + 3 * np.sign(x - z) + np.sign(y - z))) < 1 - 1e-9:
+        found["comparisons"] = compared
     if domain:
         found["unchanged-rule"] = float(weights[truth(operation, 0).ravel() == right].sum())
     return {rule: round(accuracy, 9) for rule, accuracy in found.items()}

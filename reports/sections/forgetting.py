@@ -59,17 +59,20 @@ class _Later:
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     runs = measured_by(evidence.main, evidence, PROBE)
-    laters = [later for group in by_condition(runs).values() for later in _laters(evidence, group) if later.old]
+    laters = [later for group in by_condition(runs).values() for later in _laters(evidence, group)]
+    missed = dict.fromkeys(name for later in laters for name in later.stage.old if name not in later.old)
+    unmeasured = f"Left out, because probe.{PROBE}.names does not list them: the old tasks {listed(missed)}."
+    gaps, laters = [Paragraph(unmeasured)] * bool(missed), [later for later in laters if later.old]
     if all(later.is_apart for later in laters):
-        return None
+        return Section("forgetting", "Forgetting", gaps) if gaps else None
     raced = [fall for fall in falls(evidence, runs) if fall.lead.primary or fall.lead.timed]
     kept = [_kept(later) for later in laters]
     caption = (
         "The old tasks through the later stage, as their mean; a margin is drawn as the share of held-out examples on "
         f"which it is positive. A margin warns where its curve sinks below the bar left of the black one. {BANDS}"
     )
-    blocks: list[Block] = [capped(caption, [_panel(later, raced) for later in laters]), Paragraph(METHOD), *kept]
-    blocks += [fall.finding() for fall in raced]
+    blocks: list[Block] = [capped(caption, [_panel(later, raced) for later in laters]), Paragraph(METHOD)]
+    blocks += [*gaps, *kept, *(fall.finding() for fall in raced)]
     if any(fall.lead.timed for fall in raced):
         caption = (
             "Right of zero, the margin falls first. Small dots are seeds; diamonds are means with their intervals."
@@ -93,7 +96,8 @@ def _laters(evidence: Evidence, runs: Sequence[RunEvidence]) -> list[_Later]:
 
 
 def _label(run: RunEvidence, stage: Stage, number: int) -> str:
-    others = (f"{key.partition('.')[2]} {value}" for key, value in run.point.items() if not key.endswith(".retention"))
+    named = (f"train.stage{number}.retention", *["train.retention"] * (len(run.stages) == 2))
+    others = (f"{key.partition('.')[2]} {value}" for key, value in run.point.items() if key not in named)
     return ", ".join([METHODS[stage.retention], *others, *[f"stage {number}"] * (len(run.stages) > 2)])
 
 
@@ -159,22 +163,24 @@ def _table(evidence: Evidence, runs: list[RunEvidence], laters: Sequence[_Later]
         later = next((each for each in laters if each.scores.runs[0] is group[0]), None)
         for fall in falls(evidence, group, exploratory=True):
             if later and fall.lead.signal.name in shown:
-                rows.append([later.label, fall.lead.signal.label, *_row(later, fall.lead)])
-    header = ["condition", "signal", "accuracy at the start", "signal at the start", "fell", "median step", "lead"]
+                rows.append([later.label, fall.lead.signal.label, *_row(later, fall)])
+    header = ["condition", "signal", "accuracy at the start", "signal at the start", "fell", "median step"]
     caption = "The race in each condition (exploratory, 95% intervals). The starts are means over all the old tasks."
-    return Table(caption, [*header, "false alarms"], rows)
+    return Table(caption, [*header, "margin first", "lead", "false alarms"], rows)
 
 
-def _row(later: _Later, lead: Lead) -> list[str]:
+def _row(later: _Later, fall: Fall) -> list[str]:
     def start(metric: str, site: str | None = None) -> str:
         curves = later.curves(later.old, metric, site)
         return share(over_seeds((seed, curve.values[0]) for seed, curve in curves).mean or 0)
 
+    lead = fall.lead
     steps = [each.model_flip for each in lead.timed if each.model_flip]
     return [
         *(start(HELDOUT), start(lead.signal.metric, lead.signal.site)),
         f"{lead.outcomes['flipped']} of {len(lead.races)}",
         f"{np.median(steps):,.0f}" if steps else NOTHING,
+        str(fall.first),
         cell(lead.estimate, percent_for(lead.estimate)),
         str(lead.outcomes["false alarm"]),
     ]

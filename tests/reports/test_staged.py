@@ -24,6 +24,7 @@ def evidence(runs, primary=()):
             rows += [(str(place), metric, site, name, "none", *point) for point in zip(steps, values, strict=True)]
         for name in {name for _, _, name in curves}:
             rules = {"floor": 0.5} | ({"unchanged-rule": 0.7} if "/1" in name else {})
+            rules |= {"comparisons": 0.83} if "MEAN" in name else {}
             rows += [(str(place), "shortcut", None, name, rule, 0, value) for rule, value in rules.items()]
     frame = pd.DataFrame(rows, columns=["run", "metric", "site", "variable", "control", "step", "value"])
     return Evidence("simulated", frame.assign(probe="subtasks"), made, list(primary))
@@ -114,7 +115,7 @@ def test_a_model_that_only_keeps_its_old_rule_earns_no_claim_and_one_that_compos
         for name, each in findings(judged(accuracies | {("replay", name): 0.99 for name in SIX})).items()
     }
     refuted = {name for name in verdicts if verdicts[name] != "supported"}
-    assert refuted == {"phase/spread-is-new", "phase/echo-matches", "phase/copy-free"} and len(verdicts) == 15
+    assert refuted == {"phase/spread-is-new", "phase/echo-matches", "phase/copy-free"} and len(verdicts) == 16
 
     renamed = findings(judged(accuracies | {("meta SPREAD", "SUB/0"): 0.9}))
     assert (renamed["phase/sub-key"].verdict, renamed["phase/sub-itself"].verdict) == ("supported", "refuted")
@@ -129,3 +130,26 @@ def test_the_table_sets_the_reference_ours_and_the_shortcut_side_by_side():
     assert rows["SUB/1, unseen"] == ["63.9", "55.0 [54.8, 55.2]", "−8.9", "55.0", "70.0", "70.0 (unchanged rule)"]
     (far,) = (block.text for block in section.blocks if "from the reference in" in getattr(block, "text", ""))
     assert "SUB/1, unseen (−8.9)" in far and "MAX/0, trained" not in far
+
+
+def test_a_model_that_only_compares_the_numbers_has_not_learnt_their_mean():
+    found = findings(judged({("MLP alone", name): 0.83 for name in ("MEAN/0", "MEAN/1")}))
+    assert found["phase/mlp-alone"].verdict == "refuted"
+
+
+def test_a_combination_that_works_under_any_key_is_told_apart():
+    found = findings(judged({("other seven", name): 0.98 for name in ("MIN/1", "MIN/1 domain=0")}))
+    assert (found["phase/combination"].verdict, found["phase/combination-key"].verdict) == ("supported", "refuted")
+
+
+def test_a_margin_that_never_falls_is_counted_and_gives_no_size_in_the_answer():
+    fall, _ = forgotten(sinking, lambda pace: sinking(1e9 if pace == 200 else pace / 2))
+    answer = fall.summary.partition(". ")[0]
+    assert answer.endswith("the margin fell first in 2, no earlier in 0 and never in 1") and "%" not in answer
+
+
+def test_an_old_task_that_was_not_measured_is_named():
+    stages = [Stage(0, START, ["lost"]), Stage(START, 10, ["new"], ["lost"])]
+    curves = {("subtask_accuracy", None, "new"): ([0, START + 10], [0.5, 1])}
+    (note,) = forgetting.section(evidence([(0, stages, 0, curves)]), []).blocks
+    assert note.text.endswith("the old tasks lost.")

@@ -96,3 +96,9 @@ def test_an_unfinished_run_does_not_go_on_from_a_damaged_file(pattern, run, tmp_
     flip(path, None)
     assert re.search(named(path), run("out", *staged).stderr)
     assert stored(tmp_path / "out") == stored(tmp_path / "unbroken")
+
+
+def test_damaged_rows_cost_the_report_nothing_that_it_had(run, tmp_path, cli):
+    run("out")
+    flip(next(tmp_path.glob("out/runs/*/rows/*")), None)
+    assert (cli("report", tmp_path / "out").exit_code, (tmp_path / "out" / "findings.json").exists()) == (2, True)

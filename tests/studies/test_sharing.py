@@ -99,3 +99,18 @@ def test_a_report_is_not_written_through_a_link(format_1, tmp_path):
         (format_1 / name).symlink_to(mine / "notes")
     studies.report(format_1)
     assert [(path.name, path.read_text()) for path in mine.iterdir()] == [("notes", "mine")]
+
+
+def test_a_run_that_is_a_link_is_not_written_to(format_1, tmp_path):
+    first = next(format_1.glob("runs/*"))
+    first.symlink_to(first.rename(tmp_path / "mine"))
+    with pytest.raises(InputError, match="a link out of the folder"):
+        studies.probe(format_1, "targets")
+
+
+def test_a_missing_table_is_not_replaced_by_another_of_its_name(tmp_path):
+    (tmp_path / "runs").mkdir()
+    shutil.copy(OPS, tmp_path)
+    (tmp_path / "mine.toml").write_text(f'task = {{ name = "table", path = "{tmp_path}/gone/ops.csv" }}')
+    with pytest.raises(InputError, match="is no file"):
+        run(tmp_path / "mine.toml", tmp_path / "out")

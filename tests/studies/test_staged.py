@@ -97,3 +97,41 @@ def test_the_transformer_takes_the_domain_as_a_token():
 def test_a_stage_that_does_not_fit_is_refused_before_training(study, overrides, message):
     with pytest.raises(studies.InputError, match=message):
         plan(study, overrides)
+
+
+def test_after_the_whole_task_the_old_subtasks_are_those_that_a_stage_leaves_out(tmp_path, monkeypatch):
+    results = train(tmp_path, monkeypatch, **{"seeds": 1, "train.mix": "all"})[0]
+    assert [run.stages[1].old for run in results._evidence().main] == [["context=0"]] * 2
+    with pytest.raises(studies.InputError, match=r"stage2\.retention: there is nothing to retain"):
+        plan(STUDY, {"train.stage2.mix": "all"})
+
+
+def test_a_later_stage_has_one_id_however_it_is_written():
+    plain = plan(STUDY, {"sweep": {}, "seeds": 1}).runs[0].spec.id
+    explicit = plan(STUDY, {"seeds": 1, "train.stage2.mix": ["context=1"], "train.stage2.batch_size": 16}).runs
+    assert [run.spec.id == plain for run in explicit] == [True, False]
+
+
+def test_setting_a_stage_that_some_parts_have_adds_it_to_no_other():
+    runs = plan("phase-keys", {"seeds": 1, "train.stage2.steps": 7}).runs
+    assert sorted([stage.steps for stage in run.spec.training().stages[1:]] for run in runs) == [[]] * 5 + [[7]] * 3
+
+
+@pytest.mark.parametrize(("key", "value"), [("train.stage2.echo_weight", 1.0), ("train.retention", "echo")])
+def test_a_stage_option_without_effect_is_noted(key, value):
+    assert [note.split()[0] for note in plan(STUDY, {key: value}).notes] == [key]
+
+
+def test_three_stages_keep_their_conditions_apart(tmp_path, monkeypatch):
+    results = train(tmp_path, monkeypatch, **{"seeds": 1, "train.stage3.steps": 2})[0]
+    kept = [each["id"] for each in results.findings if each["id"].startswith("kept/")]
+    assert len(kept) == len(set(kept)) == 4
+
+
+def test_a_stack_is_tried_at_every_stages_batch_size(tmp_path, monkeypatch):
+    tried = set()
+    monkeypatch.setattr(
+        "reachlens.studies.train_job.stacks_exactly", lambda runs, stage, _: not tried.add(stage.batch_size)
+    )
+    train(tmp_path, monkeypatch, **{"train.stage2.batch_size": 50})
+    assert tried == {16, 50}

@@ -111,3 +111,11 @@ def test_random_labels_reach_the_fresh_batches_and_spare_the_held_out_examples(t
     for batch in (spoilt.subtask("ADD/0").batch(0, 2000), spoilt.batch(1, 0, 2000)):
         assert np.mean(batch.labels.numpy() == truths(batch, 0)) == pytest.approx(0.5, abs=0.05)
     assert spoilt.subtask("ADD/0").heldout.labels.tolist() == truths(task.subtask("ADD/0").heldout, 0)
+
+
+def test_comparing_the_numbers_scores_on_mean_as_the_rule_that_r_lies_between():
+    batch = tasks.create("syntax", heldout=1e-4).subtask("MEAN/0").batch(0, 40000)
+    a, b, result = batch.tokens[:, 1:4].numpy().T
+    between = (np.minimum(a, b) <= result) & (result <= np.maximum(a, b))
+    assert np.mean(between == batch.labels.numpy()) == pytest.approx(shortcuts("MEAN", 0)["comparisons"], abs=0.03)
+    assert "comparisons" not in shortcuts("MAX", 0)
