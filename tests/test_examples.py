@@ -1,6 +1,7 @@
 """The examples, and the page that walks through them, run as they are written but for their length."""
 
 import re
+import runpy
 import tomllib
 from pathlib import Path
 
@@ -70,3 +71,13 @@ def test_the_notebook_runs_in_a_kernel_and_an_edited_cell_takes_effect(tmp_path)
     assert notebook.cells[-2].outputs[-1].data["text/plain"] == "5"
     (line,) = notebook.cells[-1].outputs[-1].traceback
     assert "ZeroDivisionError: division by zero, at line 1" in line
+
+
+@pytest.mark.parametrize(
+    ("script", "study", "words"),
+    [("orders_accepted", "phase-keys", "(neither)"), ("restored_readout", "continual", "restored")],
+)
+def test_a_script_reads_its_study(script, study, words, small, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", [script, str(small(study).path)])
+    runpy.run_path(str(EXAMPLES / f"{script}.py"))
+    assert words in capsys.readouterr().out

@@ -61,8 +61,9 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     runs = measured_by(evidence.main, evidence, PROBE)
     laters = [later for group in by_condition(runs).values() for later in _laters(evidence, group)]
     missed = dict.fromkeys(name for later in laters for name in later.stage.old if name not in later.old)
-    unmeasured = f"Left out, because probe.{PROBE}.names does not list them: the old tasks {listed(missed)}."
-    gaps, laters = [Paragraph(unmeasured)] * bool(missed), [later for later in laters if later.old]
+    left_out = f"Left out, because probe.{PROBE}.names does not list them: the old tasks"
+    gaps = [Paragraph(f"{left_out} {listed(missed)}.")] if missed else []
+    laters = [later for later in laters if later.old]
     if all(later.is_apart for later in laters):
         return Section("forgetting", "Forgetting", gaps) if gaps else None
     raced = [fall for fall in falls(evidence, runs) if fall.lead.primary or fall.lead.timed]
@@ -77,7 +78,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         caption = (
             "Right of zero, the margin falls first. Small dots are seeds; diamonds are means with their intervals."
         )
-        blocks.append(Figure(caption, [_leads(raced)]))
+        blocks.append(Figure(caption, [_leads([fall for fall in raced if fall.lead.timed])]))
     caption = f"The same margins in their own units, as means over the old tasks' held-out examples. {BANDS}"
     blocks.append(Figure(caption, _margins(laters, raced)))
     if raced:
