@@ -1,6 +1,7 @@
 """Writing a folder's table, findings and report from its runs' files."""
 
 import re
+import shutil
 from itertools import product
 from os import PathLike
 from pathlib import Path
@@ -43,6 +44,7 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
     written = Report(results._evidence())
     for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):
         draft.unlink()
+    shutil.rmtree(folder.progress, ignore_errors=True)
     drawn_before = _figures(folder)
     for name, content in written.files():
         write_file(folder.path / name, content)

@@ -95,7 +95,9 @@ def test_an_unfinished_run_does_not_go_on_from_a_damaged_file(pattern, run, tmp_
     (path,) = (tmp_path / "out").glob(pattern)
     flip(path, None)
     assert re.search(named(path), run("out", *staged).stderr)
-    assert stored(tmp_path / "out") == stored(tmp_path / "unbroken")
+    ours, unbroken = stored(tmp_path / "out"), stored(tmp_path / "unbroken")
+    assert ours.items() <= unbroken.items()
+    assert all(name.parts[0] == "stages" for name in unbroken.keys() - ours.keys())  # until a run needs it
 
 
 def test_damaged_rows_cost_the_report_nothing_that_it_had(run, tmp_path, cli):

@@ -301,7 +301,7 @@ def test_a_lost_manifest_is_rebuilt(left, tiny, tiny_file, tiny_copy, cli):
         manifest.unlink() if left is None else manifest.write_text(left)
         assert studies.load(tiny_copy).measurements.equals(tiny.measurements)
         assert cli(*command).exit_code == 0
-        assert json.loads(manifest.read_text()) | {"name": "tiny"} == json.loads(
+        assert sealed(json.loads(manifest.read_text()) | {"name": "tiny"}) == json.loads(
             (tiny.path / manifest.name).read_text()
         )
 

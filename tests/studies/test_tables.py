@@ -142,7 +142,7 @@ def test_four_inputs_get_the_target_margin_and_refuse_patching(tmp_path):
     results = run(path)
     assert (results.study["probes"], results.study["primary"]) == (["targets"], ["target_margin@last"])
     assert "“q”-only predictor" in markdown(results)
-    with pytest.raises(InputError, match="patching needs a task whose queries are two constituents"):
+    with pytest.raises(InputError, match="patching needs a task with a context: of two constituents"):
         plan(path, {"probes": ["patching"]})
 
 
