@@ -25,6 +25,7 @@ SHAPES = {
     "large-task": {"task.n_a": 256, "task.n_b": 256, "task.modulus": 64, "probes": ["reachability"]},
     "long-input": {"task.name": "hierarchy", "model.d_model": 64, "train.batch_size": 4096},
     "cnn": {"task.name": "hierarchy", "model.name": "cnn", "model.channels": 256, "train.batch_size": 8192},
+    "mlp": {"model.name": "mlp", "model.d_hidden": 4096, "model.n_layers": 4, "train.batch_size": 8192},
     "phase": {"task.name": "syntax", "model.name": "phase", "train.batch_size": 4096},
 }
 

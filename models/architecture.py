@@ -130,7 +130,7 @@ class Architecture(ABC):
 
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         """Roughly the activations that one layer holds for the backward pass. By default, a transformer's."""
-        return n_examples * len(self.task.alphabets) * 20 * self.width
+        return n_examples * len(self.task.alphabets) * 32 * self.width
 
     def untuned_because(self) -> str | None:
         """Why only the plain path can run this model, or None if it has a tuned one."""

@@ -107,10 +107,11 @@ class Transformer(Architecture):
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         hidden, n_positions = self.network.d_mlp, self.network.n_positions
         if not self.is_tuned(execution):
-            return n_examples * n_positions * (12 * self.width + 2 * hidden + 8 * n_positions)
+            return n_examples * n_positions * (20 * self.width + 3 * hidden + 8 * n_positions)
         # Examples share their prefixes, and attention holds a vector for each pair of positions.
-        prefixes = sum(min(count, n_examples) for count in accumulate(map(len, self.task.alphabets), mul))
-        return prefixes * ((5 + 2 * n_positions) * self.width + hidden)
+        prefixes = accumulate(map(len, self.task.alphabets[:-1]), mul)
+        nodes = n_examples + sum(min(count, n_examples) for count in prefixes)
+        return nodes * ((15 + 2 * n_positions) * self.width + 2 * hidden)
 
     def build(self, weights: Weights) -> Any:
         # Imported here because it takes seconds, and the tuned path never needs it.

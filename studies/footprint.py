@@ -5,9 +5,9 @@ from ..probes.checkpoint import SAMPLE_PER_TOKEN, SMALLEST_SAMPLE, chunk_size
 from .plan import PlannedRun
 
 FLOAT = 4
-PROCESS_BYTES = 300 * 10**6  # Python, torch and pandas
+PROCESS_BYTES = 400 * 10**6  # Python, torch and pandas
 PLAIN_BYTES = 200 * 10**6  # TransformerLens
-MAPPED_BYTES = 700 * 10**6  # address space that a process reserves and does not touch
+MAPPED_BYTES = 1700 * 10**6  # address space that a process reserves and does not touch
 
 
 def array_bytes(run: PlannedRun) -> int:
@@ -43,7 +43,7 @@ def worker_bytes(run: PlannedRun, n_runs: int) -> int:
     held = held_bytes(run) + weights * (4 if on_cpu else 1)
     batch = max(stage.batch_size for stage in run.spec.training().stages)
     step = FLOAT * (run.training_floats + 3 * batch * run.n_classes)
-    training = n_runs * 2 * weights + (n_runs if _is_tuned(run) else 1) * step
+    training = n_runs * 4 * weights + (n_runs if _is_tuned(run) else 1) * step
     peaks = training * on_cpu, weights + _probing_bytes(run), 3 * resume_bytes(run)
     return PROCESS_BYTES + PLAIN_BYTES * (not _is_tuned(run)) + n_runs * held + max(peaks)
 
