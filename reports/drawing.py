@@ -55,9 +55,12 @@ def _log_ticks(axis: Axis, ticks: list[float] | None) -> None:
     else:
         axis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 3, 5), numticks=8))
     shown = [tick for tick in axis.get_majorticklocs() if low <= tick <= high]
-    longest = max((len(_number(tick)) for tick in shown), default=0)
-    if isinstance(axis, XAxis) and len(shown) * longest > AXIS_CHARACTERS:
-        axis.set_ticks(shown[::2])
+    if isinstance(axis, XAxis):
+        apart = shown[-1:]
+        for tick in shown[-2::-1]:
+            room = AXIS_CHARACTERS * np.log(apart[-1] / tick) / np.log(high / low)
+            apart += [tick] * bool(room >= (len(_number(tick)) + len(_number(apart[-1]))) / 2)
+        axis.set_ticks(apart)
     axis.set_major_formatter(lambda value, _: _number(value))
     axis.set_minor_locator(NullLocator())
 

@@ -13,7 +13,14 @@ from reachlens.reports.frames import STYLE
 
 
 @pytest.mark.parametrize(
-    "sizes", [64 * 4.0 ** np.arange(7), np.geomspace(0.03, 3e5, 40), np.geomspace(1e4, 9e5, 20), np.array([1.0, 9.0])]
+    "sizes",
+    [
+        64 * 4.0 ** np.arange(7),
+        np.geomspace(0.03, 3e5, 40),
+        np.geomspace(1e4, 9e5, 20),
+        np.array([1.0, 9.0]),
+        8000 * (np.arange(1, 8) / 7) ** 2,
+    ],
 )
 def test_a_log_axis_keeps_its_labels_apart(sizes):
     panel = LinePanel("name", "title", "P", "loss", [Line("loss", [(0, Curve(sizes, 1 / sizes))], BLACK)], log_x=True)
