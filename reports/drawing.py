@@ -60,7 +60,7 @@ def _log_ticks(axis: Axis, ticks: list[float] | None) -> None:
         for tick in shown[-2::-1]:
             room = AXIS_CHARACTERS * np.log(apart[-1] / tick) / np.log(high / low)
             apart += [tick] * bool(room >= (len(_number(tick)) + len(_number(apart[-1]))) / 2)
-        axis.set_ticks(apart)
+        axis.set_ticks(apart[::-1])
     axis.set_major_formatter(lambda value, _: _number(value))
     axis.set_minor_locator(NullLocator())
 
