@@ -83,7 +83,7 @@ def in_process():
 
 @pytest.fixture(scope="session")
 def run_once(tmp_path_factory):
-    """Runs a study under a name, unless another process of this session has."""
+    """Runs a study under a name, unless another test process has."""
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 

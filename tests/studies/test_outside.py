@@ -165,3 +165,14 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(InputError, match="name a new or empty folder"):
         studies.analyse(STUDY, {0: planted(0)}, tmp_path)
+
+
+def test_an_analysis_that_is_cut_short_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = studies.analyse(STUDY, {0: planted(0)}, tmp_path, quiet=True).measurements
+    monkeypatch.setattr("reachlens.studies.outside_run.OutsideRun.write", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        studies.analyse(STUDY, {1: planted(1)}, tmp_path, quiet=True)
+    assert studies.load(tmp_path).measurements.equals(before)
