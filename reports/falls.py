@@ -46,8 +46,12 @@ class Fall:
         }[self.verdict]
         if self.verdict == "void":
             return f"{opening}."
-        if reason := lead.undecidable_because:
-            opening += f", because {reason}"
+        if not lead.races:
+            opening += ", because no old task was learnt before the later stage"
+        elif not lead.outcomes["flipped"]:
+            opening += ", because accuracy fell in no case"
+        elif reason := lead.undecidable_because:
+            opening += f", because {reason.replace('flip', 'fall')}"
         if estimate.mean is None:
             return f"{opening}."
         if lead.never_flipped:  # the last step that those cases take would make the mean meaningless here
@@ -75,11 +79,13 @@ class Fall:
     def tally(self) -> str:
         lead, outcomes = self.lead, self.lead.outcomes
         text = f"Of {count(len(lead.races) + self.unlearnt + self.blind, 'case')} (a run and an old task), "
-        text += f"{self.unlearnt} start with accuracy below the bar, and {self.blind} with only the margin below it."
+        text += f"{len(lead.races)} can be raced"
+        text += f"; {self.unlearnt} start with accuracy below the bar" * bool(self.unlearnt)
+        text += f"; {self.blind} start with only the margin below the bar" * bool(self.blind) + "."
         if not lead.races:
             return text
         text += (
-            f" Accuracy fell in {outcomes['flipped']} of the other {len(lead.races)} within "
+            f" Accuracy fell in {outcomes['flipped']} of the {len(lead.races)} within "
             f"{span(each.horizon for each in lead.races)} steps. The margin alone fell in "
             f"{outcomes['pending'] + outcomes['false alarm']}: {outcomes['pending']} pending (accuracy still sinking) "
             f"and {count(outcomes['false alarm'], 'false alarm')}."

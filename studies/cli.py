@@ -190,6 +190,7 @@ def _print_estimate(estimate: Estimate) -> None:
 
 
 def _print_results(results: Results) -> None:
+    from ..reports.wording import count
     from .stored_evidence import lacking_probes
 
     primary = [finding for finding in results.findings if finding["primary"]]
@@ -198,7 +199,7 @@ def _print_results(results: Results) -> None:
     for failed in results.failed:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
-        typer.echo(f"{len(results.pending)} runs are unfinished; run the study again to finish them", err=True)
+        typer.echo(f"unfinished: {count(len(results.pending), 'run')}; run the study again to finish", err=True)
     for note in lacking_probes(results):
         typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")

@@ -82,6 +82,8 @@ def run(
         to_do, where = _to_train(folder, planned), f"on {listed(planned.devices)}, in {folder.path}"
         for line in (*notes, f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}"):
             console.print(line)
+        if begun := sum(folder.run(each.spec.id).resume_file.exists() for each in to_do):
+            console.print(f"Going on with {count(begun, 'run')} from a saved state")
         specs = [each.spec for each in to_do]
         with _workers(specs, folder, jobs, scheduler, console.print) if to_do else nullcontext() as pool:
             write_plan(folder, planned)

@@ -115,7 +115,7 @@ def _kept(later: _Later) -> Finding:
     loss = estimate(before - after)
     summary = (
         f"Over {count(len(later.old), 'old task')}, held-out accuracy goes from {cell(estimate(before), share)} to "
-        f"{cell(estimate(after), share)}: a loss of {with_interval(loss, signed)}."
+        f"{cell(estimate(after), share)}: a change of {with_interval(estimate(after - before), signed)}."
     )
     learnt = estimate(later.scores.at(later.stage.mix, HELDOUT, later.end))
     if learnt.mean is not None:

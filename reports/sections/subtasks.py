@@ -54,7 +54,8 @@ def _answers(evidence: Evidence) -> list[str]:
 def _stages(run: RunEvidence) -> str:
     def words(place: int) -> str:
         stage = run.stages[place]
-        text = f"Stage {place + 1} takes {stage.steps:,} steps on {listed(stage.mix)}"
+        mix = listed("the whole task" if name == "all" else name for name in stage.mix)
+        text = f"Stage {place + 1} takes {stage.steps:,} steps on {mix}"
         text += f", training only {listed(stage.trained)}" if "all" not in stage.trained else ""
         return text + (f", with {listed(stage.frozen)} frozen." if stage.frozen else ".")
 
@@ -62,13 +63,16 @@ def _stages(run: RunEvidence) -> str:
 
 
 def _row(scores: Scores, name: str) -> list[str]:
-    stages = [str(place + 1) for place, stage in enumerate(scores.runs[0].stages) if name in stage.mix]
-    whole = [str(place + 1) for place, stage in enumerate(scores.runs[0].stages) if "all" in stage.mix]
+    stages = [
+        str(number) if name in stage.mix else f"{number} (whole task)"
+        for number, stage in enumerate(scores.runs[0].stages, 1)
+        if {name, "all"} & {*stage.mix}
+    ]
     shortcuts = scores.shortcuts(name)
     best = max(shortcuts, key=shortcuts.__getitem__)
     return [
         name,
-        ", ".join(stages) or (f"{', '.join(whole)} (whole task)" if whole else NOTHING),
+        ", ".join(stages) or NOTHING,
         *(cell(estimate(scores.at([name], metric)), share) for metric in (TRAINED, HELDOUT)),
         share(shortcuts[FLOOR]),
         NOTHING if best == FLOOR else f"{share(shortcuts[best])} ({best.replace('-', ' ')})",

@@ -153,3 +153,9 @@ def test_an_old_task_that_was_not_measured_is_named():
     curves = {("subtask_accuracy", None, "new"): ([0, START + 10], [0.5, 1])}
     (note,) = forgetting.section(evidence([(0, stages, 0, curves)]), []).blocks
     assert note.text.endswith("the old tasks lost.")
+
+
+@pytest.mark.parametrize(("top", "reason"), [(0.6, "no old task was learnt"), (1.0, "accuracy fell in no case")])
+def test_a_task_that_was_never_learnt_is_told_from_one_that_was_kept(top, reason):
+    fall, _ = forgotten(lambda pace: sinking(1e9, top), lambda pace: sinking(1e9))
+    assert f"because {reason}" in fall.summary

@@ -118,7 +118,7 @@ def test_a_full_disk_is_one_line_and_fails_no_run(steps, tmp_path, cli, monkeypa
         "resume.safetensors: No space left on device; make room, and run the same command to go on\n"
     )
     assert (len(studies.load(out).pending), list(out.rglob("*.tmp"))) == (1, [])
-    assert cli("run", study, "--out", out).exit_code == 0
+    assert "Going on with 1 run from a saved state" in cli("run", study, "--out", out).stderr
     assert (steps, differences(out, study.parent)) == ([0, 1, 2, 2, 3], [])
 
 
@@ -142,7 +142,7 @@ def test_real_kills_leave_no_process_and_change_no_file(tiny, tiny_file, tmp_pat
         assert (command.end(), command.lines[-1].startswith(last_line)) == (status, True), command.lines
     assert (second.exit_code, "another command is writing" in second.stderr) == (2, True)
 
-    assert "runs are unfinished" in cli("report", tmp_path).stderr
+    assert "unfinished: " in cli("report", tmp_path).stderr
     assert studies.load(tmp_path).pending[-1]["id"] in (tmp_path / "report.md").read_text(encoding="utf-8")
     assert cli("run", tiny_file, "--out", tmp_path, *options).exit_code == 0
     finished = [Path("runs", run.id) for run in studies.load(tmp_path).runs]
