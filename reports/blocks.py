@@ -174,3 +174,7 @@ COLOURS = ("#0072B2", "#D55E00", "#CC79A7", "#E69F00", "#56B4E9", GREEN)
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def dashes(index: int) -> str:
+    return ("-", "--", "-.", ":")[index % 4]

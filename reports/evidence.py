@@ -30,7 +30,8 @@ class Series(NamedTuple):
     """None where the other fields already leave one row per step."""
 
 
-ACCURACY = Series("heldout_accuracy")
+EMBEDDING = "hook_embed"
+ACCURACY, TRAIN_ACCURACY = Series("heldout_accuracy"), Series("train_accuracy")
 LOSS, VALIDATION = Series("heldout_loss"), Series("validation_loss")
 DATA_ONLY = Series("retrieval_accuracy", control="data-only")
 
@@ -226,6 +227,12 @@ def key_word(key: str) -> str:
 
 def describe(point: Mapping[str, Any], without: str | None = None) -> str:
     return ", ".join(f"{key_word(key)} {value}" for key, value in point.items() if key != without)
+
+
+def beside(runs: Iterable[RunEvidence], others: Iterable[RunEvidence]) -> list[RunEvidence]:
+    """Those of `others` that have the place in the sweep of one of `runs`, as its controls do."""
+    points = [run.point for run in runs]
+    return [other for other in others if other.point in points]
 
 
 def by_condition(runs: Iterable[RunEvidence], without: str | None = None) -> dict[str, list[RunEvidence]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .evidence import ACCURACY, Curve, Evidence, RunEvidence, Series
+from .evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series
 from .flips import CLIMB_WINDOW, late_gain
 from .statistics import Estimate, exceeds
 from .trials import Setting
@@ -55,7 +55,7 @@ def fate(setting: Setting) -> Fate:
         return over_bar(run) + max(0, late_gain(evidence.accuracy(run), run.cooldown)) / CLIMB_WINDOW
 
     def waited(run: RunEvidence) -> float:
-        fitted = first_above(evidence.curve(run, Series("train_accuracy")), FITTED)
+        fitted = first_above(evidence.curve(run, TRAIN_ACCURACY), FITTED)
         return 0.0 if np.isnan(fitted) else evidence.accuracy(run).steps[-1] / max(fitted, 1)
 
     return Fate(setting.per_run(over_bar), setting.per_run(projected), min(map(waited, setting.runs)))

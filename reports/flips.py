@@ -23,6 +23,10 @@ def flip_step(curve: Curve, bar: float) -> float | None:
     return None
 
 
+def accuracy_flip(evidence: Evidence, run: RunEvidence) -> float | None:
+    return flip_step(evidence.accuracy(run), run.bar)
+
+
 def late_gain(accuracy: Curve, cooldown: float) -> float:
     """What its linear trend gains over the last `CLIMB_WINDOW` of training.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from .evidence import Evidence, RunEvidence, Signal
 from .findings import Finding
-from .flips import flip_step
+from .flips import accuracy_flip
 from .statistics import Estimate, auroc, exceeds, over_seeds
 from .wording import signed, with_interval
 
@@ -83,6 +83,6 @@ def forecast(evidence: Evidence, name: str) -> Forecast:
     skills = []
     for run in evidence.main:
         if name in run.signals and (array := run.signals[name].array) and (aurocs := _aurocs(run, array)):
-            flipped = flip_step(evidence.accuracy(run), run.bar) is not None
+            flipped = accuracy_flip(evidence, run) is not None
             skills.append(Skill(run, flipped, *np.mean(aurocs, axis=0)))
     return Forecast(evidence.signals[name], skills)

@@ -6,7 +6,17 @@ from functools import partial
 import numpy as np
 
 from .blocks import BLACK, GREEN, GREY, Figure, IntervalPanel, Line, LinePanel, Panel, colour
-from .evidence import ACCURACY, DATA_ONLY, Curve, Evidence, RunEvidence, Series, by_condition, describe
+from .evidence import (
+    ACCURACY,
+    DATA_ONLY,
+    TRAIN_ACCURACY,
+    Curve,
+    Evidence,
+    RunEvidence,
+    beside,
+    by_condition,
+    describe,
+)
 from .flips import signal_bar
 from .precedence import SMALLEST_LEAD, Lead
 from .wording import listed
@@ -85,8 +95,7 @@ def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Se
         measure = lead.signal.label.partition(" at ")[0]
         lines.append(Line(f"control: {measure}, untrained", untrained, GREY, "--", band=False))
         for regime, controls in evidence.controls_by_regime.items():
-            spoilt = [run for run in controls if run.point == runs[0].point]
-            curves = signal_curves(evidence, spoilt, lead.signal.name)
+            curves = signal_curves(evidence, beside(runs, controls), lead.signal.name)
             lines.append(Line(f"control: {measure}, {regime.replace('-', ' ')}", curves, colour(0), ":", band=False))
     y_label = "share of held-out examples right"
     for place, signal in enumerate(lead.signal for lead in primary):
@@ -102,7 +111,7 @@ def race_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Se
 def fit_panel(evidence: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> LinePanel:
     """Held-out accuracy and the primary signals through training, beside training accuracy."""
     lines = headline_lines(evidence, primary, partial(gather, runs))
-    fit = gather(runs, partial(evidence.curve, series=Series("train_accuracy")))
+    fit = gather(runs, partial(evidence.curve, series=TRAIN_ACCURACY))
     lines.append(Line("the model's training accuracy", fit, GREY, ":", band=False))
     return LinePanel(f"fit {label}", label, "training step", "share of examples right", lines, levels(runs), (0, 1))
 

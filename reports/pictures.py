@@ -19,7 +19,7 @@ def heat(panel: HeatPanel) -> Figure:
     figure, axes = frame(panel, height=0.26 * len(panel.rows), left=left, note=f"{panel.note}, step {step:,}")
     size = min(8.5, 26 * (WIDTH - left) / len(panel.columns))
     for (down, across), value in np.ndenumerate(values):
-        _box(axes, across, down, 1, 1, shade(value), size, "square,pad=0")
+        _box(axes, across, down, 1, 1, shade(value), size)
     axes.set(xlim=(-0.5, len(panel.columns) - 0.5), ylim=(len(panel.rows) - 0.5, -0.5))
     fitting = 120 * (WIDTH - left) / len(panel.columns) / max(map(len, panel.columns))
     axes.set_xticks(range(len(panel.columns)), panel.columns, fontsize=min(9, size + 0.5, fitting))
@@ -29,8 +29,8 @@ def heat(panel: HeatPanel) -> Figure:
     return figure
 
 
-def _box(axes: Axes, x: float, y: float, width: float, height: float, cell: Cell, size: float, style: str) -> None:
-    corner = (x - width / 2, y - height / 2)
+def _box(axes: Axes, x: float, y: float, width: float, height: float, cell: Cell, size: float) -> None:
+    corner, style = (x - width / 2, y - height / 2), "square,pad=0"
     axes.add_patch(FancyBboxPatch(corner, width, height, style, fc=cell.background, ec="#cccccc", lw=0.5, zorder=2))
     axes.text(x, y, cell.text, color=cell.ink, fontsize=size, ha="center", va="center", zorder=3)
 
@@ -40,7 +40,7 @@ def phases(panel: PhasePanel) -> Figure:
     figure, axes = frame(panel, height=2.0, left=0.72, below=0.165 * len(panel.contours))
     for (down, across), value in np.ndenumerate(panel.values):
         pale = shade(0.4 * value)._replace(text="")  # pale, so that the contours show
-        _box(axes, across, down, 1, 1, pale, 8, "square,pad=0")
+        _box(axes, across, down, 1, 1, pale, 8)
         backing = {"facecolor": pale.background, "edgecolor": "none", "pad": 0.6}
         axes.text(across - 0.44, down - 0.44, shade(value).text, fontsize=8, va="bottom", bbox=backing, zorder=5)
     for place, (label, values, ink, style) in enumerate(panel.contours):
@@ -85,7 +85,7 @@ def tree(panel: TreePanel) -> Figure:
         for x, own, value in zip(below, children, values, strict=True):
             for child in own:
                 axes.plot([x, child], [level, level - 1], color=GREY, lw=0.8, zorder=1)
-            _box(axes, x, level, width, 0.55, shade(value), min(9, 75 * width / n_leaves), "square,pad=0")
+            _box(axes, x, level, width, 0.55, shade(value), min(9, 75 * width / n_leaves))
     axes.set(xlim=(-0.6, n_leaves - 0.4), ylim=(0, levels + 0.4))
     axes.set_xticks(range(n_leaves), panel.leaves, fontsize=min(9, 110 / n_leaves))
     axes.set_yticks(range(1, levels + 1), [f"level {level}" for level in range(1, levels + 1)])

@@ -10,7 +10,7 @@ import numpy as np
 from .evidence import Evidence, RunEvidence, Signal, by_condition
 from .findings import Finding
 from .flips import Race, race
-from .statistics import FEWEST_SEEDS, LEVEL, Estimate, over_seeds
+from .statistics import FEWEST_SEEDS, LEVEL, Estimate, bonferroni, over_seeds
 from .wording import count, percent, percent_for, span, with_interval
 
 SMALLEST_LEAD = 0.1
@@ -184,7 +184,7 @@ def leads(evidence: Evidence, *, over_loss_steps: bool = False) -> list[Lead]:
             [each for run in runs if (each := race(evidence, run, name))] for runs in (evidence.main, evidence.controls)
         )
         primary = name in evidence.primary
-        level = 1 - (1 - LEVEL) / len(evidence.primary) if primary else LEVEL
+        level = bonferroni(len(evidence.primary)) if primary else LEVEL
         if races:
             found.append(Lead(signal, primary, races, control_races, level, len(evidence.main) - len(races)))
     return found

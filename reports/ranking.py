@@ -8,8 +8,8 @@ import numpy as np
 
 from .evidence import LOSS, Curve, Evidence, RunEvidence, Signal, key_word
 from .findings import Finding
-from .flips import flip_step
-from .statistics import Estimate, exceeds, over_seeds, spearman
+from .flips import accuracy_flip
+from .statistics import WORST_FIRST, Estimate, exceeds, over_seeds, spearman
 from .wording import listed, signed, with_interval
 
 EARLY = 0.1  # of training
@@ -33,8 +33,7 @@ class Ranking:
         }
         verdicts = {name: exceeds(gain) for name, gain in gains.items()}
         # It must beat every rival, so the rival that it does worst against decides.
-        order = ["refuted", "inconclusive", "supported"]
-        rival = min(gains, key=lambda name: (order.index(verdicts[name]), gains[name].mean or 0))
+        rival = min(gains, key=lambda name: (WORST_FIRST.index(verdicts[name]), gains[name].mean or 0))
         summary = f"No seed has {FEWEST_POINTS} runs with the signal that differ in this outcome."
         if self.own.seeds:
             summary = (
@@ -64,10 +63,9 @@ def ranking(evidence: Evidence, name: str, outcome: str) -> Ranking:
         return float(curve.values[curve.steps == step][0])
 
     def fate(run: RunEvidence) -> float:
-        accuracy = evidence.accuracy(run)
         if outcome == "final_accuracy":
-            return float(accuracy.values[-1])
-        flip = flip_step(accuracy, run.bar)
+            return float(evidence.accuracy(run).values[-1])
+        flip = accuracy_flip(evidence, run)
         return -np.inf if flip is None else -flip
 
     by_seed = defaultdict(list)

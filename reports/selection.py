@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from .evidence import Curve, Evidence, RunEvidence
-from .statistics import LEVEL, Estimate, exceeds, over_seeds
+from .statistics import LEVEL, Estimate, bonferroni, exceeds, over_seeds
 
 Key = TypeVar("Key")
 
@@ -99,7 +99,7 @@ def best_of(candidates: Mapping[Key, pd.Series], threshold: float) -> tuple[Key 
     measured = {key: values for key, values in candidates.items() if len(values.dropna())}
     if not measured:
         return None, over_seeds([]), "inconclusive"
-    corrected = {key: estimate(values, 1 - (1 - LEVEL) / len(measured)) for key, values in measured.items()}
+    corrected = {key: estimate(values, bonferroni(len(measured))) for key, values in measured.items()}
     best = max(corrected, key=lambda key: (exceeds(corrected[key], threshold) == "supported", corrected[key].mean))
     if exceeds(corrected[best], threshold) == "supported":
         return best, corrected[best], "supported"

@@ -9,6 +9,7 @@ from scipy import stats
 
 LEVEL = 0.95
 FEWEST_SEEDS = 3
+WORST_FIRST = ("refuted", "inconclusive", "supported")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Estimate:
 
     def below(self, threshold: float) -> bool:
         return self.seeds >= FEWEST_SEEDS and self.interval is not None and self.interval[1] < threshold
+
+
+def bonferroni(n_tests: int) -> float:
+    """The level of each interval, so that all of them hold together at `LEVEL`."""
+    return 1 - (1 - LEVEL) / n_tests
 
 
 def half_width(deviation: np.ndarray, n: np.ndarray | int, level: float = LEVEL) -> np.ndarray:
@@ -65,8 +71,7 @@ def stays_under(estimate: Estimate, threshold: float) -> str:
 
 def within(estimate: Estimate, low: float, high: float) -> str:
     """The verdict on the claim that a quantity lies between two bounds."""
-    verdicts = {exceeds(estimate, low), stays_under(estimate, high)}
-    return "refuted" if "refuted" in verdicts else "supported" if verdicts == {"supported"} else "inconclusive"
+    return min(exceeds(estimate, low), stays_under(estimate, high), key=WORST_FIRST.index)
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
@@ -80,4 +85,4 @@ def spearman(predictor: np.ndarray, outcome: np.ndarray) -> float:
     """Rank correlation; 0 for a constant, which ranks nothing."""
     if len(set(predictor)) == 1 or len(set(outcome)) == 1:
         return 0.0
-    return float(np.corrcoef(stats.rankdata([predictor, outcome], axis=1))[0, 1])
+    return float(stats.spearmanr(predictor, outcome).statistic)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .evidence import ACCURACY, Evidence, RunEvidence, Series, by_condition
+from .evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series, by_condition
 from .fates import fate, final, horizon, learnable
 from .flips import SMALLEST_RANGE, race, still_climbing
 from .precedence import SMALLEST_LEAD, Lead
@@ -18,7 +18,6 @@ from .sites import hides_values, measured_by
 from .statistics import Estimate, exceeds, over_seeds, spearman
 from .trials import Setting, Trial, settings, trials
 
-EMBEDDING = "hook_embed"
 RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("retrieval_margin", EMBEDDING)
 SMALLEST_EFFECT = 0.1
 FOLLOWS = 0.5  # a rank correlation

@@ -9,7 +9,7 @@ from math import isclose, isnan
 from typing import Any
 
 from .evidence import Evidence, RunEvidence, describe
-from .statistics import LEVEL, Estimate, exceeds, over_seeds, stays_under
+from .statistics import WORST_FIRST, Estimate, bonferroni, exceeds, over_seeds, stays_under
 from .wording import with_interval
 
 CAPACITY = ("model.d_model", "model.n_layers", "model.d_mlp", "model.d_hidden", "model.channels")
@@ -120,8 +120,7 @@ def all_of(made: Iterable[Trial]) -> tuple[str, Trial, list[Trial]]:
     Finding one failure among many costs a Bonferroni correction. Support needs none, since every trial must pass.
     """
     judged = list(made)
-    level = 1 - (1 - LEVEL) / len(judged)
+    level = bonferroni(len(judged))
     judged = [trial if trial.verdict == "supported" else trial.at_level(level) for trial in judged]
-    order = ["refuted", "inconclusive", "supported"]
-    deciding = min(judged, key=lambda trial: (order.index(trial.verdict), trial.exact, trial.room))
+    deciding = min(judged, key=lambda trial: (WORST_FIRST.index(trial.verdict), trial.exact, trial.room))
     return deciding.verdict, deciding, judged

@@ -18,13 +18,13 @@ from ..blocks import (
     Table,
     colour,
 )
-from ..evidence import Evidence, RunEvidence, by_condition
+from ..evidence import Evidence, RunEvidence, beside, by_condition
 from ..findings import Finding
-from ..flips import flip_step
+from ..flips import accuracy_flip
 from ..panels import BANDS, gather, levels, title
 from ..precedence import Lead
 from ..sites import MOST_CONDITIONS
-from ..statistics import LEVEL, Estimate, exceeds, over_seeds
+from ..statistics import WORST_FIRST, Estimate, bonferroni, exceeds, over_seeds
 from ..wording import cell, count, plain, share, signed, with_interval
 
 KEY, PRETRAINED = "model.weights", "pretrained"
@@ -88,7 +88,7 @@ def _mean_accuracy(evidence: Evidence, run: RunEvidence) -> float:
 
 def _gains(bodies: Bodies, score: Callable[[RunEvidence], float]) -> dict[str, Estimate]:
     """Pretrained minus each rival, seed by seed. Any rival can refute the claim, so they share a correction."""
-    own, level = {run.seed: score(run) for run in bodies[PRETRAINED]}, 1 - (1 - LEVEL) / (len(bodies) - 1)
+    own, level = {run.seed: score(run) for run in bodies[PRETRAINED]}, bonferroni(len(bodies) - 1)
     return {
         name: over_seeds(((run.seed, own[run.seed] - score(run)) for run in runs if run.seed in own), level)
         for name, runs in bodies.items()
@@ -97,8 +97,7 @@ def _gains(bodies: Bodies, score: Callable[[RunEvidence], float]) -> dict[str, E
 
 
 def _finding(evidence: Evidence, label: str, bodies: Bodies, gains: Mapping[str, Estimate]) -> Finding:
-    worst_first = ("refuted", "inconclusive", "supported")
-    rivals = sorted(gains, key=lambda name: (worst_first.index(exceeds(gains[name])), gains[name].mean or 0))
+    rivals = sorted(gains, key=lambda name: (WORST_FIRST.index(exceeds(gains[name])), gains[name].mean or 0))
     finals = _gains(bodies, lambda run: float(evidence.accuracy(run).values[-1]))
     summary = " ".join(
         f"Pretrained minus {BODIES[name][0]} is {with_interval(gains[name], signed, ' in mean accuracy')}, "
@@ -118,7 +117,7 @@ def _finding(evidence: Evidence, label: str, bodies: Bodies, gains: Mapping[str,
 def _row(evidence: Evidence, runs: Sequence[RunEvidence]) -> list[str]:
     mean = over_seeds((run.seed, _mean_accuracy(evidence, run)) for run in runs)
     final = over_seeds((run.seed, evidence.accuracy(run).values[-1]) for run in runs)
-    steps = ((run.seed, flip_step(evidence.accuracy(run), run.bar)) for run in runs)
+    steps = ((run.seed, accuracy_flip(evidence, run)) for run in runs)
     flips = over_seeds((seed, step) for seed, step in steps if step is not None)
     flipped = cell(flips, lambda step: plain(max(step, 0), 0))
     if flips.seeds < len(runs):
@@ -128,9 +127,8 @@ def _row(evidence: Evidence, runs: Sequence[RunEvidence]) -> list[str]:
 
 def _panels(evidence: Evidence, label: str, bodies: Bodies, gains: Mapping[str, Estimate]) -> list[Panel]:
     lines = [Line(BODIES[name][0], gather(runs, evidence.accuracy), *BODIES[name][1:]) for name, runs in bodies.items()]
-    points = [run.point for run in bodies[PRETRAINED]]
     for regime, controls in evidence.controls_by_regime.items():
-        curves = gather([run for run in controls if run.point in points], evidence.accuracy)
+        curves = gather(beside(bodies[PRETRAINED], controls), evidence.accuracy)
         lines.append(Line(f"control: pretrained, {regime.replace('-', ' ')}", curves, colour(0), ":", band=False))
     bar = levels(bodies[PRETRAINED])
     rows = [(f"over {BODIES[name][0]}", gain, BODIES[name][1]) for name, gain in gains.items()]

@@ -4,7 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..evidence import ACCURACY, DATA_ONLY, MAIN, Evidence, RunEvidence, Series, by_condition, describe
+from ..evidence import (
+    ACCURACY,
+    DATA_ONLY,
+    MAIN,
+    TRAIN_ACCURACY,
+    Evidence,
+    RunEvidence,
+    Series,
+    beside,
+    by_condition,
+    describe,
+)
 from ..findings import Finding
 from ..own_words import in_own_words
 from ..precedence import Lead
@@ -77,7 +88,7 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
         excess = _read(evidence, case, minus=lambda run: run.audit["same_answer"][case.control])
     summary = f"Accuracy is {cell(accuracy, share)}, or {with_interval(excess, signed, f' from {reference}')}."
     if case.runs[0].regime != MAIN:
-        details["train_accuracy"] = fit = _read(evidence, case, lambda run: Series("train_accuracy")).mean
+        details["train_accuracy"] = fit = _read(evidence, case, lambda run: TRAIN_ACCURACY).mean
         summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
     if reference != "the floor":
         summary += f" It is {signed(details['above_floor'] or 0)} from the floor."
@@ -90,9 +101,8 @@ def _finding(evidence: Evidence, case: Case) -> Finding:
 
 def control_excess(evidence: Evidence, name: str, runs: Sequence[RunEvidence]) -> Estimate:
     """How far one control is above its floor, in the conditions of these main runs alone."""
-    points = [run.point for run in runs]
     if case := next((each for each in cases(evidence) if each.name == name), None):
-        own = case._replace(runs=[run for run in case.runs if run.point in points])
+        own = case._replace(runs=beside(runs, case.runs))
         if _read(evidence, own).seeds:
             return _finding(evidence, own).estimate
     return over_seeds([])
@@ -146,7 +156,7 @@ def _accuracy_table(evidence: Evidence) -> Table:
     rows = []
     for label, runs in by_condition(evidence.main).items():
         case = Case(label, label, runs)
-        cells = [_read(evidence, case, lambda run: Series("train_accuracy")), _read(evidence, case)]
+        cells = [_read(evidence, case, lambda run: TRAIN_ACCURACY), _read(evidence, case)]
         cells.append(_read(evidence, case._replace(control=DATA_ONLY.control), lambda run: DATA_ONLY))
         rows.append([label, *(cell(estimate, share) for estimate in cells)])
     header = ["condition", "training accuracy", "held-out accuracy", "retrieval from the data alone"]

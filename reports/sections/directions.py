@@ -8,9 +8,9 @@ import numpy as np
 
 from ..blocks import GREY, Block, Figure, HeatPanel, Line, LinePanel, Paragraph, ScatterPanel, Section, Table, colour
 from ..decoding import SELECTIVE, convergence, selectivity
-from ..evidence import Evidence, RunEvidence
+from ..evidence import EMBEDDING, Evidence, RunEvidence
 from ..findings import Finding
-from ..flips import flip_step
+from ..flips import accuracy_flip
 from ..own_words import has_context, in_own_words
 from ..panels import BANDS
 from ..precedence import Lead
@@ -95,7 +95,7 @@ def _mean(rows: Rows, digits: int = 2) -> str:
 
 def _decodable(evidence: Evidence, label: str, runs: Sequence[RunEvidence], variable: str) -> tuple[Finding, list[str]]:
     place, estimate, verdict = best_of(selectivity(evidence, runs, variable), SELECTIVE)
-    site, position = place or ("hook_embed", 0)
+    site, position = place or (EMBEDDING, 0)
     accuracy = select(evidence, runs, "directions", "probe_accuracy").where(variable=variable)
     there = accuracy.where(site=site, position=position)
     cases = [there.where(control=control).final() for control in ("none", "permuted-labels")]
@@ -130,7 +130,7 @@ def _map(label: str, run: RunEvidence, rows: Rows, slot: str) -> HeatPanel:
 def _geometry(evidence: Evidence, label: str, run: RunEvidence) -> list[ScatterPanel]:
     """For each slot, by its first hidden value: the last checkpoint before the flip, and the last of all."""
     hidden = sorted(name.split("/")[2:] for name in run.arrays if name.startswith("directions/hidden/"))
-    flip, panels = flip_step(evidence.accuracy(run), run.bar), []
+    flip, panels = accuracy_flip(evidence, run), []
     for slot, [(_, value), *_] in groupby(hidden, key=itemgetter(0)):
         name = f"directions/class_means/hook_embed/{slot}"
         steps = run.arrays.steps(name)

@@ -1,22 +1,22 @@
 """Grokking: how long after memorising the model generalises, and whether its spectrum is sparse."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import Curve, Evidence, RunEvidence, Series
+from ..evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
 from ..fates import FITTED, final, first_above
 from ..findings import Finding
-from ..flips import flip_step
-from ..panels import BANDS, capped, fit_panel, gather
+from ..flips import accuracy_flip
+from ..panels import BANDS, capped, fit_panel, gather, signal_curves
 from ..precedence import Lead
 from ..references import GROKKING, as_published
 from ..sites import conditions
 from ..statistics import exceeds, over_seeds
 from ..wording import NOTHING, cell, plain, share, with_interval
 
-EMBEDDING = "hook_embed"
 SHARE, FREQUENCIES = Series("top_share", EMBEDDING), Series("frequencies", EMBEDDING)
 MUCH_LATER = 2  # times the step
 SPARSE = 0.5
@@ -33,7 +33,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     blocks: list[Block] = [Paragraph(METHOD + left_out)]
     answers = []
     for label, runs in shown.items():
-        controls = [run for run in evidence.controls if run.point == runs[0].point]
+        controls = beside(runs, evidence.controls)
         caption = (
             "Training and held-out accuracy, the spectrum's concentration, and each seed's last spectrum. "
             f"{'The control cannot generalise. ' * bool(controls)}{BANDS}"
@@ -49,9 +49,8 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
 
 def _steps(evidence: Evidence, run: RunEvidence) -> tuple[float, float, float]:
     """When it has memorised, flips, and has generalised. NaN for never."""
-    accuracy = evidence.accuracy(run)
-    fitted = first_above(evidence.curve(run, Series("train_accuracy")), FITTED)
-    return fitted, flip_step(accuracy, run.bar) or np.nan, first_above(accuracy, FITTED)
+    fitted, done = (first_above(evidence.curve(run, series), FITTED) for series in (TRAIN_ACCURACY, ACCURACY))
+    return fitted, accuracy_flip(evidence, run) or np.nan, done
 
 
 def _delay(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Finding:
@@ -83,9 +82,7 @@ def _sparsity(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Fi
 def _concentration(
     evidence: Evidence, label: str, runs: Sequence[RunEvidence], controls: Sequence[RunEvidence]
 ) -> LinePanel:
-    def curves(among: Sequence[RunEvidence], name: str) -> list[tuple[int, Curve]]:
-        return gather(among, lambda run: evidence.signal_curve(run, name))
-
+    curves = partial(signal_curves, evidence)
     lines = [Line("the model's held-out accuracy", gather(runs, evidence.accuracy), BLACK)]
     for place, (name, words) in enumerate((("embedding", "embedding"), ("last", "last layer"))):
         signal = f"fourier_share@{name}"

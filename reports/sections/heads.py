@@ -11,7 +11,7 @@ from ..own_words import context_is_token
 from ..precedence import Lead
 from ..selection import Rows, estimate, select
 from ..sites import conditions, layer_of, n_layers
-from ..statistics import exceeds
+from ..statistics import WORST_FIRST, exceeds
 from ..wording import NOTHING, cell, listed, plain, with_interval
 from .patching import DIRECTIONS, MOST
 
@@ -71,9 +71,8 @@ def _ranked(heads: Rows) -> pd.DataFrame:
 def _finding(label: str, ranked: pd.DataFrame, partial: bool) -> Finding:
     first, second = (ranked[ranked.place == place].set_index("seed") for place in (0, 1))
     strongest, gain = estimate(first.value), estimate(first.value - first.control)
-    verdicts = {exceeds(strongest, MOST), exceeds(gain)}
-    verdict = "supported" if verdicts == {"supported"} else "inconclusive"
-    verdict = "refuted" if "refuted" in verdicts and not partial else verdict
+    verdict = min(exceeds(strongest, MOST), exceeds(gain), key=WORST_FIRST.index)
+    verdict = "inconclusive" if partial and verdict == "refuted" else verdict
     answer = summary = f"In {label}, no head can be scored, since the outputs do not tell the contexts apart."
     if strongest.seeds:
         layers = sorted({layer_of(site) for site in first.site})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import ACCURACY, Curve, Evidence, RunEvidence, Series
+from ..evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
 from ..fates import final
 from ..findings import Finding
 from ..panels import BANDS, levels
@@ -99,7 +99,7 @@ def _panel(rung: Setting) -> LinePanel:
     lines = [
         Line("held-out accuracy", curves(ACCURACY), BLACK),
         Line("reference", [(0, Curve(*np.array(published).T))], colour(1), "--" if len(published) > 2 else "none"),
-        Line("training accuracy", curves(Series("train_accuracy")), GREY, ":", band=False),
+        Line("training accuracy", curves(TRAIN_ACCURACY), GREY, ":", band=False),
         Line("control: wrong context", curves(ACCURACY._replace(control="wrong-context")), GREY, "--", band=False),
     ]
     y_label, bar = "share of examples right", levels(rung.runs)
@@ -123,7 +123,7 @@ def _table(rung: Setting) -> Table:
 
     rows = [row(f"Density {runs[0].task['density']:g}", size, Case("", "", runs)) for size, runs in by_size.items()]
     for case in cases(rung.evidence)[1:]:
-        if own := [run for run in case.runs if run.point == dense[0].point]:
+        if own := beside(dense, case.runs):
             rows.append(row(case.name.replace("-", " ").capitalize(), case.name, case._replace(runs=own)))
     header = ["regime", "examples", "training accuracy", "held-out accuracy", "reference", "logit margin", "reference"]
     caption = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes
 from ..evidence import Evidence, RunEvidence, Series
 from ..panels import BANDS, gather, showcase
 from ..precedence import Lead
@@ -14,7 +14,6 @@ MEASURES = {
     "retrieval_margin": ("Retrieval margin", "share of the vote"),
     "leave_one_out_accuracy": ("Retrieval, leaving one out", "share of training examples right"),
 }
-STYLES = ("-", "--", "-.", ":")
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
@@ -60,7 +59,7 @@ def _panels(evidence: Evidence, runs: Sequence[RunEvidence]) -> list[LinePanel]:
     def lines(named: dict[str, Series]) -> list[Line]:
         def line(place: int, label: str, series: Series) -> Line:
             curves = gather(runs, lambda run: evidence.curve(run, series))
-            return Line(label, curves, colour(place), STYLES[place % len(STYLES)])
+            return Line(label, curves, colour(place), dashes(place))
 
         return [line(place, *item) for place, item in enumerate(named.items())]
 

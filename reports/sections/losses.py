@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import LOSS, MAIN, VALIDATION, Evidence, RunEvidence, Series, by_condition
+from ..evidence import LOSS, MAIN, VALIDATION, Evidence, RunEvidence, Series, beside, by_condition
 from ..findings import Finding
 from ..panels import BANDS, capped, gather, title
 from ..precedence import Lead
@@ -71,7 +71,6 @@ def _panel(evidence: Evidence, runs: Sequence[RunEvidence]) -> LinePanel:
 
     lines = [line("held-out", runs, LOSS, BLACK, "-"), line("training", runs, Series("train_loss"), colour(0), "--")]
     for regime, controls in evidence.controls_by_regime.items():
-        spoilt = [run for run in controls if run.point == runs[0].point]
-        lines.append(line(f"control: held-out, {regime.replace('-', ' ')}", spoilt, LOSS, GREY, ":"))
+        lines.append(line(f"control: held-out, {regime.replace('-', ' ')}", beside(runs, controls), LOSS, GREY, ":"))
     label = title(runs[0])
     return LinePanel(f"loss {label}", label, "training step", "loss, nats", lines, plateau_levels(runs), log_x=True)

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from ..blocks import GREY, Figure, Line, LinePanel, Section, colour
-from ..evidence import Evidence, RunEvidence, Series
+from ..evidence import EMBEDDING, Evidence, RunEvidence, Series, beside
 from ..panels import BANDS, MOST_PANELS, gather, showcase
 from ..precedence import Lead
 from ..sites import PARTS, site_words
@@ -30,7 +30,7 @@ def _panel(evidence: Evidence, runs: Sequence[RunEvidence], place: int, metric: 
     curves = [partial(evidence.curve, series=Series(metric, site)) for site in sites]
     lines = [Line(_words(site), gather(runs, curves[order]), colour(order)) for order, site in enumerate(sites)]
     for regime, controls in evidence.controls_by_regime.items():
-        alike = [run for run in controls if run.point == runs[0].point]
+        alike = beside(runs, controls)
         lines.append(Line(f"control: {regime}, {_words(sites[-1])}", gather(alike, curves[-1]), GREY, ":"))
     drawn = [line for line in lines if line.curves]
     return LinePanel(f"own {place} {metric}", metric, "training step", metric.partition(".")[2], drawn)
@@ -39,4 +39,4 @@ def _panel(evidence: Evidence, runs: Sequence[RunEvidence], place: int, metric: 
 def _words(site: str | None) -> str:
     if site is None:
         return "the whole model"
-    return site_words(site) if site == "hook_embed" or site.rpartition(".")[2] in PARTS else site
+    return site_words(site) if site == EMBEDDING or site.rpartition(".")[2] in PARTS else site

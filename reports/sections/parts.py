@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..blocks import Block, Figure, Paragraph, Section, Table
-from ..evidence import Evidence, RunEvidence, Series, by_condition
+from ..evidence import ACCURACY, TRAIN_ACCURACY, Evidence, RunEvidence, Series, by_condition
 from ..fates import final
 from ..findings import Finding
 from ..panels import BANDS, capped, fit_panel
@@ -65,12 +65,11 @@ def _outcome(part: Evidence, analysed: Sequence[Lead]) -> Section | None:
 
 
 def _row(part: Evidence, primary: Sequence[Lead], label: str, runs: Sequence[RunEvidence]) -> list[str]:
-    def at_end(series: Callable[[RunEvidence], Series]) -> str:
-        return cell(over_seeds((run.seed, final(part, run, series(run))) for run in runs), share)
+    def at_end(series: Series) -> str:
+        return cell(over_seeds((run.seed, final(part, run, series)) for run in runs), share)
 
     twins = share(audit_mean(runs, "twin_rate")) if hides_values(runs[0]) else NOTHING
-    row = [label, share(audit_mean(runs, "floor")), twins]
-    row += [at_end(lambda run: Series("train_accuracy")), at_end(lambda run: Series("heldout_accuracy"))]
+    row = [label, share(audit_mean(runs, "floor")), twins, at_end(TRAIN_ACCURACY), at_end(ACCURACY)]
     for lead in primary:
         curves = ((run.seed, part.signal_curve(run, lead.signal.name)) for run in runs)
         ahead = lead.within(runs).estimate

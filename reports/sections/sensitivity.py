@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes
 from ..evidence import Curve, Evidence, RunEvidence, Series
 from ..panels import BANDS, capped, gather
 from ..precedence import Lead
@@ -16,7 +16,6 @@ from ..validation import chosen, over_sizes
 from ..wording import cell
 from .learning import SIZE
 
-STYLES = ("-", "--", "-.", ":")
 METHOD = (
     "Sensitivity is the mean squared change of an activation when a subtree is redrawn under the same symbol, over "
     "that when the symbol is redrawn too. 0 means that only the symbol matters. Where an activation ignores the "
@@ -35,7 +34,7 @@ def _lines(run: RunEvidence, curves: Callable[[Series], list[tuple[int, Curve]]]
     series = _series(run)
     last = max((layer_of(site) for _, site in series), default=0)
     return [
-        Line(f"level {level}, {site_words(site)}", curves(each), colour(level - 1), STYLES[back % 4], band=not back)
+        Line(f"level {level}, {site_words(site)}", curves(each), colour(level - 1), dashes(back), band=not back)
         for (level, site), each in series.items()
         for back in [last - layer_of(site)]
     ]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, colour
-from ..evidence import Curve, Evidence, RunEvidence, Series, by_condition, key_word
+from ..evidence import TRAIN_ACCURACY, Curve, Evidence, RunEvidence, by_condition, key_word
 from ..panels import BANDS, Read, capped, headline_lines, levels, title
 from ..precedence import Lead
 from ..ranking import EARLY, FEWEST_POINTS, OUTCOMES, ranking
@@ -49,7 +49,7 @@ def _final_panel(
         return [(seed, Curve(*np.array(sorted(points)).T)) for seed, points in by_seed.items()]
 
     lines = headline_lines(evidence, primary, finals)
-    training = finals(lambda run: evidence.curve(run, Series("train_accuracy")))
+    training = finals(lambda run: evidence.curve(run, TRAIN_ACCURACY))
     lines.append(Line("the model's training accuracy", training, GREY, ":", band=False))
     x_label, y_label = key_word(amount), "share of examples right"
     return LinePanel(
