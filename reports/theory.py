@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
+from .controls import TOLERANCE, control_excess
 from .evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series, by_condition
 from .fates import fate, final, horizon, learnable
 from .flips import SMALLEST_RANGE, race, still_climbing
 from .precedence import SMALLEST_LEAD, Lead
 from .ranking import FEWEST_POINTS
-from .sections.controls import TOLERANCE, control_excess
-from .sections.support import support_gain
 from .selection import beyond, estimate, select
 from .sites import hides_values, measured_by
 from .statistics import Estimate, exceeds, over_seeds, spearman
+from .support import support_gain
 from .trials import Setting, Trial, settings, trials
 
 RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("retrieval_margin", EMBEDDING)

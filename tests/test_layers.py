@@ -17,3 +17,8 @@ def test_imports_flow_one_way(folder):
         pattern = rf"(?:from {to_root}(?: import )?|(?:from|import) reachlens(?:\.| import ))(\w+)"
         imported |= set(re.findall(pattern, path.read_text(encoding="utf-8")))
     assert imported == MAY_IMPORT[folder]
+
+
+def test_the_analyses_import_no_section():
+    importing = [path.name for path in (ROOT / "reports").glob("*.py") if b"from .sections" in path.read_bytes()]
+    assert importing == ["report.py"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..blocks import Block, Paragraph, Section, Table
+from ..controls import audit_mean
 from ..evidence import Evidence, RunEvidence, describe, key_word
 from ..findings import Finding
 from ..own_words import COLUMNS_HEADER, in_own_words, own_audit_lines
@@ -10,10 +11,6 @@ from ..precedence import Lead
 from ..sites import hides_values
 from ..statistics import over_seeds
 from ..wording import count, listed, percent
-
-
-def audit_mean(runs: Sequence[RunEvidence], fact: str) -> float:
-    return over_seeds((run.seed, run.audit[fact]) for run in runs).mean or 0.0
 
 
 def _composition(runs: Sequence[RunEvidence]) -> Finding:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ..controls import Case, cases
 from ..evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
 from ..fates import final
 from ..findings import Finding
@@ -15,7 +16,6 @@ from ..references import DENSITIES, LOGIT_MARGIN, as_published
 from ..statistics import Estimate
 from ..trials import Setting, Trial, all_of, settings
 from ..wording import NOTHING, cell, plain, share, with_interval
-from .controls import Case, cases
 
 MODELS = {"routing": "two-path", "fixed": "mlp", "modulated": "mlp"}  # the ladder's order, and the reference's models
 METHOD = (

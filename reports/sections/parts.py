@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..blocks import Block, Figure, Paragraph, Section, Table
+from ..controls import audit_mean
 from ..evidence import ACCURACY, TRAIN_ACCURACY, Evidence, RunEvidence, Series, by_condition
 from ..fates import final
 from ..findings import Finding
@@ -13,7 +14,7 @@ from ..sites import hides_values
 from ..statistics import over_seeds
 from ..subtask_scores import by_subtask
 from ..wording import NOTHING, cell, percent_for, share
-from .audit import audit_mean, laws, split_findings
+from .audit import laws, split_findings
 
 Build = Callable[[Evidence, Sequence[Lead]], Section | None]
 CAPTION = (

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from ..blocks import BLACK, GREY, Line, LinePanel, Paragraph, Section
-from ..evidence import Evidence, RunEvidence, by_condition
+from ..evidence import Evidence, by_condition
 from ..findings import Finding
-from ..flips import SMALLEST_RANGE
 from ..panels import BANDS, capped, levels, title
 from ..precedence import Lead
-from ..selection import Rows, estimate, select
 from ..sites import measured_by
-from ..statistics import Estimate, exceeds, over_seeds
+from ..statistics import exceeds
+from ..support import by_fifth, support_gain
 from ..wording import plain, signed, with_interval
 
 METHOD = (
@@ -19,24 +18,11 @@ METHOD = (
 )
 
 
-def _final(evidence: Evidence, runs: Sequence[RunEvidence], metric: str, control: str = "none") -> Rows:
-    return select(evidence, runs, "support", metric).final().where(control=control)
-
-
-def support_gain(evidence: Evidence, runs: Sequence[RunEvidence]) -> Estimate:
-    """Accuracy in the best-supported fifth minus that in the worst, less the same with permuted support."""
-    own, permuted = (_final(evidence, runs, "group_accuracy", control) for control in ("none", "permuted"))
-    real, control = (rows.where(fifth=5).per_seed() - rows.where(fifth=1).per_seed() for rows in (own, permuted))
-    # Where even the worst fifth is right, support has nothing left to add.
-    room = min(own.where(fifth=1).mean(), own.where(fifth=5).mean()) < 1 - SMALLEST_RANGE
-    return estimate(real - control) if room else over_seeds([])
-
-
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
     findings, panels = [], []
     for runs in by_condition(measured_by(evidence.main, evidence, "support")).values():
         label, gain = title(runs[0]), support_gain(evidence, runs)
-        accuracy, support = (_final(evidence, runs, metric) for metric in ("group_accuracy", "group_support"))
+        accuracy, support = (by_fifth(evidence, runs, metric) for metric in ("group_accuracy", "group_support"))
         low, high = (
             f"{plain(accuracy.where(fifth=fifth).mean())} at a support of {plain(support.where(fifth=fifth).mean(), 1)}"
             for fifth in (1, 5)
@@ -44,7 +30,7 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         summary = f"Accuracy goes from {low} to {high}. Beyond the control, that is {with_interval(gain, signed)}."
         claim = f"In {label}, better-supported examples succeed more often."
         findings.append(Finding(f"support/{label}", claim, exceeds(gain), gain, summary))
-        control = _final(evidence, runs, "group_accuracy", "permuted").curves("fifth")
+        control = by_fifth(evidence, runs, "group_accuracy", "permuted").curves("fifth")
         lines = [Line("by its own support", accuracy.curves("fifth"), BLACK), Line("control", control, GREY, "--")]
         x_label = "fifth of the examples, from the least supported"
         panels.append(LinePanel(f"support {label}", label, x_label, "held-out accuracy", lines, levels(runs), (0, 1)))
