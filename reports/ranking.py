@@ -85,5 +85,5 @@ def ranking(evidence: Evidence, name: str, outcome: str) -> Ranking:
     }
     if amount := evidence.amount:
         rivals[key_word(amount)] = correlation(lambda run: run.point[amount])
-    own = correlation(lambda run: early(run, evidence.signal_curve(run, name)))
+    own = correlation(lambda run: run.signals[name].rises * early(run, evidence.signal_curve(run, name)))
     return Ranking(evidence.signals[name], outcome, own, rivals)

@@ -164,6 +164,15 @@ def test_ranking(knows, verdict, outcome, evidence_from):
     assert ranking(evidence_from(STEPS, runs), "signal", outcome).finding().verdict == verdict
 
 
+def test_a_signal_that_should_vanish_ranks_the_runs_by_how_low_it_is(evidence_from):
+    flips = (500, 600, 700)
+    runs = [{"accuracy": rising(flip), "signals": {"signal": 1 - rising(flip)}, "seed": 0} for flip in flips]
+    evidence = evidence_from(STEPS, runs, kind="scale")
+    vanishing = {"signal": replace(evidence.signals["signal"], ideal=0.0)}
+    evidence = replace(evidence, runs=[replace(run, signals=vanishing) for run in evidence.runs])
+    assert ranking(evidence, "signal", "flip_time").own.mean == pytest.approx(1)
+
+
 def test_a_lift_from_the_cooldown_is_not_climbing():
     stalled = Curve(STEPS, 0.3 + 0.08 * np.clip((STEPS - 800) / 200, 0, 1))
     assert still_climbing(stalled, 0.53, cooldown=0)
