@@ -11,7 +11,6 @@ from ..tasks import files
 from ..tasks.errors import InputError, suggest
 from ..tasks.plugin import Plugin
 from ..tasks.plugin_finder import Finder
-from ..tasks.registry import Registry
 from .folder import Folder
 from .moving import present_path
 from .plugins import REGISTRIES, bind
@@ -67,9 +66,9 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
     _tidy(study)
     if not isinstance(source, Mapping):
         _find_files(study, Path(source))
-    for section, registry in REGISTRIES.items():
+    for section in REGISTRIES:
         if f"{section}.name" in overrides:
-            _drop_foreign_options(study, section, registry, overrides[f"{section}.name"], find)
+            _drop_foreign_options(study, section, overrides[f"{section}.name"], find)
     for key, value in overrides.items():
         _assign(study, key.replace('"', ""), deepcopy(value))
     bind(study, find)
@@ -133,15 +132,22 @@ def _has_stage(study: dict[str, Any], key: str) -> bool:
     return stage is not None and any(str(each).startswith(stage[0]) for each in own)
 
 
-def _drop_foreign_options(study: dict[str, Any], section: str, registry: Registry, name: Any, find: Finder) -> None:
+def _drop_foreign_options(study: dict[str, Any], section: str, name: Any, find: Finder) -> None:
     """The file's options for the kinds that `--set` replaces go with them, unless the new kind has them too."""
-    key = f"{section}.name"
+    key, registry = f"{section}.name", REGISTRIES[section]
     own = registry.load(find(registry, name, key), key).Options.model_fields
-    replaced = study["sweep"].get(f"{section}.name", [study[section].get("name", DEFAULT_MODEL)])
-    kinds = [find(registry, each, key) for each in replaced] if isinstance(replaced, list) else []
-    for kind in (each for each in kinds if isinstance(each, Plugin) or each in list(registry.summaries)):
-        for option in registry.load(kind).Options.model_fields.keys() - own.keys():
+    usual = [task.usual_model for task in _kinds(study, "task", [], find)] or [DEFAULT_MODEL]
+    for kind in _kinds(study, section, usual, find):
+        for option in kind.Options.model_fields.keys() - own.keys():
             study[section].pop(option, None)
+
+
+def _kinds(study: dict[str, Any], section: str, unnamed: list[str], find: Finder) -> list[Any]:
+    """The tasks or the models that the file names, where it names them rightly."""
+    key, registry = f"{section}.name", REGISTRIES[section]
+    names = study["sweep"].get(key, [study[section]["name"]] if "name" in study[section] else unnamed)
+    found = [find(registry, name, key) for name in names] if isinstance(names, list) else []
+    return [registry.load(each) for each in found if isinstance(each, Plugin) or each in list(registry.summaries)]
 
 
 def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

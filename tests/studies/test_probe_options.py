@@ -131,6 +131,13 @@ def test_setting_a_name_drops_the_files_options_for_the_old_one(study):
         plan(study, {"model.d_model": 8} | small)
 
 
+def test_setting_a_name_drops_the_options_of_the_tasks_usual_model():
+    study = {"seeds": 1, "task": {"name": "routing"}, "model": {"d_model": 8, "d_hidden": 4}}
+    assert plan(study).study["model"]["name"] == "two-path"
+    model = plan(study, {"model.name": "transformer"}).study["model"]
+    assert (model["d_model"], "d_hidden" in model) == (8, False)
+
+
 def test_a_coordinate_keeps_its_values_whatever_their_order_and_type():
     given = [{"dose": 0.5, "head": None, "kept": True}, {"dose": 1, "head": np.int64(2), "size": np.float64(3)}]
     frame = rows_frame("probe", [Row("metric", 0.0, coordinates=each) for each in given])
