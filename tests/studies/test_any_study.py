@@ -119,15 +119,16 @@ def check_refusal(message):
 
 def check_study(path, content, assignments=()):
     if "pretrained" in f"{content}{assignments}":
-        return
+        return None
     path.write_bytes(content)
     try:
         planned = plan(path, parse_assignments(assignments))
     except InputError as error:
         check_refusal(str(error))
-    else:
-        assert len({run.spec.id for run in planned.runs}) == len(planned.runs) > 0
-        assert tomllib.loads(tomli_w.dumps(planned.study)) == json.loads(json.dumps(planned.study, allow_nan=False))
+        return None
+    assert len({run.spec.id for run in planned.runs}) == len(planned.runs) > 0
+    assert tomllib.loads(tomli_w.dumps(planned.study)) == json.loads(json.dumps(planned.study, allow_nan=False))
+    return planned
 
 
 @pytest.fixture
@@ -173,6 +174,60 @@ def test_any_toml(path, study, changes):
 @given(study=st.sampled_from(STUDIES), assignments=st.lists(ASSIGNMENTS, min_size=1, max_size=2))
 def test_any_set(path, study, assignments):
     check_study(path, study.encode(), assignments)
+
+
+def joined(*pieces):
+    return st.tuples(*map(st.sampled_from, pieces)).map("".join)
+
+
+SUBTASKS = {
+    "syntax": joined(
+        ["ADD", "MIN", "SPREAD", "MEAN"],
+        ["/0", "/1"],
+        ["", "", " domain=3"],
+        ["", "", " key=MAX"],
+        ["", "", " meta=2"],
+    ),
+    "fixed": joined(["context=0", "context=1", "u=4", "a=7"], ["", "", " b=1", " context=1"]),
+}
+SLIPS = st.sampled_from(["", " ", "\n", "9", "9" * 5000, "٣", "-", "/", "=", " key=ADD", "all"])
+
+
+def subtask_lists(task):
+    """Mostly sound names, some with one slip, and a few of the other task's."""
+    slipped = st.builds(
+        lambda name, at, cut, slip: name[:at] + slip + name[at + cut :],
+        *(SUBTASKS[task], st.integers(0, 24), st.integers(0, 2), SLIPS),
+    )
+    names = SUBTASKS[task] | slipped | st.one_of(*SUBTASKS.values())
+    return st.lists(names, min_size=1, max_size=2)
+
+
+@pytest.mark.parametrize("task", SUBTASKS)
+def test_any_stages_and_subtasks(path, task):
+    """It also draws from each subtask that is accepted, so that no name is left to fail in a worker."""
+    study = (
+        f'seeds = 1\nprobes = ["subtasks"]\nprimary = []\n{tomli_w.dumps({"task": {"name": task} | SMALL_TASKS[task]})}'
+    )
+    stage_keys = joined(["train.stage2.", "train.stage2.", "train.stage3."], list(MeasuredStage.model_fields))
+    probe_keys = joined(["probe.subtasks."], list(PROBES.load("subtasks").Options.model_fields))
+    naming_keys = st.sampled_from(["train.mix", "train.stage2.mix", "probe.subtasks.names"])
+    changes = st.tuples(naming_keys, subtask_lists(task)) | st.tuples(stage_keys | probe_keys, PLAUSIBLE | VALUES)
+    accepted = set()
+
+    @examples(80)
+    @given(changes=st.lists(changes, min_size=1, max_size=2))
+    def check(changes):
+        planned = check_study(path, study.encode(), [f"{key}={toml_literal(value)}" for key, value in changes])
+        accepted.add(planned is not None)
+        if planned:
+            made, stages = planned.runs[0].spec.true_task(), planned.runs[0].spec.training().stages
+            measured = planned.study["probe"]["subtasks"]["names"]
+            for name in [*(name for stage in stages for name in stage.mix), *([] if measured == "auto" else measured)]:
+                assert made.subtask(name).batch(0, 2).tokens.max() < made.n_tokens
+
+    check()
+    assert accepted == {True, False}
 
 
 @examples(100)
