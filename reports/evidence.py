@@ -108,8 +108,8 @@ class RunEvidence:
 
     @property
     def bar(self) -> float:
-        """The accuracy halfway between the best shortcut and the best possible."""
-        return float(self.audit["floor"] + self.audit["ceiling"]) / 2
+        """The accuracy halfway between the best shortcut and the best possible, or 1 where that is not known."""
+        return float(self.audit["floor"] + (self.audit["ceiling"] or 1)) / 2
 
 
 class Missing(NamedTuple):

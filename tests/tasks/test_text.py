@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from reachlens import tasks
+from reachlens import studies, tasks
 from reachlens.tasks import InputError
 from reachlens.tasks.text import fit_beta
 
@@ -93,3 +93,10 @@ def test_a_missing_or_huge_file(tmp_path):
         file.truncate(2**27)
     with pytest.raises(InputError, match="limit of 64 MiB"):
         tasks.create("text", path=tmp_path / "huge")
+
+
+def test_a_margin_is_raced_although_the_best_accuracy_is_not_known(tmp_path, no_figures):
+    task = {"name": "text"} | create(tmp_path, noise()).options.model_dump()
+    study = {"seeds": 1, "controls": [], "probes": ["targets"], "primary": ["target_margin@last"], "task": task}
+    results = studies.run(study | {"train": {"steps": 4, "checkpoints": 3}}, tmp_path / "out", jobs=1, quiet=True)
+    assert [each["verdict"] for each in results.findings if each["primary"]] == ["inconclusive"]
