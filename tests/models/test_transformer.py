@@ -104,6 +104,7 @@ def test_rotary_positions_take_the_plain_path_and_say_so():
     assert isinstance(architecture.engine([architecture.task], 256, Execution()), PlainEngine)
     assert "rotary" in architecture.untuned_because()
     assert run().untuned_because() is None
+    assert architecture.n_weights() == sum(weight.numel() for weight in architecture.initial_weights(0).values())
     assert_matches_transformer_lens([architecture], Execution())
 
 
