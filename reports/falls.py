@@ -9,7 +9,7 @@ from .evidence import Curve, Evidence, RunEvidence, Signal, Stage
 from .findings import Finding
 from .flips import Race, flip_step, still_climbing
 from .precedence import Lead
-from .statistics import LEVEL
+from .statistics import LEVEL, bonferroni
 from .subtask_scores import HELDOUT, Scores
 from .wording import count, percent_for, span, with_interval
 
@@ -116,7 +116,7 @@ def falls(evidence: Evidence, runs: list[RunEvidence], *, exploratory: bool = Fa
         learnt = [case for case in cases if case.accuracy.values[0] > case.bar]
         races = [case.race() for case in learnt if case.margin.values[0] > case.bar]
         primary = name in evidence.primary and not exploratory
-        level = 1 - (1 - LEVEL) / len(evidence.primary) if primary else LEVEL
+        level = bonferroni(len(evidence.primary)) if primary else LEVEL
         if cases:
             lead = Lead(signal, primary, races, [], level)
             found.append(Fall(lead, len(cases) - len(learnt), len(learnt) - len(races)))
