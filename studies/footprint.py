@@ -43,13 +43,10 @@ def worker_bytes(run: PlannedRun, n_runs: int) -> int:
     held = held_bytes(run) + weights * (4 if on_cpu else 1)
     batch = max(stage.batch_size for stage in run.spec.training().stages)
     step = FLOAT * (run.training_floats + 3 * batch * run.n_classes)
-    training = n_runs * 4 * weights + (n_runs if _is_tuned(run) else 1) * step
+    is_plain = bool(run.n_weights) and not run.is_tuned
+    training = n_runs * 4 * weights + (1 if is_plain else n_runs) * step
     peaks = training * on_cpu, weights + _probing_bytes(run), 3 * resume_bytes(run)
-    return PROCESS_BYTES + PLAIN_BYTES * (not _is_tuned(run)) + n_runs * held + max(peaks)
-
-
-def _is_tuned(run: PlannedRun) -> bool:
-    return not run.n_weights or (run.spec.train["tuned"] and not run.untuned_because)
+    return PROCESS_BYTES + PLAIN_BYTES * is_plain + n_runs * held + max(peaks)
 
 
 def _probing_bytes(run: PlannedRun) -> int:

@@ -74,7 +74,8 @@ def analyse(
             write_plan(folder, planned)  # which marks a new folder as ours
         for run in runs:
             run.write(folder)
-        write_plan(folder, planned)
+        if earlier:
+            write_plan(folder, planned)  # only now, so that the earlier analysis stays whole until this one is
         for path in {*earlier} - {folder.run(run.spec.id).path for run in planned.runs}:
             shutil.rmtree(path)
         console.print("Writing the report")

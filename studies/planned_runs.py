@@ -46,6 +46,10 @@ class PlannedRun:
     probing_floats: int = 0
     """Those of one layer, on the examples that probes run at once."""
 
+    @property
+    def is_tuned(self) -> bool:
+        return self.spec.train["tuned"] and not self.untuned_because
+
     def identified_by(self, identity: list[Any]) -> "PlannedRun":
         return replace(self, spec=replace(self.spec, id=hashed_id(identity)), identity=identity)
 

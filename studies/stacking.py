@@ -25,7 +25,7 @@ def stack_key(run: PlannedRun, *, steps: bool = True) -> str:
 
 def _largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
-    if run.untuned_because or not train["tuned"] or not (run.n_weights and run.stackable):
+    if not (run.is_tuned and run.n_weights and run.stackable):
         return 1
     size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
     if train["precision"] == "bfloat16":

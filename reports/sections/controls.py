@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..controls import TOLERANCE, Case, audit_mean, cases, control_finding, score
+from ..controls import Case, audit_mean, cases, control_finding, score
 from ..evidence import (
     ACCURACY,
     DATA_ONLY,
@@ -19,8 +19,6 @@ from ..precedence import Lead
 from ..statistics import exceeds
 from ..subtask_scores import by_subtask
 from ..wording import NOTHING, cell, share, signed, with_interval
-
-__all__ = ["TOLERANCE", "section"]
 
 FLOOR = (
     "the held-out accuracy of the best predictor, fitted on the training split, that ignores at least one constituent"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..blocks import BLACK, GREEN, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, Table, colour
+from ..controls import TOLERANCE
 from ..evidence import Curve, Evidence, RunEvidence, Stage, by_condition
 from ..falls import Fall, falls, within_stage
 from ..findings import Finding
@@ -17,7 +18,6 @@ from ..sites import measured_by
 from ..statistics import over_seeds, stays_under
 from ..subtask_scores import HELDOUT, PROBE, Scores
 from ..wording import NOTHING, cell, count, listed, percent_for, share, signed, with_interval
-from .controls import TOLERANCE
 
 QUESTION = "Does an internal margin fall before an old task's accuracy does?"
 METHODS = {"none": "no retention", "replay": "replay", "echo": "noise echo", "echo-bank": "noise echo from a bank"}
