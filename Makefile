@@ -2,7 +2,7 @@ PYTHON ?= python3
 TEST_PROCESSES ?= 2
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-FOLDERS := tasks models probes reports studies
+FOLDERS := core tasks models probes reports studies
 
 .PHONY: demo test lint wheel-test benchmark
 

@@ -53,12 +53,12 @@ import signal, sys
 from importlib.abc import MetaPathFinder
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background command inherits it ignored
-from reachlens.studies.launch import main
+from reachlens.studies.cli.launch import main
 
 class Hasten(MetaPathFinder):
     def find_spec(self, name, *_):
-        if name == "reachlens.studies.runner":
-            from reachlens.studies import train_job
+        if name == "reachlens.studies.running.runner":
+            from reachlens.studies.running import train_job
             train_job.SAVE_EVERY_SECONDS = 0.05
 
 sys.meta_path.insert(0, Hasten())

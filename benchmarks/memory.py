@@ -8,12 +8,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from reachlens.studies import footprint
-from reachlens.studies.folder import Folder
-from reachlens.studies.manifest import write_plan
-from reachlens.studies.plan import plan
-from reachlens.studies.stacking import training_jobs
-from reachlens.studies.workers import local_workers
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.running import footprint
+from reachlens.studies.running.stacking import training_jobs
+from reachlens.studies.running.workers import local_workers
+from reachlens.studies.store.folder import Folder
+from reachlens.studies.store.manifest import write_plan
 
 BRIEF = {"seeds": 1, "controls": [], "probes": [], "task.name": "modulated", "train.steps": 2, "train.checkpoints": 2}
 SHAPES = {

@@ -24,13 +24,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from reachlens import models, probes, studies, tasks
 from reachlens.models.architecture import Execution
-from reachlens.models.schedule import Stage
-from reachlens.models.training import Trainer, keep_freed_memory, one_thread
-from reachlens.probes.patching import Patching, logit_difference
-from reachlens.studies.plan import plan
-from reachlens.studies.recording import Recording
-from reachlens.studies.requests import Request
-from reachlens.studies.stacking import stacks
+from reachlens.models.training.schedule import Stage
+from reachlens.models.training.trainer import Trainer, keep_freed_memory, one_thread
+from reachlens.probes.interventions.patching import Patching, logit_difference
+from reachlens.probes.recorder import Recording
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.planning.requests import Request
+from reachlens.studies.running.stacking import stacks
 
 ROUNDS = 15
 RECIPE = Stage(steps=10**6)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from .errors import InputError, suggest
-from .plugin import Plugin
+from .plugins.plugin import Plugin
 
 
 class Registry:

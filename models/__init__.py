@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..tasks.plugin import Definition, briefly
-from ..tasks.registry import Registry
+from ..core.plugins.plugin import Definition, briefly
+from ..core.registry import Registry
 
 if TYPE_CHECKING:
     from ..tasks.task import Task
@@ -14,14 +14,18 @@ if TYPE_CHECKING:
 __all__ = ["create", "define"]
 
 MODELS = Registry("model", __name__)
-MODELS.add("transformer", ".transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
-MODELS.add("attention-only", ".transformer:AttentionOnly", "The same without MLPs")
-MODELS.add("mlp", ".mlp:MLP", "A compact hooked MLP over the embeddings of all positions")
-MODELS.add("two-path", ".mlp:TwoPath", "For `routing`: one MLP per output, on the context and that output's symbol")
-MODELS.add("pretrained", ".pretrained:Pretrained", "A causal language model, by hub name or folder, with new tokens")
-MODELS.add("phase", ".phase:Phase", "A complex-valued layer whose stream is rotated by keys")
-MODELS.add("none", ".weightless:Weightless", "No model and no training, for probes of the task alone")
-MODELS.add("cnn", ".cnn:CNN", "A hooked CNN whose filters match the tree of `hierarchy`")
+MODELS.add("transformer", ".transformer.transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
+MODELS.add("attention-only", ".transformer.transformer:AttentionOnly", "The same without MLPs")
+MODELS.add("mlp", ".baselines.mlp:MLP", "A compact hooked MLP over the embeddings of all positions")
+MODELS.add(
+    "two-path", ".baselines.mlp:TwoPath", "For `routing`: one MLP per output, on the context and that output's symbol"
+)
+MODELS.add(
+    "pretrained", ".pretrained.pretrained:Pretrained", "A causal language model, by hub name or folder, with new tokens"
+)
+MODELS.add("phase", ".phase.phase:Phase", "A complex-valued layer whose stream is rotated by keys")
+MODELS.add("none", ".baselines.weightless:Weightless", "No model and no training, for probes of the task alone")
+MODELS.add("cnn", ".baselines.cnn:CNN", "A hooked CNN whose filters match the tree of `hierarchy`")
 
 
 def define(function: Callable[..., Any]) -> Definition:
@@ -35,8 +39,8 @@ def define(function: Callable[..., Any]) -> Definition:
 @briefly
 def create(name: str | Definition, task: Task, seed: int = 0, **options: Any) -> Any:
     """An untrained hooked model that fits `task`: step 0 of a run with this seed."""
-    from ..tasks.options import parse_options
-    from ..tasks.plugin_finder import Finder
+    from ..core.options import parse_options
+    from ..core.plugins.finder import Finder
 
     kind = MODELS.load(Finder()(MODELS, name))
     kind.check_inputs(task)

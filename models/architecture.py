@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..tasks import options
-from ..tasks.errors import InputError
-from ..tasks.seeding import stream
+from ..core import options
+from ..core.errors import InputError
+from ..core.seeding import rng_for
 from ..tasks.task import Split, Task
 from .editing import Editor, HookEditor
 
@@ -27,7 +27,7 @@ Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Floa
 
 def normal(seed: int, name: str, deviation: float, *shape: int) -> Tensor:
     """Each weight has a stream of its own, so that adding one changes no other."""
-    return torch.from_numpy(stream(seed, name).normal(0, deviation, shape)).float()
+    return torch.from_numpy(rng_for(seed, name).normal(0, deviation, shape)).float()
 
 
 class Engine(Protocol):

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
-from ..tasks.errors import InputError
+from ..core.errors import InputError
 from ..tasks.task import Split
 from .architecture import Architecture, Execution, Reader, Weights
 

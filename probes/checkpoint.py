@@ -10,11 +10,11 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ..models.adoption import editor_for
+from ..core.seeding import rng_for
 from ..models.architecture import Architecture, Execution, Reader, Weights
 from ..models.editing import Editor
-from ..models.foreign import Foreign
-from ..tasks.seeding import stream
+from ..models.own.adoption import editor_for
+from ..models.own.foreign import Foreign
 from ..tasks.task import Split, Task
 
 CHUNK_PAIRS = 4096 * 3**2  # examples × positions², which is what attention holds
@@ -33,12 +33,12 @@ def _chunks(split: Split) -> Iterator[Split]:
 
 
 def sample(split: Split, most: int, seed: int) -> Split:
-    return split.take(torch.from_numpy(np.sort(stream(seed, "sample").permutation(len(split))[:most])))
+    return split.take(torch.from_numpy(np.sort(rng_for(seed, "sample").permutation(len(split))[:most])))
 
 
 def _training_sample(task: Task, train: Split) -> Bool[Tensor, " example"]:
     """A seeded subsample, topped up so that it has every token and label that the training split has."""
-    order = stream(task.seed, "probe-sample").permutation(len(train))
+    order = rng_for(task.seed, "probe-sample").permutation(len(train))
     columns = [*train.tokens.numpy().T, train.labels.numpy()]
     firsts = [np.unique(column[order], return_index=True)[1] for column in columns]
     size = min(len(order), max(SMALLEST_SAMPLE, SAMPLE_PER_TOKEN * task.n_tokens))

@@ -11,12 +11,13 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..models.seeded import seeded
-from ..tasks.plugin import Definition
-from ..tasks.plugin_options import options_of, own_options, wanted
+from ..core.global_generators import seeded
+from ..core.plugins.parameters import options_of, own_options, wanted
+from ..core.plugins.plugin import Definition
+from ..core.records.measures import Signal
 from .checkpoint import Checkpoint, Reading
 from .margin import share_positive
-from .probe import Measurement, Probe, ProbeOptions, Row, Signal
+from .probe import Measurement, Probe, ProbeOptions, Row
 
 BY_SITE = ("train", "heldout", "site")
 OFFERED = (*BY_SITE, "task", "model")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ..core.errors import InputError
+from ..core.options import parse_options
 from ..models.editing import frozen
-from ..models.foreign import Foreign
-from ..tasks.errors import InputError
-from ..tasks.options import parse_options
+from ..models.own.foreign import Foreign
 from ..tasks.task import Task
 from .checkpoint import Examples, of_model
 from .probe import Probe, ProbeOptions, rows_frame

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field
 from torch import Tensor
 
-from ..models.schedule import Count, Steps
-from ..tasks import options
-from ..tasks.errors import InputError, suggest
+from ..core import options
+from ..core.errors import InputError, suggest
+from ..core.records.measures import Signal
+from ..models.training.schedule import Count, Steps
 from ..tasks.task import Task
 from .checkpoint import Checkpoint
 
@@ -54,28 +55,6 @@ class Row(NamedTuple):
 class Measurement:
     rows: list[Row] = field(default_factory=list)
     arrays: dict[str, Tensor] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Signal:
-    """A curve that the precedence analysis can race against held-out accuracy, or against a step of the loss.
-
-    For a `margin`, `metric` is the share of held-out examples on which it is positive, and `array` holds
-    each example's value. A `scale` flips halfway from its untrained value to `ideal`. A `falling` one is a
-    margin of each subtask, and is raced downward against that subtask's accuracy when a later stage leaves it out.
-    """
-
-    name: str
-    label: str
-    kind: Literal["margin", "scale", "falling"]
-    metric: str
-    site: str | None
-    variable: str | None = None
-    array: str | None = None
-    ideal: float = 1.0
-    position: int | None = None
-    loss_step: int | None = None
-    """k races the held-out loss from the audit's plateau k − 1 to its plateau k."""
 
 
 class Probe(ABC):

@@ -8,13 +8,13 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+from ..core.plugins.plugin import digest_of
 from ..models.architecture import Architecture, Weights
-from ..probes.checkpoint import Checkpoint, Examples, at_weights
-from ..probes.probe import Row, rows_frame
-from ..tasks.plugin import digest_of
-from .ledger import Ledger
-from .requests import Request
-from .spec import RunSpec
+from ..studies.planning.requests import Request
+from ..studies.planning.spec import RunSpec
+from ..studies.store.ledger import Ledger
+from .checkpoint import Checkpoint, Examples, at_weights
+from .probe import Row, rows_frame
 
 
 class Recording:

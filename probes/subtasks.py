@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import torch
 from pydantic import Field
 
-from ..tasks.errors import InputError
-from ..tasks.options import Choice
+from ..core.errors import InputError
+from ..core.options import Choice
+from ..core.records.measures import Signal
 from ..tasks.subtasks import Subtask
 from .checkpoint import Checkpoint, sample
 from .geometry import Regions
 from .margin import margin, share_positive
-from .probe import Measurement, Probe, ProbeOptions, Row, Signal
+from .probe import Measurement, Probe, ProbeOptions, Row
 
 
 class SubtaskOptions(ProbeOptions):

@@ -2,44 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..blocks import Section
-from ..evidence import Evidence
-from ..precedence import Lead
-from . import (
-    alarms,
-    ancestors,
-    audit,
-    bridge,
-    controls,
-    correlations,
-    directions,
-    erasure,
-    examples,
-    forgetting,
-    fourier,
-    heads,
-    ladder,
-    layers,
-    learning,
-    loss_steps,
-    losses,
-    order,
-    own_probes,
-    parts,
-    patching,
-    phase_keys,
-    proof,
-    provenance,
-    rounds,
-    sensitivity,
-    steering,
-    subtasks,
-    support,
-    sweep,
-    text,
-    transplant,
-    twinless,
-)
+from .analysis.behaviour import audit, bridge, forgetting, losses
+from .analysis.evidence import Evidence
+from .analysis.mechanisms import ancestors, directions, erasure, heads, patching, steering
+from .analysis.races import transplant
+from .analysis.races.precedence import Lead
+from .page.behaviour import controls, own_probes, parts, provenance, subtasks
+from .page.blocks import Section
+from .page.races import examples, layers, loss_steps, order, sweep
+from .papers import grokking as fourier
+from .papers.hierarchy import correlations, learning, sensitivity, text
+from .papers.phase_keys import section as phase_keys
+from .papers.retrieval_theory import alarms, ladder, proof, rounds, support, twinless
 
 OPENING = (
     forgetting.section,

@@ -8,13 +8,13 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .blocks import Figure
-from .evidence import Evidence
-from .findings import Finding
-from .precedence import leads
-from .sections import sections
-from .sections.answer import opening
-from .shading import shade
+from .analysis.evidence import Evidence
+from .analysis.findings import Finding
+from .analysis.races.precedence import leads
+from .contents import sections
+from .page.blocks import Figure
+from .page.drawing.shading import shade
+from .page.races.answer import opening
 
 
 def _markdown_text(text: object) -> str:
@@ -33,7 +33,7 @@ class Report:
 
     def files(self) -> Iterator[tuple[str, bytes | str]]:
         """Each file's path within the results folder, and its content."""
-        from .drawing import draw
+        from .page.drawing.plots import draw
 
         images: dict[str, str] = {}
         stems: dict[str, str] = {}
@@ -48,7 +48,7 @@ class Report:
             yield from ((f"figures/{stem}.{extension}", content) for extension, content in drawn.items())
         for name in ("report.html", "report.md"):
             templates = Environment(
-                loader=FileSystemLoader(Path(__file__).with_name("templates")),
+                loader=FileSystemLoader(Path(__file__).with_name("page") / "templates"),
                 autoescape=name.endswith(".html"),
                 undefined=StrictUndefined,
                 trim_blocks=True,

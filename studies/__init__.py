@@ -6,25 +6,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..tasks.errors import InputError
-    from .estimating import estimate
-    from .outside import analyse
-    from .publishing import report
-    from .results import Results, Run, load
-    from .runner import probe, run
+    from ..core.errors import InputError
+    from .results.publishing import report
+    from .results.results import Results, Run, load
+    from .running.estimating import estimate
+    from .running.outside import analyse
+    from .running.runner import probe, run
 
 __all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe", "report", "run"]
 
 _HOMES = {
-    "InputError": "..tasks.errors",
-    "Results": ".results",
-    "Run": ".results",
-    "analyse": ".outside",
-    "estimate": ".estimating",
-    "load": ".results",
-    "probe": ".runner",
-    "report": ".publishing",
-    "run": ".runner",
+    "InputError": "..core.errors",
+    "Results": ".results.results",
+    "Run": ".results.results",
+    "analyse": ".running.outside",
+    "estimate": ".running.estimating",
+    "load": ".results.results",
+    "probe": ".running.runner",
+    "report": ".results.publishing",
+    "run": ".running.runner",
 }
 
 

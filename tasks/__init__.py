@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Never
 
-from .errors import InputError
-from .plugin import MOST_SYMBOLS, Definition, PluginError, briefly
-from .registry import Registry
+from ..core.errors import InputError
+from ..core.plugins.plugin import MOST_SYMBOLS, Definition, PluginError, briefly
+from ..core.registry import Registry
 
 if TYPE_CHECKING:
     from .task import Task
@@ -16,15 +16,21 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "audit", "create", "define", "random_labels"]
 
 TASKS = Registry("task", __name__)
-TASKS.add("fixed", ".alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
-TASKS.add("modulated", ".alien:Modulated", "A picks a polynomial, B its argument, the context its degree")
-TASKS.add("modular", ".modular:Modular", "a b = for an operation mod p, without synonyms: the task of grokking")
-TASKS.add("routing", ".routing:Routing", "Two outputs that each follow one symbol: the baseline without composition")
-TASKS.add("proof", ".proof:Proof", "Points of the unit square snapped to a grid, for the proof check")
-TASKS.add("syntax", ".syntax:Syntax", "Is r the result of an operation on a and b? Two word orders, chosen by a key")
-TASKS.add("table", ".table:Table", "The rows of a CSV file, given as task.path")
-TASKS.add("hierarchy", ".hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token, or its root")
-TASKS.add("text", ".text:Text", "The next character of a UTF-8 file, given as task.path")
+TASKS.add("fixed", ".alien.alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
+TASKS.add("modulated", ".alien.alien:Modulated", "A picks a polynomial, B its argument, the context its degree")
+TASKS.add("modular", ".alien.modular:Modular", "a b = for an operation mod p, without synonyms: the task of grokking")
+TASKS.add(
+    "routing", ".alien.routing:Routing", "Two outputs that each follow one symbol: the baseline without composition"
+)
+TASKS.add("proof", ".alien.proof:Proof", "Points of the unit square snapped to a grid, for the proof check")
+TASKS.add(
+    "syntax", ".syntax.syntax:Syntax", "Is r the result of an operation on a and b? Two word orders, chosen by a key"
+)
+TASKS.add("table", ".table.table:Table", "The rows of a CSV file, given as task.path")
+TASKS.add(
+    "hierarchy", ".hierarchy.hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token, or its root"
+)
+TASKS.add("text", ".hierarchy.text:Text", "The next character of a UTF-8 file, given as task.path")
 
 
 def define(
@@ -52,8 +58,8 @@ def define(
 @briefly
 def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. The seed draws its hidden values, token ids, labels and training subset."""
-    from .options import parse_options
-    from .plugin_finder import Finder
+    from ..core.options import parse_options
+    from ..core.plugins.finder import Finder
 
     kind = TASKS.load(Finder()(TASKS, name))
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
@@ -63,7 +69,7 @@ def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
 
 def random_labels(task: Task) -> Task:
     """The task with its training labels shuffled, as the control of that name has it."""
-    from . import regimes
+    from . import shuffled_labels as regimes
 
     return regimes.random_labels(task)
 

@@ -17,12 +17,12 @@ from jaxtyping import Bool, Int
 from pydantic import Field
 from torch import Tensor
 
-from . import options
+from ..core import options
+from ..core.plugins.parameters import options_of, own_options, wanted
+from ..core.plugins.plugin import MOST_SYMBOLS, Definition
+from ..core.seeding import rng_for
 from .grid import MAX_CELLS, Density, Grid, share_of
-from .plugin import MOST_SYMBOLS, Definition
-from .plugin_options import options_of, own_options, wanted
 from .rows import seeded_holdout
-from .seeding import stream
 from .task import Slot
 
 SLOTS = ("context", "a", "b")
@@ -66,7 +66,7 @@ class FunctionTask(Grid):
         supported = [symbols * self.context.size + c for symbols in (a, b)]
         count = max(1, share_of(len(c), options.heldout))
         labels = self._labels.flatten().numpy()
-        return torch.from_numpy(seeded_holdout(supported, [labels], count, stream(self.seed, "holdout")))
+        return torch.from_numpy(seeded_holdout(supported, [labels], count, rng_for(self.seed, "holdout")))
 
     def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         return self._labels[tuple(latents[name] for name in SLOTS)]

@@ -13,8 +13,8 @@ from jaxtyping import Bool, Int
 from pydantic import Field
 from torch import Tensor
 
-from .errors import InputError
-from .seeding import stream
+from ..core.errors import InputError
+from ..core.seeding import rng_for
 from .shortcuts import audit_composite
 from .task import Slot, Split, Task
 
@@ -62,7 +62,7 @@ class Grid(Task):
         return self.permutation("density", len(pool))
 
     def permutation(self, purpose: str, size: int) -> Int[Tensor, " size"]:
-        return torch.from_numpy(stream(self.seed, purpose).permutation(size))
+        return torch.from_numpy(rng_for(self.seed, purpose).permutation(size))
 
     def audit(self) -> dict[str, Any]:
         facts = audit_composite(self.train, self.heldout, self.context, self.constituents, self.n_classes)
@@ -82,7 +82,7 @@ class Grid(Task):
         return Split(torch.stack(tokens, 1), self.label(latents), latents)
 
     def _spoil(self, c: Tensor, a: Tensor, b: Tensor) -> dict[str, Split]:
-        rng, contexts = stream(self.seed, "one-sided"), self.context.size
+        rng, contexts = rng_for(self.seed, "one-sided"), self.context.size
         any_a, any_b = (torch.from_numpy(rng.integers(slot.size, size=len(c))) for slot in self.constituents)
         queries = {"a-only": (c, a, any_b), "b-only": (c, any_a, b)}
         if contexts > 1:

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import torch
 
-from .seeding import stream
+from ..core.seeding import rng_for
 from .task import Task
 
 
 def random_labels(task: Task) -> Task:
     """Shuffle the training labels among the examples. The held-out labels stay true."""
-    order = torch.from_numpy(stream(task.seed, "random-labels").permutation(len(task.train)))
+    order = torch.from_numpy(rng_for(task.seed, "random-labels").permutation(len(task.train)))
     spoilt = copy(task)
     spoilt.splits = task.splits | {"train": replace(task.train, labels=task.train.labels[order])}
     spoilt.labels_shuffled = True

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from .errors import InputError, suggest
-from .seeding import stream
+from ..core.errors import InputError, suggest
+from ..core.seeding import rng_for
 from .task import ALL, Split, Task
 
 
@@ -64,5 +64,5 @@ class Restricted(Subtask):
         return split.take(kept.nonzero()[:, 0])
 
     def batch(self, step: int, size: int) -> Split:
-        rows = stream(self.task.seed, f"batch of {self.name}", step).integers(len(self.train), size=size)
+        rows = rng_for(self.task.seed, f"batch of {self.name}", step).integers(len(self.train), size=size)
         return self.train.take(torch.from_numpy(rows), latents=False)

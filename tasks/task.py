@@ -12,8 +12,8 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from . import options
-from .seeding import stream
+from ..core import options
+from ..core.seeding import rng_for
 
 if TYPE_CHECKING:
     from .subtasks import Subtask
@@ -104,7 +104,7 @@ class Task(ABC):
 
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
         """Training examples drawn with replacement, without latents. It depends on its arguments alone."""
-        rows = stream(seed, "batch", step).integers(len(self.train), size=size)
+        rows = rng_for(seed, "batch", step).integers(len(self.train), size=size)
         return self.train.take(torch.from_numpy(rows), latents=False)
 
     @property

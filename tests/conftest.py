@@ -17,9 +17,9 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 from reachlens import studies
-from reachlens.models.training import one_thread
-from reachlens.studies.cli import app
-from reachlens.studies.workers import Workers
+from reachlens.models.training.trainer import one_thread
+from reachlens.studies.cli.commands import app
+from reachlens.studies.running.workers import Workers
 
 TINY = """
 seeds = 3
@@ -69,7 +69,7 @@ class ThisProcess(ThreadPoolExecutor):
 
 @contextmanager
 def without_workers():
-    with ThisProcess(1) as pool, patch("reachlens.studies.runner.local_workers") as local_workers:
+    with ThisProcess(1) as pool, patch("reachlens.studies.running.runner.local_workers") as local_workers:
         local_workers.return_value = nullcontext(Workers(pool, 1))
         yield
 
@@ -157,7 +157,7 @@ def tiny_copy(tiny, tmp_path):
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes seconds, and most tests of the runner never look."""
-    monkeypatch.setattr("reachlens.reports.drawing.draw", lambda panel: {"svg": b"<svg/>"})
+    monkeypatch.setattr("reachlens.reports.page.drawing.plots.draw", lambda panel: {"svg": b"<svg/>"})
 
 
 @pytest.fixture

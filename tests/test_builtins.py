@@ -5,7 +5,7 @@ import re
 import pytest
 
 from reachlens import studies
-from reachlens.studies.source import builtins
+from reachlens.studies.source.reading import builtins
 
 # Drawing is most of their time, and the other studies draw the same kinds of figure.
 UNDRAWN = ("quickstart", "stronger-test", "grokking")

@@ -17,9 +17,9 @@ import typer
 from reachlens import studies
 from reachlens.models import MODELS
 from reachlens.probes import PROBES
-from reachlens.reports import sections
-from reachlens.studies.plan import plan
-from reachlens.studies.source import builtins
+from reachlens.reports import contents as sections
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.source.reading import builtins
 from reachlens.tasks import TASKS
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 from reachlens import studies
-from reachlens.reports.sections import own_probes
+from reachlens.reports.page.behaviour import own_probes
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

@@ -11,13 +11,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .errors import InputError, suggest
+from ..errors import InputError, suggest
+from ..registry import Registry
+from .digest import Digest
+from .importing import holds, importing_afresh
 from .own_code import is_own_module
+from .packing import pack
 from .plugin import Definition, Plugin, PluginError, blaming
-from .plugin_digest import Digest
-from .plugin_import import holds, importing_afresh
-from .plugin_packing import pack
-from .registry import Registry
 
 IMPORTABLE = re.compile(r"\w+(\.\w+)*:\w+")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from .files import is_file
+from ..files import is_file
 from .own_code import is_own_file, is_own_module
 
 

@@ -4,7 +4,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-OURS = ("tasks", "models", "probes", "reports", "studies")
+OURS = ("core", "tasks", "models", "probes", "reports", "studies")
 LIBRARIES = ("reachlens", "torch", "transformer_lens", "transformers")  # even in an editable install
 INSTALLED = ("site-packages", "dist-packages")
 
@@ -13,7 +13,7 @@ def is_own_file(file: str) -> bool:
     path = Path(file)
     if not path.is_absolute() or any(part in INSTALLED for part in path.parts):
         return False
-    homes = [Path(sysconfig.get_path("stdlib")), *(Path(__file__).parents[1] / folder for folder in OURS)]
+    homes = [Path(sysconfig.get_path("stdlib")), *(Path(__file__).parents[2] / folder for folder in OURS)]
     return not any(map(path.is_relative_to, homes))
 
 

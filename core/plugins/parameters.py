@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, create_model
 
-from .options import Options, OptionsT
+from ..options import Options, OptionsT
 from .plugin import Definition
 
 WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", list: "a list"}

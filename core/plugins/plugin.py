@@ -13,7 +13,7 @@ from inspect import isfunction, unwrap
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar
 
-from .errors import InputError
+from ..errors import InputError
 from .own_code import is_own_file
 
 Arguments = ParamSpec("Arguments")
@@ -97,7 +97,7 @@ class Plugin(str):
     def kind(self) -> Any:
         """The class that a registry would hold. Each folder makes its own, in `function_ROLE.py`."""
         role = self.definition.role
-        return import_module(f"..{role}s.function_{role}", __package__).kind_of(self.definition)
+        return import_module(f"reachlens.{role}s{'.own' * (role == 'model')}.function_{role}").kind_of(self.definition)
 
 
 def digest_of(name: object) -> str | None:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from pydantic import Field
 
-from ..tasks.errors import InputError
-from ..tasks.hierarchy import Tree
-from ..tasks.options import Options
-from ..tasks.task import Task
-from .architecture import Architecture, Execution, Weights, normal
-from .plain import residual_sites
+from ...core.errors import InputError
+from ...core.options import Options
+from ...tasks.hierarchy.hierarchy import Tree
+from ...tasks.task import Task
+from ..architecture import Architecture, Execution, Weights, normal
+from ..plain import residual_sites
 
 
 class CNNOptions(Options):

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 import torch
 from pydantic import Field
 
-from ..tasks.errors import InputError
-from ..tasks.options import Options
-from ..tasks.routing import TwoOutputs
-from ..tasks.task import Task
-from .architecture import Architecture, Execution, Weights, normal
-from .plain import residual_sites
+from ...core.errors import InputError
+from ...core.options import Options
+from ...tasks.alien.routing import TwoOutputs
+from ...tasks.task import Task
+from ..architecture import Architecture, Execution, Weights, normal
+from ..plain import residual_sites
 
 
 class MLPOptions(Options):

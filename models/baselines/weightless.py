@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tasks.errors import InputError
-from ..tasks.options import Options
-from ..tasks.task import Split, Task
-from .architecture import Architecture, Engine, Execution, Reader, Weights
+from ...core.errors import InputError
+from ...core.options import Options
+from ...tasks.task import Split, Task
+from ..architecture import Architecture, Engine, Execution, Reader, Weights
 
 
 class _Idle:

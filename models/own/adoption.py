@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from ..tasks.task import Task
-from .editing import Editor
+from ...tasks.task import Task
+from ..editing import Editor
+from ..transformer.editor import TunedEditor
+from ..transformer.network import MOST_POSITIONS, Network
 from .foreign import Foreign
-from .tuned.editor import TunedEditor
-from .tuned.network import MOST_POSITIONS, Network
 
 TRIAL_EXAMPLES = 64
 

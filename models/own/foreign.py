@@ -8,11 +8,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..tasks.errors import InputError
-from ..tasks.plugin import blaming
-from ..tasks.task import Split, Task
-from .editing import HookEditor, frozen
-from .plain import residual_sites
+from ...core.errors import InputError
+from ...core.plugins.plugin import blaming
+from ...tasks.task import Split, Task
+from ..editing import HookEditor, frozen
+from ..plain import residual_sites
 
 TRIAL_EXAMPLES = 5
 

@@ -10,15 +10,15 @@ from zlib import crc32
 import torch
 from torch import Tensor, nn
 
-from ..tasks import options
-from ..tasks.plugin import Definition
-from ..tasks.plugin_options import options_of, own_options, wanted
-from ..tasks.task import Split, Task
-from .architecture import Architecture, Engine, Execution, Reader, Weights
-from .editing import Editor, frozen
+from ...core import options
+from ...core.global_generators import seeded
+from ...core.plugins.parameters import options_of, own_options, wanted
+from ...core.plugins.plugin import Definition
+from ...tasks.task import Split, Task
+from ..architecture import Architecture, Engine, Execution, Reader, Weights
+from ..editing import Editor, frozen
+from ..plain import PlainEngine
 from .foreign import Foreign
-from .plain import PlainEngine
-from .seeded import seeded
 
 OFFERED = ("task",)
 

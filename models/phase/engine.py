@@ -14,10 +14,10 @@ from torch import view_as_complex as joined
 from torch import view_as_real as parted
 from torch.nn.functional import cross_entropy, one_hot, pad
 
-from ..tasks.syntax import KEYS
-from ..tasks.task import Split
-from .architecture import Execution, Weights
-from .plain import Layout
+from ...tasks.syntax.syntax import KEYS
+from ...tasks.task import Split
+from ..architecture import Execution, Weights
+from ..plain import Layout
 
 TINY = 1e-30  # a modulus of exactly 0 gets the gradient 0, as in autograd
 

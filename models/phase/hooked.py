@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
-from ..tasks.syntax import KEYS
-from .architecture import Weights
-from .phase_engine import class_logits, key_codes
+from ...tasks.syntax.syntax import KEYS
+from ..architecture import Weights
+from .engine import class_logits, key_codes
 
 Stream = Complex[Tensor, "example pos d"]
 Angles = Float[Tensor, "example pos d"]

@@ -11,15 +11,15 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
-from ..tasks.errors import InputError
-from ..tasks.options import Options
-from ..tasks.seeding import stream
-from ..tasks.syntax import KEYS
-from ..tasks.task import Task
-from .architecture import Architecture, EchoEngine, Engine, Execution, Weights
-from .editing import block_sites, key_site
-from .phase_engine import PhaseEngine
-from .plain import residual_sites
+from ...core.errors import InputError
+from ...core.options import Options
+from ...core.seeding import rng_for
+from ...tasks.syntax.syntax import KEYS
+from ...tasks.task import Task
+from ..architecture import Architecture, EchoEngine, Engine, Execution, Weights
+from ..editing import block_sites, key_site
+from ..plain import residual_sites
+from .engine import PhaseEngine
 
 
 class PhaseOptions(Options):
@@ -56,9 +56,9 @@ class Phase(Architecture):
         real_maps = {f"keys.{key}": (width, d) for key, width in KEYS.items()} | {"unembed": (d, n_logits)}
 
         def uniform(name: str, shape: tuple[int, int]) -> np.ndarray:
-            return stream(seed, name).uniform(-1, 1, shape) / shape[0] ** 0.5
+            return rng_for(seed, name).uniform(-1, 1, shape) / shape[0] ** 0.5
 
-        drawn = {name: stream(seed, name).normal(0, 0.5**0.5, (size, d, 2)) for name, size in tables.items()}
+        drawn = {name: rng_for(seed, name).normal(0, 0.5**0.5, (size, d, 2)) for name, size in tables.items()}
         drawn |= {name: uniform(name, shape)[..., None] * [1, 0] for name, shape in complex_maps.items()}
         drawn |= {name: uniform(name, shape) for name, shape in real_maps.items()}
         weights = {f"{name}.weight": torch.from_numpy(values).float() for name, values in drawn.items()}
@@ -72,7 +72,7 @@ class Phase(Architecture):
         return n_examples * len(self.task.alphabets) * (10 * self.width + 4 * self.options.d_mlp)
 
     def build(self, weights: Weights) -> Any:
-        from .hooked_phase import HookedPhase  # TransformerLens takes seconds to import
+        from .hooked import HookedPhase  # TransformerLens takes seconds to import
 
         return HookedPhase(weights)
 

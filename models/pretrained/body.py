@@ -11,9 +11,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from ..tasks.errors import InputError
-from .architecture import normal
-from .model_files import EXAMPLE, ModelFiles, causal_config, quiet_transformers, refusing
+from ...core.errors import InputError
+from ..architecture import normal
+from .files import EXAMPLE, ModelFiles, causal_config, quiet_transformers, refusing
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..tasks.errors import InputError
-from ..tasks.files import absolute, exists, is_file
+from ...core.errors import InputError
+from ...core.files import absolute, exists, is_file
 
 CONFIG, WEIGHTS, SHARD_INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

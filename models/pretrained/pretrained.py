@@ -12,15 +12,15 @@ import torch
 from pydantic import Field, ModelWrapValidatorHandler, PositiveInt, model_validator
 from torch import Tensor
 
-from ..tasks.errors import InputError
-from ..tasks.options import Options
-from ..tasks.seeding import stream
-from ..tasks.task import Split, Task
-from .architecture import Architecture, Engine, Execution, Reader, Weights, normal
+from ...core.errors import InputError
+from ...core.options import Options
+from ...core.seeding import rng_for
+from ...tasks.task import Split, Task
+from ..architecture import Architecture, Engine, Execution, Reader, Weights, normal
+from ..editing import Editor, HookEditor
+from ..plain import PlainEngine, hooked_reader, residual_sites
 from .body import Body, load_body, random_body
-from .editing import Editor, HookEditor
-from .model_files import EXAMPLE, causal_config, locate, refusing, resolved_source
-from .plain import PlainEngine, hooked_reader, residual_sites
+from .files import EXAMPLE, causal_config, locate, refusing, resolved_source
 from .shared_prefixes import MOST_POSITIONS, SharedPrefixes
 
 EMBEDDING, READOUT = "embed.weight", "unembed.weight"
@@ -177,7 +177,7 @@ class Pretrained(Architecture):
     def _try_out(self) -> Trial:
         task, source, ends = self.task, self.options.source, self._ends(0)
         model = self._loaded.hooked(*ends, shared=True).requires_grad_(True)
-        rng = stream(0, "trial")
+        rng = rng_for(0, "trial")
         tokens = torch.stack([each[rng.integers(len(each), size=TRIAL_EXAMPLES)] for each in task.alphabets], dim=1)
         state = {name: each for name, each in model.state_dict(keep_vars=True).items() if each.requires_grad}
         with torch.enable_grad():

@@ -13,8 +13,8 @@ from einops import rearrange, repeat
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from ..tasks.task import Split
-from .architecture import Reader
+from ...tasks.task import Split
+from ..architecture import Reader
 
 ATTENTION = "reachlens_prefixes"
 MOST_POSITIONS = 8  # keys are copied for every node, and long inputs share little

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from ..tasks.errors import InputError
-from .architecture import Architecture, Execution, Weights
+from ...core.errors import InputError
+from ..architecture import Architecture, Execution, Weights
 from .retention import RETENTIONS, Retention, places
 from .stage import Stage, old_subtasks, stage_key
 

@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..tasks.seeding import stream
-from ..tasks.task import Split
-from .architecture import Architecture, EchoEngine, Engine, Execution, Weights
+from ...core.seeding import rng_for
+from ...tasks.task import Split
+from ..architecture import Architecture, EchoEngine, Engine, Execution, Weights
 from .stage import Stage
 
 Rows = Float[Tensor, "run weight"]
@@ -37,7 +37,7 @@ class Retention:
         return None
 
     def _rehearsed(self, run: int, step: int) -> int:
-        return int(stream(self._runs[run].task.seed, "old subtask", step).integers(len(self._old[run])))
+        return int(rng_for(self._runs[run].task.seed, "old subtask", step).integers(len(self._old[run])))
 
 
 class Replay(Retention):
@@ -65,7 +65,7 @@ class Echo(Retention):
 
     def _lesson(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
         """Noise, and the stream that it should give."""
-        rng = stream(self._runs[run].task.seed, "noise", step)
+        rng = rng_for(self._runs[run].task.seed, "noise", step)
         noise = self._old[run][self._rehearsed(run, step)].noise(rng, self._stage.batch_size)
         return noise, self._echoing.stream(kept.clone(), noise)
 
@@ -89,14 +89,14 @@ class BankEcho(Echo):
         )
 
     def _lesson(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
-        old, rng = self._rehearsed(run, step), stream(self._runs[run].task.seed, "noise", step)
+        old, rng = self._rehearsed(run, step), rng_for(self._runs[run].task.seed, "noise", step)
         chosen = torch.from_numpy(rng.integers(self._stage.bank_size, size=self._stage.batch_size))
         return self._banks[run][old].take(chosen), kept[old].index_select(0, chosen.to(kept.device))
 
     @cached_property
     def _banks(self) -> list[list[Split]]:
         return [
-            [each.noise(stream(each.task.seed, f"bank of {each.name}"), self._stage.bank_size) for each in old]
+            [each.noise(rng_for(each.task.seed, f"bank of {each.name}"), self._stage.bank_size) for each in old]
             for old in self._old
         ]
 

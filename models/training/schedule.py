@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
 
-from ..tasks.errors import InputError, suggest
-from ..tasks.options import parse_options
-from ..tasks.task import ALL
-from .architecture import Execution
+from ...core.errors import InputError, suggest
+from ...core.options import parse_options
+from ...tasks.task import ALL
+from ..architecture import Execution
 from .stage import MAX_BATCH, Stage, stage_key
 
 MAX_CHECKPOINTS = 2000

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..tasks.errors import InputError, suggest
-from ..tasks.options import Names, Options
-from ..tasks.seeding import stream
-from ..tasks.subtasks import Subtask
-from ..tasks.task import ALL, Split, Task
+from ...core.errors import InputError, suggest
+from ...core.options import Names, Options
+from ...core.seeding import rng_for
+from ...tasks.subtasks import Subtask
+from ...tasks.task import ALL, Split, Task
 
 MAX_BATCH = 65536
 
@@ -45,7 +45,7 @@ class Stage(Options):
         """Of one of the subtasks that `mix` names."""
         if self.full_batch:
             return mix[0].train
-        turn = step if self.order == "turns" else int(stream(mix[0].task.seed, "mix", step).integers(len(mix)))
+        turn = step if self.order == "turns" else int(rng_for(mix[0].task.seed, "mix", step).integers(len(mix)))
         return mix[turn % len(mix)].batch(step, self.batch_size)
 
     def learning_rate(self, step: int) -> float:

@@ -1,1 +1,1 @@
-"""The tuned path: the same transformer with repeated work removed and its gradients written out."""
+"""The tiny transformer, and its tuned path: the same function with its gradients written out."""

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, Literal, Self
 import torch
 from pydantic import Field, PositiveInt, model_validator
 
-from ..tasks.options import Options
-from ..tasks.task import Task
-from .architecture import Architecture, Engine, Execution, Reader, Weights, normal
-from .editing import Editor, block_sites
-from .plain import residual_sites
-from .tuned.editor import TunedEditor
-from .tuned.engine import TunedEngine, tuned_reader
-from .tuned.network import MOST_POSITIONS, Network
+from ...core.options import Options
+from ...tasks.task import Task
+from ..architecture import Architecture, Engine, Execution, Reader, Weights, normal
+from ..editing import Editor, block_sites
+from ..plain import residual_sites
+from .editor import TunedEditor
+from .engine import TunedEngine, tuned_reader
+from .network import MOST_POSITIONS, Network
 
 MAX_MLP_WIDTH = 16384
 

@@ -11,14 +11,14 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..tasks.pairs import slots
-from ..tasks.seeding import stream
-from ..tasks.task import Contextual, Split
-from .checkpoint import Checkpoint, Examples, Reading, sample
-from .geometry import group_means
+from ...core.seeding import rng_for
+from ...tasks.pairs import slots
+from ...tasks.task import Contextual, Split
+from ..checkpoint import Checkpoint, Examples, Reading, sample
+from ..geometry import group_means
+from ..margin import margin, share_positive
+from ..probe import CostlyOptions, Measurement, Probe, Row
 from .linear import fit_linear
-from .margin import margin, share_positive
-from .probe import CostlyOptions, Measurement, Probe, Row
 from .subspaces import Additive, angles, span
 from .variables import Variable, variables
 
@@ -93,7 +93,7 @@ class Directions(Probe):
             return [(torch.arange(len(train)), torch.arange(len(self._heldout)))]
         name = variable.carrier.name
         fold_of = torch.from_numpy(
-            stream(self.task.seed, f"folds of {name}").permutation(variable.carrier.size) % FOLDS
+            rng_for(self.task.seed, f"folds of {name}").permutation(variable.carrier.size) % FOLDS
         )
         known, unknown = fold_of[train.latents[name]], fold_of[self._heldout.latents[name]]
         folds = [((known != fold).nonzero()[:, 0], (unknown == fold).nonzero()[:, 0]) for fold in range(FOLDS)]
@@ -137,7 +137,7 @@ class Directions(Probe):
         additivity, variance = self._additive.explained(parts, self._heldout, scored)
         yield Row("additivity", additivity, *place)
         yield Row("variance", variance, *place)
-        rng = stream(self.task.seed, "random subspaces")
+        rng = rng_for(self.task.seed, "random subspaces")
         shuffled = scored[torch.from_numpy(rng.permutation(len(scored)))]
         yield Row("additivity", self._additive.explained(parts, self._heldout, shuffled)[0], *place, None, "shuffled")
         for name, basis in parts.spans.items():

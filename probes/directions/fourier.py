@@ -7,12 +7,13 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
-from ..tasks.errors import InputError
-from ..tasks.modular import Cyclic
-from ..tasks.seeding import stream
-from ..tasks.task import Split
-from .checkpoint import Checkpoint
-from .probe import Measurement, Probe, ProbeOptions, Row, Signal
+from ...core.errors import InputError
+from ...core.records.measures import Signal
+from ...core.seeding import rng_for
+from ...tasks.alien.modular import Cyclic
+from ...tasks.task import Split
+from ..checkpoint import Checkpoint
+from ..probe import Measurement, Probe, ProbeOptions, Row
 
 FIXED_B = 16  # values of B, at each of which A runs through its cycle
 MOST_VARIANCE = 0.9
@@ -70,5 +71,5 @@ class Fourier(Probe):
         every = Split.join([task.train, task.heldout])
         rows = torch.empty(a.size, b.size, dtype=torch.long)
         rows[every.latents[a.name], every.latents[b.name]] = torch.arange(len(every))
-        fixed = task.cycle[torch.from_numpy(stream(task.seed, "fourier").permutation(len(task.cycle))[:FIXED_B])]
+        fixed = task.cycle[torch.from_numpy(rng_for(task.seed, "fourier").permutation(len(task.cycle))[:FIXED_B])]
         return every.take(rows[task.cycle][:, fixed].flatten())

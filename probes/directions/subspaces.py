@@ -13,7 +13,7 @@ from scipy.linalg import subspace_angles
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..tasks.task import Slot, Split
+from ...tasks.task import Slot, Split
 
 KEPT_VARIANCE = 0.9
 ROUNDING = 1e-10  # of the mean square: a variance below it is float32's noise

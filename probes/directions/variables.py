@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from ..tasks.pairs import OwnPairs, slots
-from ..tasks.seeding import stream
-from ..tasks.task import Composite, Slot, Split
+from ...core.seeding import rng_for
+from ...tasks.pairs import OwnPairs, slots
+from ...tasks.task import Composite, Slot, Split
 
 ANSWER = "answer"
 
@@ -27,7 +27,7 @@ class Variable:
 
     def permuted(self, split: Split) -> Int[Tensor, " example"]:
         """A hidden value permuted among the symbols, which only memorising can fit; any other, among examples."""
-        rng = stream(self.seed, f"permuted {self.name}", 0 if self.carrier else crc32(split.tokens.numpy().tobytes()))
+        rng = rng_for(self.seed, f"permuted {self.name}", 0 if self.carrier else crc32(split.tokens.numpy().tobytes()))
         if self.carrier is None:
             return self.values(split)[torch.from_numpy(rng.permutation(len(split)))]
         hidden = self.carrier.hidden[self.name][torch.from_numpy(rng.permutation(self.carrier.size))]

@@ -15,15 +15,15 @@ from scipy.optimize import brentq
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..models.editing import Editor, Trace, is_residual
-from ..tasks.options import Choice
-from ..tasks.seeding import stream
-from ..tasks.task import Contextual, Split
-from .checkpoint import Checkpoint, sample
-from .margin import margin, share_positive
-from .probe import CostlyOptions, Measurement, Probe, Row
-from .subspaces import ROUNDING
-from .variables import Variable, variables
+from ...core.options import Choice
+from ...core.seeding import rng_for
+from ...models.editing import Editor, Trace, is_residual
+from ...tasks.task import Contextual, Split
+from ..checkpoint import Checkpoint, sample
+from ..directions.subspaces import ROUNDING
+from ..directions.variables import Variable, variables
+from ..margin import margin, share_positive
+from ..probe import CostlyOptions, Measurement, Probe, Row
 
 MOST_SCORED = 512
 RANDOM_DRAWS = 3
@@ -136,7 +136,7 @@ class Erasure(Probe):
     def _erasers(self, clouds: list[Cloud], variable: Variable, train: Split) -> dict[str, list[list[Eraser]]]:
         """By control, then by draw, then by position."""
         real = [cloud.leace(variable.values(train), variable.n_values) for cloud in clouds]
-        rng = stream(self.task.seed, f"random subspace for {variable.name}")
+        rng = rng_for(self.task.seed, f"random subspace for {variable.name}")
         random = [
             [cloud.random_like(eraser, rng) for cloud, eraser in zip(clouds, real, strict=True)]
             for _ in range(RANDOM_DRAWS)

@@ -10,10 +10,10 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 from transformer_lens.tools.analysis import interchange
 
-from ..models.editing import Editor, Trace
-from ..tasks.errors import InputError
-from ..tasks.pairs import Pairs
-from ..tasks.task import Split
+from ...core.errors import InputError
+from ...models.editing import Editor, Trace
+from ...tasks.pairs import Pairs
+from ...tasks.task import Split
 
 BATCH = 64
 LEARNING_RATE = 0.05

@@ -9,16 +9,16 @@ from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
-from ..models.editing import Editor, Trace
-from ..tasks.options import Choice
-from ..tasks.pairs import Pairs, counterfactuals, paired, sharing
-from ..tasks.seeding import stream
-from ..tasks.task import Contextual, Split
-from .checkpoint import Checkpoint
-from .geometry import group_means
-from .margin import margin, share_positive
-from .probe import CostlyOptions, Measurement, Probe, Row
-from .ratios import told_from_zero
+from ...core.options import Choice
+from ...core.seeding import rng_for
+from ...models.editing import Editor, Trace
+from ...tasks.pairs import Pairs, counterfactuals, paired, sharing
+from ...tasks.task import Contextual, Split
+from ..checkpoint import Checkpoint
+from ..geometry import group_means
+from ..margin import margin, share_positive
+from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..ratios import told_from_zero
 
 Cell = tuple[int | None, int | None]
 """A position and a head. None is every position, or a site without heads."""
@@ -45,7 +45,7 @@ class PairProbe(Probe):
         """For each variable: a base from the training split, and a held-out source that differs only in it."""
         task, most = self.task, self.options.pairs
         return {
-            name: counterfactuals(task, name, task.train, task.heldout, most, stream(task.seed, f"pairs of {name}"))
+            name: counterfactuals(task, name, task.train, task.heldout, most, rng_for(task.seed, f"pairs of {name}"))
             for name in self.variables
         }
 
@@ -100,7 +100,7 @@ class Patching(PairProbe):
         return found
 
     def _rows(self, editor: Editor, variable: str, pairs: Pairs, direction: str) -> Iterator[Row]:
-        unrelated = sharing(variable, self._everything, pairs.base, stream(self.task.seed, f"unrelated {direction}"))
+        unrelated = sharing(variable, self._everything, pairs.base, rng_for(self.task.seed, f"unrelated {direction}"))
         base, source, unrelated_source = map(editor.trace, (pairs.base, pairs.source, unrelated))
         before = logit_difference(base.logits, pairs)
         gaps = logit_difference(source.logits, pairs) - before

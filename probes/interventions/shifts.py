@@ -6,7 +6,7 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from .geometry import group_means
+from ..geometry import group_means
 
 Shift = Float[Tensor, "pair pos d"]
 

@@ -9,17 +9,17 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..models.editing import Editor, Trace, is_residual, key_site
-from ..tasks.errors import InputError
-from ..tasks.options import Choice
-from ..tasks.pairs import Pairs, counterfactuals, sharing, slots
-from ..tasks.seeding import stream
-from ..tasks.task import Composite, Split
-from .checkpoint import Checkpoint
-from .margin import margin, share_positive
+from ...core.errors import InputError
+from ...core.options import Choice
+from ...core.seeding import rng_for
+from ...models.editing import Editor, Trace, is_residual, key_site
+from ...tasks.pairs import Pairs, counterfactuals, sharing, slots
+from ...tasks.task import Composite, Split
+from ..checkpoint import Checkpoint
+from ..margin import margin, share_positive
+from ..probe import Checkpoints, Measurement, Row
+from ..reach.symbols import Aim, Reach, Symbols
 from .patching import PairOptions, PairProbe
-from .probe import Checkpoints, Measurement, Row
-from .reach import Aim, Reach, Symbols
 from .shifts import Shift, as_long_as, class_means, only_at, random_like
 
 LESSONS = 2048
@@ -132,7 +132,7 @@ class Steering(PairProbe):
 
     def _vector_rows(self, attempt: Attempt, site: str, means: dict[str, Tensor]) -> Iterator[Row]:
         variable, pairs = attempt.variable, attempt.pairs
-        rng = stream(self.task.seed, f"steering {variable}")
+        rng = rng_for(self.task.seed, f"steering {variable}")
         wrong = next(slot for slot in slots(self.task).values() if slot.name not in (variable, "context"))
         symbols = pairs.base.latents[wrong.name]
         others = (symbols + torch.from_numpy(rng.integers(1, wrong.size, len(pairs)))) % wrong.size
@@ -156,7 +156,7 @@ class Steering(PairProbe):
         from .interchange import Lessons, arbitrary, interchanged, learned_bases
 
         task, variable, pairs, editor = self.task, attempt.variable, attempt.pairs, attempt.editor
-        rng = stream(task.seed, f"subspaces of {variable}")
+        rng = rng_for(task.seed, f"subspaces of {variable}")
         taught = counterfactuals(task, variable, task.train, task.train, LESSONS, rng)
         if not len(taught):
             return

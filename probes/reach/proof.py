@@ -2,10 +2,10 @@
 
 import torch
 
-from ..tasks.proof import Gridded
-from ..tasks.seeding import stream
-from .checkpoint import Checkpoint
-from .probe import Measurement, Probe, Row
+from ...core.seeding import rng_for
+from ...tasks.alien.proof import Gridded
+from ..checkpoint import Checkpoint
+from ..probe import Measurement, Probe, Row
 
 
 class Proof(Probe):
@@ -20,7 +20,7 @@ class Proof(Probe):
         task, queries = self.task, self.task.heldout
         target = task.features(*(queries.latents[name] for name in ("context", "a", "b")))
         context, a, b = queries.tokens.unbind(1)
-        anywhere = torch.from_numpy(stream(task.seed, "random-points").integers(len(task.grid), size=(2, len(a))))
+        anywhere = torch.from_numpy(rng_for(task.seed, "random-points").integers(len(task.grid), size=(2, len(a))))
         retrieved = {"none": (context, a, b), "wrong-context": (1 - context, a, b), "random": (context, *anywhere)}
         rows = [Row("bound", 2**0.5 / (len(task.grid) - 1))]
         for control, (context, a, b) in retrieved.items():

@@ -4,13 +4,14 @@ from functools import cached_property
 
 import torch
 
-from ..tasks.task import Composite
-from .checkpoint import Checkpoint
-from .geometry import centred, cosines, separation
-from .margin import share_positive
-from .probe import Measurement, Row, Signal
-from .reach import Symbols
+from ...core.records.measures import Signal
+from ...tasks.task import Composite
+from ..checkpoint import Checkpoint
+from ..geometry import centred, cosines, separation
+from ..margin import share_positive
+from ..probe import Measurement, Row
 from .retrieval import Retrieval
+from .symbols import Symbols
 from .targets import Targets
 
 NEIGHBOURS = 5

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import torch
 from pydantic import Field
 
-from ..tasks.task import Composite
-from .checkpoint import Checkpoint
-from .geometry import centred, cosines
-from .margin import share_positive
-from .probe import Checkpoints, CostlyOptions, Measurement, Probe, Row
-from .reach import Symbols
+from ...tasks.task import Composite
+from ..checkpoint import Checkpoint
+from ..geometry import centred, cosines
+from ..margin import share_positive
+from ..probe import Checkpoints, CostlyOptions, Measurement, Probe, Row
 from .retrieval import Retrieval
+from .symbols import Symbols
 
 FEWEST_ERRORS = 10
 

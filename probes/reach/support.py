@@ -6,11 +6,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..tasks.seeding import stream
-from ..tasks.task import Composite
-from .checkpoint import Checkpoint
-from .margin import margin
-from .probe import CostlyOptions, Measurement, Probe, Row
+from ...core.seeding import rng_for
+from ...tasks.task import Composite
+from ..checkpoint import Checkpoint
+from ..margin import margin
+from ..probe import CostlyOptions, Measurement, Probe, Row
 
 GROUPS = 5
 
@@ -30,7 +30,7 @@ class Support(Probe):
         right = checkpoint.examples.by_control(margin(queries.logits, queries.split.labels))["none"] > 0
         found = Measurement(arrays={"support": self._supports["none"].clone()})
         # Ties in support are broken at random, and not by the examples' order.
-        shuffled = torch.from_numpy(stream(self.task.seed, "support ties").permutation(len(right)))
+        shuffled = torch.from_numpy(rng_for(self.task.seed, "support ties").permutation(len(right)))
         for control, support in self._supports.items():
             ranked = shuffled[support[shuffled].argsort(stable=True)]
             for fifth, rows in enumerate(ranked.tensor_split(GROUPS), 1):
@@ -41,7 +41,7 @@ class Support(Probe):
 
     @cached_property
     def _supports(self) -> dict[str, Float[Tensor, " example"]]:
-        task, context, rng = self.task, self.task.context, stream(self.task.seed, "support control")
+        task, context, rng = self.task, self.task.context, rng_for(self.task.seed, "support control")
         own, permuted = torch.ones(2, len(task.heldout))
         for slot in task.constituents:
             counts = task.train.support(slot, context)

@@ -8,10 +8,10 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..tasks.seeding import stream
-from ..tasks.task import Split
-from .checkpoint import Reading
-from .geometry import Regions, centred, cosines, group_means, stratified_means
+from ...core.seeding import rng_for
+from ...tasks.task import Split
+from ..checkpoint import Reading
+from ..geometry import Regions, centred, cosines, group_means, stratified_means
 from .retrieval import Queries, Voters
 
 
@@ -44,7 +44,7 @@ class Symbols:
     def voters(self) -> Voters:
         task = self.task
         sizes = (task.context.size, task.constituents[0].size, task.constituents[1].size, task.n_classes)
-        return Voters(self.queries(task.train), sizes, stream(task.seed, "temperature"))
+        return Voters(self.queries(task.train), sizes, rng_for(task.seed, "temperature"))
 
 
 class Aim:

@@ -2,10 +2,11 @@
 
 import torch
 
-from .checkpoint import Checkpoint
-from .geometry import Regions
-from .margin import share_positive
-from .probe import Measurement, Probe, Row, Signal
+from ...core.records.measures import Signal
+from ..checkpoint import Checkpoint
+from ..geometry import Regions
+from ..margin import share_positive
+from ..probe import Measurement, Probe, Row
 
 
 class Targets(Probe):

@@ -10,13 +10,14 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..tasks.errors import InputError
-from ..tasks.grammar import Node, Trees
-from ..tasks.inference import expected_accuracy, posteriors
-from ..tasks.seeding import stream
-from .checkpoint import Checkpoint
-from .linear import fit_linear
-from .probe import Measurement, ProbeOptions, Row, Signal
+from ...core.errors import InputError
+from ...core.records.measures import Signal
+from ...core.seeding import rng_for
+from ...tasks.hierarchy.grammar import Node, Trees
+from ...tasks.hierarchy.inference import expected_accuracy, posteriors
+from ..checkpoint import Checkpoint
+from ..directions.linear import fit_linear
+from ..probe import Measurement, ProbeOptions, Row
 from .swaps import Swap
 from .tree import TreeProbe, outside_posterior, positions
 
@@ -110,7 +111,7 @@ class Ancestors(TreeProbe):
         for node in nodes:
             found.append(trees[node.level][:, node.place])
             if regrouped:
-                dealt = stream(self.task.seed, "control-grammar", node.level).permutation(grammar.v * grammar.m)
+                dealt = rng_for(self.task.seed, "control-grammar", node.level).permutation(grammar.v * grammar.m)
                 found[-1] = torch.from_numpy(dealt)[found[-1] * grammar.m + grammar.rule_used(trees, node)] // grammar.m
         return torch.stack(found)
 

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from ..tasks.grammar import Node
-from ..tasks.seeding import stream
-from ..tasks.task import Split
-from .checkpoint import Checkpoint
-from .probe import Measurement, ProbeOptions, Row, Signal
+from ...core.records.measures import Signal
+from ...core.seeding import rng_for
+from ...tasks.hierarchy.grammar import Node
+from ...tasks.task import Split
+from ..checkpoint import Checkpoint
+from ..probe import Measurement, ProbeOptions, Row
 from .tree import TreeProbe, positions
 
 IGNORED = 1e-4  # of the activation's variance: a subtree that moves it less is not read there
@@ -81,7 +82,7 @@ class Invariance(TreeProbe):
         task, n = self.task, self.options.sentences
         trees, redrawn = task.draw("heldout", n, "invariance"), {}
         for node in self._nodes:
-            rng = stream(task.seed, f"redraw {node.name}")
+            rng = rng_for(task.seed, f"redraw {node.name}")
             choices = (None, torch.from_numpy(rng.integers(task.grammar.v, size=n)))
             both = Split.join([task.examples(task.grammar.redraw(trees, node, rng, symbols)) for symbols in choices])
             redrawn[node] = Split(both.tokens, both.labels)

@@ -7,12 +7,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from ..models.editing import Editor
-from ..tasks.grammar import Node, Trees, take
-from ..tasks.seeding import stream
-from .probe import Row
-from .ratios import told_from_zero
-from .shifts import as_long_as, class_means, only_at, random_like
+from ...core.seeding import rng_for
+from ...models.editing import Editor
+from ...tasks.hierarchy.grammar import Node, Trees, take
+from ..interventions.shifts import as_long_as, class_means, only_at, random_like
+from ..probe import Row
+from ..ratios import told_from_zero
 from .tree import outside_posterior, positions
 
 SMALLEST_MOVE = 0.05  # of the exact posterior, in total variation
@@ -29,7 +29,7 @@ class Swap:
     """
 
     def __init__(self, task: Any, trees: Trees, node: Node) -> None:
-        grammar, rng = task.grammar, stream(task.seed, f"swap {node.name}")
+        grammar, rng = task.grammar, rng_for(task.seed, f"swap {node.name}")
         self._task, self._node = task, node
         allowed = outside_posterior(task, trees, node)
         allowed.scatter_(1, trees[node.level][:, node.place, None], 0)
@@ -60,7 +60,7 @@ class Swap:
         yield Row("posterior_gap", float(self._gaps.mean()), variable=node.name, coordinates=level)
         yield shift_row(editor.trace(self._source).logits, None, "real-swap")
         old, new = self._base.latents[node.name], self._source.latents[node.name]
-        rng = stream(self._task.seed, f"swap controls {node.name}")
+        rng = rng_for(self._task.seed, f"swap controls {node.name}")
         draws = torch.from_numpy(rng.random((len(old), grammar.v)))
         third = draws.scatter(1, torch.stack([old, new], 1), -1).argmax(1)
         for site, activations in fitted.items():

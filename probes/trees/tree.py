@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from jaxtyping import Float
 from torch import Tensor
 
-from ..tasks.grammar import Node, Trees
-from ..tasks.hierarchy import Tree
-from ..tasks.inference import posteriors
-from .probe import Probe
+from ...tasks.hierarchy.grammar import Node, Trees
+from ...tasks.hierarchy.hierarchy import Tree
+from ...tasks.hierarchy.inference import posteriors
+from ..probe import Probe
 
 
 def positions(activations: Tensor, n_leaves: int) -> range:

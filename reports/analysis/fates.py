@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series
-from .flips import CLIMB_WINDOW, late_gain
+from .races.flips import CLIMB_WINDOW, late_gain
 from .statistics import Estimate, exceeds
 from .trials import Setting
 

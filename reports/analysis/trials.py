@@ -10,7 +10,7 @@ from typing import Any
 
 from .evidence import Evidence, RunEvidence, describe
 from .statistics import WORST_FIRST, Estimate, bonferroni, exceeds, over_seeds, stays_under
-from .wording import with_interval
+from .words.numbers import with_interval
 
 CAPACITY = ("model.d_model", "model.n_layers", "model.d_mlp", "model.d_hidden", "model.channels")
 

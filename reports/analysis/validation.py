@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..page.panels import title
 from .evidence import LOSS, VALIDATION, Curve, Evidence, RunEvidence, Series, by_condition
-from .panels import title
 
 FEWEST_SIZES = 3
 

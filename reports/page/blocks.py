@@ -7,9 +7,9 @@ from zlib import crc32
 
 import numpy as np
 
-from .evidence import Curve
-from .findings import Finding
-from .statistics import Estimate
+from ..analysis.evidence import Curve
+from ..analysis.findings import Finding
+from ..analysis.statistics import Estimate
 
 LONGEST_STEM = 120
 

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from .blocks import BLACK, GREEN, GREY, Figure, IntervalPanel, Line, LinePanel, Panel, colour
-from .evidence import (
+from ...core.phrases import listed
+from ..analysis.evidence import (
     ACCURACY,
     DATA_ONLY,
     TRAIN_ACCURACY,
@@ -17,9 +17,9 @@ from .evidence import (
     by_condition,
     describe,
 )
-from .flips import signal_bar
-from .precedence import SMALLEST_LEAD, Lead
-from .wording import listed
+from ..analysis.races.flips import signal_bar
+from ..analysis.races.precedence import SMALLEST_LEAD, Lead
+from .blocks import BLACK, GREEN, GREY, Figure, IntervalPanel, Line, LinePanel, Panel, colour
 
 MOST_PANELS = 8
 BANDS = "Bands are 95% intervals over seeds."

@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
-from ..fates import FITTED, final, first_above
-from ..findings import Finding
-from ..flips import accuracy_flip
-from ..panels import BANDS, capped, fit_panel, gather, signal_curves
-from ..precedence import Lead
-from ..references import GROKKING, as_published
-from ..sites import conditions
-from ..statistics import exceeds, over_seeds
-from ..wording import NOTHING, cell, plain, share, with_interval
+from ..analysis.evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
+from ..analysis.fates import FITTED, final, first_above
+from ..analysis.findings import Finding
+from ..analysis.races.flips import accuracy_flip
+from ..analysis.races.precedence import Lead
+from ..analysis.statistics import exceeds, over_seeds
+from ..analysis.words.numbers import NOTHING, cell, plain, share, with_interval
+from ..analysis.words.sites import conditions
+from ..page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ..page.panels import BANDS, capped, fit_panel, gather, signal_curves
+from .retrieval_theory.references import GROKKING, as_published
 
 SHARE, FREQUENCIES = Series("top_share", EMBEDDING), Series("frequencies", EMBEDDING)
 MUCH_LATER = 2  # times the step

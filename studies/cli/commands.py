@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .. import studies, tasks
-from ..models import MODELS
-from ..probes import PROBES
-from ..tasks.errors import InputError
+from ... import studies, tasks
+from ...core.errors import InputError
+from ...models import MODELS
+from ...probes import PROBES
+from ..planning.regimes import REGIMES
+from ..source.reading import builtins, parse_assignments, study_text
+from ..source.table_study import is_table, table_path
+from ..store.out_of_memory import ADVICE, is_out_of_memory
 from .launch import INTERRUPTED, main
-from .out_of_memory import ADVICE, is_out_of_memory
-from .regimes import REGIMES
-from .source import builtins, parse_assignments, study_text
-from .table_study import is_table, table_path
 
 if TYPE_CHECKING:
-    from .estimating import Estimate
-    from .results import Results
+    from ..results.results import Results
+    from ..running.estimating import Estimate
 
 __all__ = ["app", "main"]
 
@@ -160,8 +160,8 @@ def audit(
 
 
 def _print_audit(facts: dict[str, Any], words: dict[str, Any]) -> None:
-    from ..reports.audit_words import audit_tables
-    from ..reports.own_words import COLUMNS_HEADER, own_audit_lines
+    from ...reports.analysis.words.audit_words import audit_tables
+    from ...reports.analysis.words.own_words import COLUMNS_HEADER, own_audit_lines
 
     if "columns" in words:
         rows = [COLUMNS_HEADER, *words["columns"]]
@@ -178,8 +178,8 @@ def _print_audit(facts: dict[str, Any], words: dict[str, Any]) -> None:
 
 
 def _print_estimate(estimate: Estimate) -> None:
-    from .capacity import size
-    from .progress import duration
+    from ..running.capacity import size
+    from ..running.progress import duration
 
     typer.echo("\n".join([estimate.runs.to_string(index=False), *estimate.notes]))
     typer.echo(
@@ -190,8 +190,8 @@ def _print_estimate(estimate: Estimate) -> None:
 
 
 def _print_results(results: Results) -> None:
-    from ..reports.wording import count
-    from .stored_evidence import lacking_probes
+    from ...core.phrases import count
+    from ..results.evidence import lacking_probes
 
     primary = [finding for finding in results.findings if finding["primary"]]
     for finding in primary or [finding for finding in results.findings if finding.get("headline")]:

@@ -26,6 +26,6 @@ def main() -> None:
         signal.signal(signal.SIGINT, _stop)
     # The processes that free the pool's semaphores after a kill would warn that they had to.
     sys.warnoptions.append("ignore:resource_tracker")
-    from .cli import app
+    from .commands import app
 
     app(prog_name="reachlens")

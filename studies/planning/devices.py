@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..tasks.errors import InputError
+from ...core.errors import InputError
 
 
 def available_devices() -> list[str]:

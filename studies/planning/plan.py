@@ -5,22 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .. import tasks
-from ..models import MODELS
-from ..models.architecture import Architecture
-from ..models.objective import check_stages
-from ..models.schedule import TrainOptions
-from ..probes import ALWAYS_MEASURED, PROBES
-from ..tasks.errors import InputError, suggest
-from ..tasks.options import parse_options
-from ..tasks.plugin import Plugin
-from ..tasks.plugin_finder import Finder
-from .parts import PART, PART_KEYS, part_study, pointing_to_parts, within
+from ... import tasks
+from ...core.errors import InputError, suggest
+from ...core.options import parse_options
+from ...core.plugins.finder import Finder
+from ...core.plugins.plugin import Plugin
+from ...models import MODELS
+from ...models.architecture import Architecture
+from ...models.training.objective import check_stages
+from ...models.training.schedule import TrainOptions
+from ...probes import ALWAYS_MEASURED, PROBES
+from ..source.parts import PART, PART_KEYS, part_study, pointing_to_parts, within
+from ..source.plugins import check_distinct
+from ..source.reading import SECTIONS, StudySource, read_study, study_name
 from .planned_runs import PlannedRun, Point, enumerate_runs
-from .plugins import check_distinct
 from .regimes import REGIMES
 from .requests import Request, study_requests
-from .source import SECTIONS, StudySource, read_study, study_name
 from .spec import create_task
 from .study_file import (
     DEFAULT_PRIMARY,

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ..models.architecture import Architecture
-from ..models.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
-from ..probes.checkpoint import chunk_size
-from ..tasks.errors import InputError
+from ...core.errors import InputError
+from ...models.architecture import Architecture
+from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
+from ...probes.checkpoint import chunk_size
+from ..source.reading import SECTIONS
 from .regimes import MAIN
 from .requests import Request
-from .source import SECTIONS
 from .spec import RunSpec, create_task, digests
 from .study_file import Settings
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..tasks.registry import Registry
+from ...core.registry import Registry
 
 if TYPE_CHECKING:
-    from ..models.architecture import Architecture, Weights
-    from ..models.schedule import TrainOptions
-    from ..tasks.task import Task
+    from ...models.architecture import Architecture, Weights
+    from ...models.training.schedule import TrainOptions
+    from ...tasks.task import Task
 
 MAIN = "main"
 
 REGIMES = Registry("control", "reachlens.studies")
-REGIMES.add("random-labels", ".regimes:RandomLabels", "Train on shuffled labels")
-REGIMES.add("transplant", ".transplant:Transplant", "Start afresh from embeddings whose retrieval has flipped")
-REGIMES.add("shuffled-transplant", ".transplant:ShuffledTransplant", "The same, shuffled among the symbols")
+REGIMES.add("random-labels", ".planning.regimes:RandomLabels", "Train on shuffled labels")
+REGIMES.add("transplant", ".planning.transplant:Transplant", "Start afresh from embeddings whose retrieval has flipped")
+REGIMES.add("shuffled-transplant", ".planning.transplant:ShuffledTransplant", "The same, shuffled among the symbols")
 
 
 class Regime:
@@ -40,7 +40,7 @@ class RandomLabels(Regime):
     should_fail = True
 
     def task(self, task: Task) -> Task:
-        from ..tasks.regimes import random_labels
+        from ...tasks.shuffled_labels import random_labels
 
         return random_labels(task)
 

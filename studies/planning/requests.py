@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..probes import ALWAYS_MEASURED, PROBES
-from ..tasks.errors import InputError
-from ..tasks.options import parse_options
-from ..tasks.plugin import digest_of
+from ...core.errors import InputError
+from ...core.options import parse_options
+from ...core.plugins.plugin import digest_of
+from ...probes import ALWAYS_MEASURED, PROBES
 from .regimes import MAIN
 from .spec import RunSpec
 
 if TYPE_CHECKING:
-    from ..models.architecture import Architecture
-    from ..models.schedule import TrainOptions
-    from ..probes.probe import Probe, ProbeOptions
+    from ...models.architecture import Architecture
+    from ...models.training.schedule import TrainOptions
+    from ...probes.probe import Probe, ProbeOptions
 
 SCOPE = ("checkpoints", "main_only")
 """The options that choose where a probe measures, and not what."""
@@ -53,7 +53,7 @@ class Request:
 
     def steps(self, spec: RunSpec) -> list[int]:
         """None at all for a run that it skips; else always with the first and the last."""
-        from ..models.schedule import spread
+        from ...models.training.schedule import spread
 
         options, training = self.options, spec.training()
         if options.main_only and spec.regime != MAIN:

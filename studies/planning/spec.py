@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .. import tasks
-from ..models import MODELS
-from ..tasks.errors import InputError
-from ..tasks.options import parse_options
-from ..tasks.plugin import digest_of
+from ... import tasks
+from ...core.errors import InputError
+from ...core.options import parse_options
+from ...core.plugins.plugin import digest_of
+from ...models import MODELS
 from .regimes import REGIMES, regime
 
 if TYPE_CHECKING:
-    from ..models.architecture import Architecture
-    from ..models.schedule import TrainOptions
-    from ..tasks.task import Task
+    from ...models.architecture import Architecture
+    from ...models.training.schedule import TrainOptions
+    from ...tasks.task import Task
 
 ELSEWHERE = "trained-elsewhere"
 """The model's name in a run that reachlens only measured."""
@@ -74,6 +74,6 @@ class RunSpec:
         return kind(parse_options(kind.Options, without_name(self.model), "model"), self.trained_task())
 
     def training(self) -> TrainOptions:
-        from ..models.schedule import TrainOptions
+        from ...models.training.schedule import TrainOptions
 
         return parse_options(TrainOptions, self.train, "train")

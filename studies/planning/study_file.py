@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
-from ..models import MODELS
-from ..models.schedule import TrainOptions
-from ..tasks import TASKS
-from ..tasks.errors import InputError
-from ..tasks.options import Names, Options, parse_options
+from ...core.errors import InputError
+from ...core.options import Names, Options, parse_options
+from ...models import MODELS
+from ...models.training.schedule import TrainOptions
+from ...tasks import TASKS
+from ..source.reading import SECTIONS
 from .devices import resolve_device
-from .source import SECTIONS
 from .spec import without_name
 
 MAX_RUNS = 10_000

@@ -4,15 +4,15 @@ from typing import Any
 
 import torch
 
-from ..models.architecture import Architecture, Weights
-from ..models.schedule import TrainOptions
-from ..models.training import Trainer
-from ..probes.behaviour import Behaviour
-from ..probes.checkpoint import Examples, at_weights
-from ..probes.reachability import Reachability
-from ..tasks.errors import InputError
-from ..tasks.seeding import stream
-from ..tasks.task import Composite
+from ...core.errors import InputError
+from ...core.seeding import rng_for
+from ...models.architecture import Architecture, Weights
+from ...models.training.schedule import TrainOptions
+from ...models.training.trainer import Trainer
+from ...probes.behaviour import Behaviour
+from ...probes.checkpoint import Examples, at_weights
+from ...probes.reach.reachability import Reachability
+from ...tasks.task import Composite
 from .regimes import Regime
 
 FRESH = 2**32  # past every study's seeds: the host must not share the weights that the embeddings grew up with
@@ -63,7 +63,7 @@ class ShuffledTransplant(Transplant):
     """The same vectors, each given to another symbol of its own slot."""
 
     def graft(self, embedding: torch.Tensor, architecture: Architecture) -> torch.Tensor:
-        rng, shuffled = stream(architecture.task.seed, "shuffled-transplant"), embedding.clone()
+        rng, shuffled = rng_for(architecture.task.seed, "shuffled-transplant"), embedding.clone()
         for alphabet in architecture.task.alphabets:
             shuffled[alphabet] = embedding[alphabet[torch.from_numpy(rng.permutation(len(alphabet)))]]
         return shuffled

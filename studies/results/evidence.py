@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import tomli_w
 
-from ..probes import ALWAYS_MEASURED
-from ..reports.evidence import Evidence, Missing, RunEvidence, Signal, Stage
-from ..reports.wording import count, listed
-from .parts import PART
-from .regimes import MAIN
+from ...probes import ALWAYS_MEASURED
+from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Signal, Stage
+from ...core.phrases import count, listed
+from ..source.parts import PART
+from ..planning.regimes import MAIN
 from .stored_run import Run
 
 if TYPE_CHECKING:

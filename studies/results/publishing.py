@@ -8,10 +8,10 @@ from pathlib import Path
 
 import tomli_w
 
-from .files import DRAFTS, write_file, write_json
-from .folder import Folder
-from .manifest import read_manifest, write_manifest
-from .plugins import Trust
+from ..store.files import DRAFTS, write_file, write_json
+from ..store.folder import Folder
+from ..store.manifest import read_manifest, write_manifest
+from ..source.plugins import Trust
 from .results import Results
 
 
@@ -32,7 +32,7 @@ def _figures(folder: Folder) -> set[str]:
 
 def publish(folder: Folder, trust: Trust | None = None) -> Results:
     """The caller holds the folder's lock."""
-    from ..reports.report import Report
+    from ...reports.report import Report
 
     results = Results(folder.path, trust)
     table = results.measurements.to_parquet(index=False)  # first, so that damaged rows cost no findings

@@ -9,18 +9,18 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..probes import ALWAYS_MEASURED
-from ..reports.evidence import Evidence
-from ..reports.wording import count
+from ...probes import ALWAYS_MEASURED
+from ...reports.analysis.evidence import Evidence
+from ...core.phrases import count
 from .display import Findings, results_html
-from .files import read_json
-from .folder import Folder
-from .manifest import read_manifest, with_records
-from .moving import present_path
-from .parts import PART
-from .plugins import Trust, without_stale_rows
-from .spec import RunSpec
-from .stored_evidence import evidence
+from ..store.files import read_json
+from ..store.folder import Folder
+from ..store.manifest import read_manifest, with_records
+from ..source.moving import present_path
+from ..source.parts import PART
+from ..source.plugins import Trust, without_stale_rows
+from ..planning.spec import RunSpec
+from .evidence import evidence
 from .stored_run import Run
 
 __all__ = ["Results", "Run", "load"]
@@ -110,7 +110,7 @@ class Results:
         """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
         if (stored := self._folder.findings_file).exists():
             return Findings(read_json(stored))
-        from ..reports.report import Report
+        from ...reports.report import Report
 
         return Findings(Report(self._evidence()).findings())
 

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 from safetensors import safe_open
 
-from ..probes import ALWAYS_MEASURED
-from ..tasks.errors import InputError, suggest
+from ...probes import ALWAYS_MEASURED
+from ...core.errors import InputError, suggest
 from .display import run_html
-from .folder import RunFolder
-from .ledger import Ledger
-from .spec import RunSpec
+from ..store.folder import RunFolder
+from ..store.ledger import Ledger
+from ..planning.spec import RunSpec
 
 if TYPE_CHECKING:
-    from ..models.architecture import Architecture
-    from ..tasks.task import Split, Task
+    from ...models.architecture import Architecture
+    from ...tasks.task import Split, Task
 
 
 class Arrays(Mapping[str, np.ndarray]):

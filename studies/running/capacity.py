@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from ..tasks.errors import InputError
+from ...core.errors import InputError
+from ..planning.plan import PlannedRun
+from ..store.folder import Folder
 from . import footprint
-from .folder import Folder
-from .plan import PlannedRun
 from .stacking import shared_first_stages, stacks
 from .workers import default_jobs
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from ..models.training import Trainer, keep_freed_memory, one_thread
-from ..probes import ALWAYS_MEASURED
-from ..probes.checkpoint import Examples, at_weights
-from ..tasks.plugin import briefly
+from ...core.plugins.plugin import briefly
+from ...models.training.trainer import Trainer, keep_freed_memory, one_thread
+from ...probes import ALWAYS_MEASURED
+from ...probes.checkpoint import Examples, at_weights
+from ..planning.devices import check_machine, slow_settings
+from ..planning.plan import PlannedRun
+from ..planning.requests import Request
+from ..source.reading import StudySource
+from ..store.damage import needs_training
 from .capacity import check_disk, first_stage_bytes, fitting_crew
-from .damage import needs_training
-from .devices import check_machine, slow_settings
 from .footprint import checkpoint_bytes
-from .plan import PlannedRun
-from .requests import Request
 from .runner import check_counts, output_folder, plan_into
-from .source import StudySource
 from .stacking import stack_key, stacks, with_work
 from .workers import default_jobs
 

@@ -1,8 +1,8 @@
 """The memory and disk that runs need, from their sizes alone. The factors are fitted with benchmarks/memory.py."""
 
-from ..probes import PROBES
-from ..probes.checkpoint import SAMPLE_PER_TOKEN, SMALLEST_SAMPLE, chunk_size
-from .plan import PlannedRun
+from ...probes import PROBES
+from ...probes.checkpoint import SAMPLE_PER_TOKEN, SMALLEST_SAMPLE, chunk_size
+from ..planning.plan import PlannedRun
 
 FLOAT = 4
 PROCESS_BYTES = 400 * 10**6  # Python, torch and pandas

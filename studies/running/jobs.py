@@ -3,15 +3,15 @@
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from ..models.training import keep_freed_memory, one_thread
-from ..tasks.errors import InputError
-from .damage import sound_record, unmet
-from .files import write_file
-from .folder import Folder
-from .ledger import Ledger
-from .recording import Recording
-from .requests import Request
-from .spec import RunSpec
+from ...core.errors import InputError
+from ...models.training.trainer import keep_freed_memory, one_thread
+from ...probes.recorder import Recording
+from ..planning.requests import Request
+from ..planning.spec import RunSpec
+from ..store.damage import sound_record, unmet
+from ..store.files import write_file
+from ..store.folder import Folder
+from ..store.ledger import Ledger
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..models.schedule import MAX_CHECKPOINTS
-from ..probes import PROBES
-from ..tasks.errors import InputError
-from ..tasks.options import parse_options
-from ..tasks.plugin import briefly
-from .folder import Folder
-from .manifest import NoStudyError, read_manifest, write_plan
+from ...core.errors import InputError
+from ...core.options import parse_options
+from ...core.plugins.plugin import briefly
+from ...models.training.schedule import MAX_CHECKPOINTS
+from ...probes import PROBES
+from ..planning.plan import Plan, with_defaults, written_out
+from ..planning.regimes import MAIN
+from ..planning.spec import ELSEWHERE
+from ..planning.study_file import StudyFile, sweep_settings
+from ..results.publishing import publish
+from ..results.results import Results
+from ..source.plugins import Trust
+from ..source.reading import StudySource, read_study, study_name
+from ..store.folder import Folder
+from ..store.manifest import NoStudyError, read_manifest, write_plan
 from .outside_run import Models, OutsideRun
-from .plan import Plan, with_defaults, written_out
-from .plugins import Trust
-from .publishing import publish
-from .regimes import MAIN
-from .results import Results
 from .runner import progress_console
-from .source import StudySource, read_study, study_name
-from .spec import ELSEWHERE
-from .study_file import StudyFile, sweep_settings
 
 Checkpoints = Mapping[int, Models]
 

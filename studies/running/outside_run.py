@@ -8,25 +8,25 @@ from typing import Any, NoReturn
 
 import torch
 
-from ..models.architecture import Architecture
-from ..models.editing import frozen
-from ..models.foreign import Foreign
-from ..models.schedule import TrainOptions
-from ..probes import ALWAYS_MEASURED, PROBES
-from ..probes.checkpoint import of_model
-from ..tasks.errors import InputError
-from ..tasks.options import parse_options
-from ..tasks.plugin import blaming
-from .environment import environment
-from .files import json_text
-from .folder import FORMAT, Folder
-from .ledger import Ledger
-from .plan import PlannedRun, check_primary, checked_signals
-from .planned_runs import hashed_id
-from .recording import Recording
-from .regimes import MAIN
-from .requests import study_requests
-from .spec import ELSEWHERE, RunSpec, create_task, digests
+from ...core.errors import InputError
+from ...core.options import parse_options
+from ...core.plugins.plugin import blaming
+from ...models.architecture import Architecture
+from ...models.editing import frozen
+from ...models.own.foreign import Foreign
+from ...models.training.schedule import TrainOptions
+from ...probes import ALWAYS_MEASURED, PROBES
+from ...probes.checkpoint import of_model
+from ...probes.recorder import Recording
+from ..planning.plan import PlannedRun, check_primary, checked_signals
+from ..planning.planned_runs import hashed_id
+from ..planning.regimes import MAIN
+from ..planning.requests import study_requests
+from ..planning.spec import ELSEWHERE, RunSpec, create_task, digests
+from ..store.environment import environment
+from ..store.files import json_text
+from ..store.folder import FORMAT, Folder
+from ..store.ledger import Ledger
 
 Models = Mapping[int, Any]
 """By step: a hooked model, or a function that loads one."""

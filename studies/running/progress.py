@@ -9,7 +9,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from .folder import Folder
+from ..store.folder import Folder
 from .jobs import Job
 from .workers import Workers
 

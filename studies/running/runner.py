@@ -8,28 +8,28 @@ from typing import Any
 
 from rich.console import Console
 
-from ..probes import PROBES
-from ..reports.wording import count, listed
-from ..tasks.errors import InputError
-from ..tasks.plugin import Definition, Plugin, briefly
-from ..tasks.plugin_finder import Finder
+from ...core.errors import InputError
+from ...core.phrases import count, listed
+from ...core.plugins.finder import Finder
+from ...core.plugins.plugin import Definition, Plugin, briefly
+from ...probes import PROBES
+from ..planning.devices import check_machine, slow_settings
+from ..planning.plan import Plan, PlannedRun, plan
+from ..planning.requests import Request
+from ..planning.spec import RunSpec
+from ..results.publishing import publish
+from ..results.results import Results, Run
+from ..source.moving import with_first_paths
+from ..source.parts import PART
+from ..source.plugins import Trust, check_distinct
+from ..source.reading import StudySource, study_name
+from ..store.damage import clear_damage, needs_training, sound_record, unmet
+from ..store.extension import check_extends, checked_edits
+from ..store.folder import Folder
+from ..store.manifest import add_plugins, read_manifest, write_plan
 from .capacity import check_disk, fitting_crew
-from .damage import clear_damage, needs_training, sound_record, unmet
-from .devices import check_machine, slow_settings
-from .extension import check_extends, checked_edits
-from .folder import Folder
 from .jobs import ProbeJob
-from .manifest import add_plugins, read_manifest, write_plan
-from .moving import with_first_paths
-from .parts import PART
-from .plan import Plan, PlannedRun, plan
-from .plugins import Trust, check_distinct
 from .progress import complete
-from .publishing import publish
-from .requests import Request
-from .results import Results, Run
-from .source import StudySource, study_name
-from .spec import RunSpec
 from .stacking import training_jobs
 from .workers import Workers, cluster_workers, default_jobs, local_workers
 

@@ -8,20 +8,20 @@ from typing import Any
 from safetensors.torch import save
 from torch import Tensor
 
-from ..models.stage import Stage, old_subtasks
-from ..models.training import Trainer
-from ..tasks.errors import InputError
-from .environment import environment
-from .files import json_text
-from .first_stage import FirstStage
-from .folder import FORMAT, Folder
-from .ledger import Ledger
-from .midway import Midway, load_midway, purpose
-from .out_of_memory import ADVICE, is_out_of_memory
-from .recording import Recording
-from .regimes import regime
-from .requests import Request
-from .spec import RunSpec
+from ...core.errors import InputError
+from ...models.training.stage import Stage, old_subtasks
+from ...models.training.trainer import Trainer
+from ...probes.recorder import Recording
+from ..planning.regimes import regime
+from ..planning.requests import Request
+from ..planning.spec import RunSpec
+from ..store.environment import environment
+from ..store.files import json_text
+from ..store.first_stage import FirstStage
+from ..store.folder import FORMAT, Folder
+from ..store.ledger import Ledger
+from ..store.out_of_memory import ADVICE, is_out_of_memory
+from ..store.resume_state import Midway, load_midway, purpose
 
 
 class Member:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from .folder import Folder
+from ..planning.plan import PlannedRun
+from ..store.folder import Folder
 from .footprint import held_bytes
-from .plan import PlannedRun
 from .train_job import TrainJob
 
 # Weights × batch size in one stack, and runs in one. On a CPU, a larger stack outgrows the cache.

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
-from ..models.training import Trainer, stacks_exactly
-from .damage import needs_training
-from .first_stage import FirstStage, claiming
+from ...models.training.trainer import Trainer, stacks_exactly
+from ..store.damage import needs_training
+from ..store.first_stage import FirstStage, claiming
 from .jobs import Job
-from .member import Member, failing
+from .stacked_run import Member, failing
 
 SAVE_EVERY_SECONDS = 30.0
 

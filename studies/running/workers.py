@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from ..tasks.errors import InputError
-from .devices import check_machine
-from .folder import Folder
+from ...core.errors import InputError
+from ..planning.devices import check_machine
+from ..store.folder import Folder
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first worker

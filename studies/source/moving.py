@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
-from ..tasks.files import is_file
-from .folder import Folder
+from ...core.files import is_file
+from ..store.folder import Folder
 
 if TYPE_CHECKING:
-    from .plan import Plan, PlannedRun
+    from ..planning.plan import Plan, PlannedRun
 
 
 def present_path(path: Any, folder: Path) -> Any:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..tasks.errors import InputError, suggest
-from .source import SECTIONS
+from ...core.errors import InputError, suggest
+from .reading import SECTIONS
 
 PART = "part"
 """The key, in a run's point and in the measurements, that names its part."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..models import MODELS
-from ..probes import PROBES
-from ..tasks import TASKS
-from ..tasks.errors import InputError
-from ..tasks.plugin import Plugin
-from ..tasks.plugin_digest import Digest
-from ..tasks.plugin_finder import Finder
+from ...core.errors import InputError
+from ...core.plugins.digest import Digest
+from ...core.plugins.finder import Finder
+from ...core.plugins.plugin import Plugin
+from ...models import MODELS
+from ...probes import PROBES
+from ...tasks import TASKS
 
 REGISTRIES = {"task": TASKS, "model": MODELS}
 

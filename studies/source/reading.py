@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..tasks import files
-from ..tasks.errors import InputError, suggest
-from ..tasks.plugin import Plugin
-from ..tasks.plugin_finder import Finder
-from .folder import Folder
+from ...core import files
+from ...core.errors import InputError, suggest
+from ...core.plugins.finder import Finder
+from ...core.plugins.plugin import Plugin
+from ..store.folder import Folder
 from .moving import present_path
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
@@ -27,7 +27,7 @@ MAX_FILE_BYTES = 2**20
 
 
 def builtins() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+    return {path.stem: path for path in sorted(Path(__file__).parents[1].joinpath("builtin").glob("*.toml"))}
 
 
 def study_name(source: StudySource) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import tomli_w
 
-from ..tasks import files
-from ..tasks.errors import InputError
+from ...core import files
+from ...core.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")

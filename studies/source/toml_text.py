@@ -4,7 +4,7 @@ import re
 import tomllib
 from typing import Any
 
-from ..tasks.errors import InputError
+from ...core.errors import InputError
 
 MAX_DEPTH = 32
 MAX_DIGITS = 100

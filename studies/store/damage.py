@@ -7,14 +7,14 @@ from typing import Any
 
 from filelock import Timeout
 
+from ..planning.plan import PlannedRun
+from ..planning.requests import Request
+from ..planning.spec import RunSpec
 from .files import DamageError
 from .first_stage import FirstStage
 from .folder import Folder, RunFolder, pending_record
 from .ledger import Ledger
-from .midway import load_midway
-from .plan import PlannedRun
-from .requests import Request
-from .spec import RunSpec
+from .resume_state import load_midway
 
 Say = Callable[[str], None]
 

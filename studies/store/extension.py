@@ -4,17 +4,17 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..tasks.errors import InputError
-from ..tasks.plugin import Plugin
+from ...core.errors import InputError
+from ...core.plugins.plugin import Plugin
+from ..planning.plan import Plan, PlannedRun
+from ..planning.regimes import MAIN
+from ..planning.requests import SCOPE, study_requests
+from ..planning.spec import ELSEWHERE
+from ..source.parts import PART, within
+from ..source.reading import SECTIONS
 from .damage import sound_record
 from .folder import Folder
 from .manifest import NoStudyError, read_manifest
-from .parts import PART, within
-from .plan import Plan, PlannedRun
-from .regimes import MAIN
-from .requests import SCOPE, study_requests
-from .source import SECTIONS
-from .spec import ELSEWHERE
 
 
 def check_extends(folder: Folder, plan: Plan) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..tasks.errors import InputError
+from ...core.errors import InputError
 from .out_of_memory import is_out_of_memory
 
 DRAFTS = ".*.tmp"

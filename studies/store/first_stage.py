@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from ..models.architecture import Weights
-from ..models.schedule import TrainOptions
+from ...models.architecture import Weights
+from ...models.training.schedule import TrainOptions
 from .folder import Folder, RunFolder
 from .sealed_tensors import read_sealed, write_sealed
 

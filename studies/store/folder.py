@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..tasks.errors import InputError
+from ...core.errors import InputError
 from .files import check_seal, reading
 
 FORMAT = 1

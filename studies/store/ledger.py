@@ -18,7 +18,7 @@ from .files import DRAFTS, reading, sealed, write_file, write_json
 from .folder import RunFolder
 
 if TYPE_CHECKING:
-    from ..models.architecture import Weights
+    from ...models.architecture import Weights
 
 NEW = ".new"
 CLOCK_TICK_NS = 2 * 10**9  # of the coarsest file systems: two writes within it can get one time

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import tomli_w
 
-from ..tasks.errors import InputError
-from ..tasks.plugin import Plugin
-from ..tasks.plugin_finder import Finder
+from ...core.errors import InputError
+from ...core.plugins.finder import Finder
+from ...core.plugins.plugin import Plugin
+from ..source.moving import with_first_paths
+from ..source.plugins import entries
 from .environment import environment
 from .files import check_seal, sealed, write_file, write_json
 from .folder import FORMAT, LOCK, Folder, check_format
-from .moving import with_first_paths
-from .plugins import entries
 
 if TYPE_CHECKING:
-    from .plan import Plan
+    from ..planning.plan import Plan
 
 
 class NoStudyError(InputError):
@@ -32,7 +32,7 @@ def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> dict[str, A
     has_runs = any(path.name in ("run.json", LOCK) for path in folder.path.glob("runs/*/*"))
     if not (folder.study_file.is_file() and has_runs):
         raise NoStudyError(f"{folder.path}: it holds no reachlens study; name a folder that `reachlens run` wrote")
-    from .plan import plan
+    from ..planning.plan import plan
 
     lost = "its manifest.json is lost or damaged, and NAME is not built in; restore it, or run the study again"
     planned = plan(folder.study_file, find=Finder(found=plugins, sealed=f"{folder.path}: {lost}"))

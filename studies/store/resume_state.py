@@ -7,14 +7,14 @@ from typing import Any
 
 from torch import Tensor
 
-from ..probes.probe import Row
-from ..tasks.plugin import digest_of
+from ...core.plugins.plugin import digest_of
+from ...probes.probe import Row
+from ..planning.requests import Request
+from ..planning.spec import RunSpec
 from .files import reading
 from .folder import RunFolder
 from .ledger import Ledger
-from .requests import Request
 from .sealed_tensors import read_sealed, write_sealed
-from .spec import RunSpec
 
 OLDER_NOTES = frozenset({"step", "seconds", "probes", "rows"})
 

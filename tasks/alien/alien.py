@@ -12,12 +12,12 @@ from jaxtyping import Int
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from .grid import MAX_CELLS, Density, Grid
+from ...core.options import Options
+from ...core.seeding import rng_for
+from ..grid import MAX_CELLS, Density, Grid
+from ..task import Slot, Split
 from .holdouts import HOLDOUTS, Holdout
 from .operators import OPERATORS, Family
-from .options import Options
-from .seeding import stream
-from .task import Slot, Split
 
 Hidden = dict[str, Tensor]
 
@@ -54,7 +54,7 @@ class Alien(Grid):
         sizes = [2, options.n_a, options.n_b]
         self.n_tokens, self.n_classes = sum(sizes), n_classes or options.modulus
         self.alphabets = self.permutation("tokens", self.n_tokens).split(sizes)
-        hidden_a, hidden_b = self.draw_hidden(stream(seed, "hidden"))
+        hidden_a, hidden_b = self.draw_hidden(rng_for(seed, "hidden"))
         self.context = Slot("context", 0, 2)
         self.constituents = (Slot("a", 1, options.n_a, hidden_a), Slot("b", 2, options.n_b, hidden_b))
         self.split(HOLDOUTS[options.holdout](self), options.density)
@@ -70,7 +70,7 @@ class Alien(Grid):
             1 + self.permutation(f"rank of {slot.name}", slot.size)[pool.latents[slot.name]]
             for slot in self.constituents
         )
-        waits = torch.from_numpy(stream(self.seed, "density").exponential(size=len(pool)))
+        waits = torch.from_numpy(rng_for(self.seed, "density").exponential(size=len(pool)))
         return (waits * (a * b).double() ** self.options.skew).argsort()
 
     def _spread(self, rng: np.random.Generator, size: int) -> Tensor:
@@ -90,7 +90,7 @@ class Fixed(Alien):
     Options = FixedOptions
 
     def __init__(self, options: FixedOptions, seed: int) -> None:
-        self._operator = OPERATORS[options.operator](options.modulus, options.degree, stream(seed, "operator"))
+        self._operator = OPERATORS[options.operator](options.modulus, options.degree, rng_for(seed, "operator"))
         super().__init__(options, seed, self._operator.answers.shape[1])
 
     def draw_hidden(self, rng: np.random.Generator) -> tuple[Hidden, Hidden]:

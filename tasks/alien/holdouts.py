@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from .grid import Grid
-from .rows import row_ids
+from ..grid import Grid
+from ..rows import row_ids
 
 Holdout = Literal["triples", "pairs", "cells", "block"]
 Held = Bool[Tensor, " query"]

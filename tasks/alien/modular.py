@@ -10,10 +10,10 @@ from jaxtyping import Int
 from pydantic import Field, model_validator
 from torch import Tensor
 
+from ...core.options import Options
+from ..grid import Grid, share_of
+from ..task import Slot
 from .fields import inverses, is_prime, powers_of_generator
-from .grid import Grid, share_of
-from .options import Options
-from .task import Slot
 
 OPERATIONS: dict[str, tuple[str, Callable[[Tensor, Tensor, int], Tensor]]] = {
     "add": ("a + b", lambda a, b, p: a + b),

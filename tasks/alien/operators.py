@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from .errors import InputError
+from ...core.errors import InputError
 from .fields import inverses, is_prime
 
 Family = Literal["product", "polynomial", "rational", "group", "table"]

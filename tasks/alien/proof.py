@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 from pydantic import Field
 from torch import Tensor
 
-from .options import Options
-from .seeding import stream
-from .task import Split, Task
+from ...core.options import Options
+from ...core.seeding import rng_for
+from ..task import Split, Task
 
 
 @runtime_checkable
@@ -45,7 +45,7 @@ class Proof(Task):
         self.grid = torch.linspace(0, 1, options.grid, dtype=torch.float64)
         self.alphabets = (torch.arange(2), torch.arange(options.grid), torch.arange(options.grid))
         c, a, b = torch.cartesian_prod(*self.alphabets).unbind(1)
-        rng = stream(seed, "queries")
+        rng = rng_for(seed, "queries")
         contexts = torch.from_numpy(rng.integers(2, size=options.queries))
         queries = self._examples(contexts, *torch.from_numpy(rng.random((2, options.queries))))
         self.splits, self.controls = {"train": self._examples(c, self.grid[a], self.grid[b]), "heldout": queries}, {}

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from .grid import Density, Grid
-from .options import Options
-from .task import Slot
+from ...core.options import Options
+from ..grid import Density, Grid
+from ..task import Slot
 
 SYMBOLS = 16
 

@@ -14,13 +14,13 @@ from jaxtyping import Float, Int
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
+from ...core.errors import InputError
+from ...core.options import Options
+from ...core.seeding import rng_for
+from ..task import Split, Task
 from .correlations import correlations, threshold
-from .errors import InputError
 from .grammar import Grammar, Node, Trees, take
 from .inference import expected_accuracy, posteriors
-from .options import Options
-from .seeding import stream
-from .task import Split, Task
 
 MAX_LEAVES = 256
 MAX_TOKENS = 2**26  # in the training set
@@ -123,7 +123,7 @@ class Hierarchy(Task):
         """
         blocks: list[Trees] = []
         while sum(len(block[0]) for block in blocks) < n:
-            rng = stream(self.seed, f"{purpose} {part}", len(blocks))
+            rng = rng_for(self.seed, f"{purpose} {part}", len(blocks))
             trees = self.grammar.sample(BLOCK_LEAVES // self.grammar.n_leaves, rng)
             kept = np.isin(_hashes(trees[0][:, : self.options.n_visible]) % np.uint64(10), PARTS[part])
             if not kept.any():
@@ -194,10 +194,10 @@ class Hierarchy(Task):
 
 
 def _grammar(v: int, m: int, s: int, depth: int, seed: int) -> Grammar:
-    return Grammar.draw(v, m, s, depth, stream(seed, "grammar"))
+    return Grammar.draw(v, m, s, depth, rng_for(seed, "grammar"))
 
 
 @lru_cache(maxsize=64)
 def _correlations(v: int, m: int, s: int, depth: int, seed: int) -> list[dict[str, Any]]:
     """A sweep over P audits one grammar many times."""
-    return list(correlations(_grammar(v, m, s, depth, seed), stream(seed, "correlations")))
+    return list(correlations(_grammar(v, m, s, depth, seed), rng_for(seed, "correlations")))

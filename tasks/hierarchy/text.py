@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from . import files
+from ...core import files
+from ...core.errors import InputError
+from ...core.options import FileName, Options
+from ...core.seeding import rng_for
+from ..task import Split, Task
 from .correlations import rms_covariance
-from .errors import InputError
-from .options import FileName, Options
-from .seeding import stream
-from .task import Split, Task
 
 MAX_BYTES = 2**26
 MAX_ALPHABET = 8192
@@ -123,7 +123,7 @@ class Text(Task):
                 f"task.P: got {size:,}, and {self.options.path} has {offsets[-1]:,} training examples; "
                 f"use at most that, as in --set 'sweep.task.P=[{offsets[-1] // 16}, {offsets[-1] // 4}, {offsets[-1]}]'"
             )
-        picks = stream(self.seed, f"windows {part}").permutation(offsets[-1])[:size]
+        picks = rng_for(self.seed, f"windows {part}").permutation(offsets[-1])[:size]
         block = np.searchsorted(offsets, picks, "right") - 1
         targets = first[block] + picks - offsets[block]
         windows = np.lib.stride_tricks.sliding_window_view(self._corpus.codes, self.options.context + 1)

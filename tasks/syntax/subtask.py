@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from . import syntax_rules
-from .errors import InputError
-from .seeding import stream
-from .subtasks import Subtask
-from .syntax_rules import NUMBERS, OPERATIONS, PLACES
-from .task import Split
+from ...core.errors import InputError
+from ...core.seeding import rng_for
+from ..subtasks import Subtask
+from ..task import Split
+from . import rules as syntax_rules
+from .rules import NUMBERS, OPERATIONS, PLACES
 
 if TYPE_CHECKING:
     from .syntax import Syntax
@@ -55,7 +55,7 @@ class SyntaxSubtask(Subtask):
         return self._each_pair(np.tile(self.task.heldout_pairs, (HELDOUT_ROUNDS, 1)), "heldout")
 
     def batch(self, step: int, size: int) -> Split:
-        return self.drawn(stream(self.task.seed, f"batch of {self.operation}/{self.domain}", step), size)
+        return self.drawn(rng_for(self.task.seed, f"batch of {self.operation}/{self.domain}", step), size)
 
     def drawn(self, rng: np.random.Generator, size: int) -> Split:
         """Fresh examples of the trained pairs, without latents."""
@@ -96,7 +96,7 @@ class SyntaxSubtask(Subtask):
 
     def _each_pair(self, pairs: np.ndarray, split: str) -> Split:
         """Once right and once wrong, shuffled. Other keys see the same sentences."""
-        rng = stream(self.task.seed, f"{split} of {self.operation}/{self.domain}")
+        rng = rng_for(self.task.seed, f"{split} of {self.operation}/{self.domain}")
         order = rng.permutation(2 * len(pairs))
         examples = self.sentences(self._numbers(pairs[order // 2], order % 2 == 0, rng))
         return self._spoilt(examples, rng) if split == "train" else examples

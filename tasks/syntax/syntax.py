@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from .options import Options
-from .pairs import Pairs
-from .seeding import stream
-from .subtasks import Subtask
-from .syntax_rules import NUMBERS, OPERATIONS, identical_operations, shortcuts
-from .syntax_subtask import END, SyntaxSubtask
-from .task import ALL, Slot, Split, Task
+from ...core.options import Options
+from ...core.seeding import rng_for
+from ..pairs import Pairs
+from ..subtasks import Subtask
+from ..task import ALL, Slot, Split, Task
+from .rules import NUMBERS, OPERATIONS, identical_operations, shortcuts
+from .subtask import END, SyntaxSubtask
 
 USUAL = ("ADD", "SUB", "MAX", "MIN")
 SAMPLED = {"train": 1024, "heldout": 128}  # of each subtask
@@ -51,7 +51,7 @@ class Syntax(Task):
         self.slots = (self.context, operation, *numbers)
 
         unordered = np.column_stack(np.triu_indices(NUMBERS))
-        a, b = stream(seed, "holdout").permutation(unordered)[: ceil(options.heldout * len(unordered))].T
+        a, b = rng_for(seed, "holdout").permutation(unordered)[: ceil(options.heldout * len(unordered))].T
         self._held = np.zeros((NUMBERS, NUMBERS), dtype=bool)
         self._held[a, b] = self._held[b, a] = True
         self.trained_pairs, self.heldout_pairs = np.argwhere(~self._held), np.argwhere(self._held)
@@ -69,7 +69,7 @@ class Syntax(Task):
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
         """Of one subtask; they take turns."""
         names = self.usual_subtasks
-        return SyntaxSubtask(self, names[step % len(names)]).drawn(stream(seed, "batch", step), size)
+        return SyntaxSubtask(self, names[step % len(names)]).drawn(rng_for(seed, "batch", step), size)
 
     def counterfactuals(self, variable: str, sources: Split, most: int, rng: np.random.Generator) -> Pairs:
         """A base has its source's three numbers in the same places, so a new context changes the key alone."""
@@ -123,7 +123,7 @@ class Syntax(Task):
     def _sample(self, split: str) -> Split:
         parts = [getattr(self.subtask(name), split) for name in self.usual_subtasks]
         joined = Split.join([part.take(torch.arange(len(part))[: SAMPLED[split]]) for part in parts])
-        return joined.take(torch.from_numpy(stream(self.seed, split).permutation(len(joined))))
+        return joined.take(torch.from_numpy(rng_for(self.seed, split).permutation(len(joined))))
 
     def _under(self, split: Split, domains: torch.Tensor, operations: torch.Tensor | None = None) -> Split:
         """The same numbers in the same places, read in these domains and with these operations."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .errors import InputError
-from .rows import firsts, row_ids
-from .table_roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, split_words
-from .table_sheet import Column, Sheet, on_lines, quoted
+from ...core.errors import InputError
+from ..rows import firsts, row_ids
+from .roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, split_words
+from .sheet import Column, Sheet, on_lines, quoted
 
 SHOWN = 3  # cases that a message gives the lines of
 

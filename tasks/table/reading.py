@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from . import files
-from .errors import InputError
-from .table_sheet import EMPTY, Column, Sheet, clean, name_key, on_lines, quoted
+from ...core import files
+from ...core.errors import InputError
+from .sheet import EMPTY, Column, Sheet, clean, name_key, on_lines, quoted
 
 MAX_BYTES = 2**25
 MAX_LINES = 2**20  # as many as a spreadsheet has

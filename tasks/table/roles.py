@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from .errors import InputError, suggest
-from .grid import Density
-from .options import Choice, FileName, Names, Options
-from .table_sheet import EMPTY, Column, Sheet, name_key, on_lines
+from ...core.errors import InputError, suggest
+from ...core.options import Choice, FileName, Names, Options
+from ..grid import Density
+from .sheet import EMPTY, Column, Sheet, name_key, on_lines
 
 MAX_INPUTS = 64
 MAX_SYMBOLS = 2**14  # over all inputs

@@ -9,9 +9,9 @@ from math import prod
 import numpy as np
 import torch
 
-from .table_roles import Roles
-from .table_sheet import Column, name_key
-from .task import Slot
+from ..task import Slot
+from .roles import Roles
+from .sheet import Column, name_key
 
 # As in the built-in tasks: retrieval tallies votes for every (context, A, B, class).
 MAX_CONSTITUENT = 512

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from .errors import InputError
-from .grid import share_of
-from .rows import firsts, row_ids, seeded_holdout
-from .seeding import stream
-from .shortcuts import audit_composite
-from .table_file import read_sheet
-from .table_roles import TableOptions, assign_roles
-from .table_rows import distinct_examples
-from .table_sheet import name_key
-from .table_slots import Layout
-from .table_words import table_words
-from .task import Split, Task
+from ...core.errors import InputError
+from ...core.seeding import rng_for
+from ..grid import share_of
+from ..rows import firsts, row_ids, seeded_holdout
+from ..shortcuts import audit_composite
+from ..task import Split, Task
+from .examples import distinct_examples
+from .reading import read_sheet
+from .roles import TableOptions, assign_roles
+from .sheet import name_key
+from .slots import Layout
+from .words import table_words
 
 Latents = dict[str, np.ndarray]
 
@@ -58,7 +58,7 @@ class Table(Task):
         self.symbols = {name: tuple(column.symbols) for name, column in layout.columns.items()}
         # Labels are numbered at random, as in the built-in tasks: a probe may take the next one for an unrelated one.
         # With a split of its own, the table is the same task for every seed, so one model fits them all.
-        numbers = stream(0 if roles.split else seed, "labels").permutation(self.n_classes)
+        numbers = rng_for(0 if roles.split else seed, "labels").permutation(self.n_classes)
         self.classes = tuple(roles.label.symbols[code] for code in numbers.argsort())
 
         self._labels = numbers[roles.label.codes[examples.rows]]
@@ -73,7 +73,7 @@ class Table(Task):
         symbols = [*(latents[slot.name] for slot in layout.slots), self._labels]
         in_context = [latents[layout.context.name] * slot.size + latents[slot.name] for slot in layout.inputs]
         wanted = max(1, share_of(total, self.options.heldout))
-        held = seeded_holdout(symbols, in_context, wanted, stream(self.seed, "holdout"))
+        held = seeded_holdout(symbols, in_context, wanted, rng_for(self.seed, "holdout"))
         if not held.any():
             rarest = max((*self._roles.shown, self._roles.label), key=lambda column: len(column.symbols))
             raise InputError(
@@ -90,7 +90,7 @@ class Table(Task):
                 f"task.density: {self.options.density} keeps {kept} of the {len(pool)} training rows of "
                 f"{self._sheet.path.name}; raise it or add rows, so that at least 2 are kept"
             )
-        return np.sort(stream(self.seed, "density").permutation(pool)[:kept])
+        return np.sort(rng_for(self.seed, "density").permutation(pool)[:kept])
 
     def _take(self, rows: np.ndarray) -> Split:
         return self._split({name: values[rows] for name, values in self._latents.items()}, self._labels[rows])
@@ -105,7 +105,7 @@ class Table(Task):
 
     def _controls(self) -> dict[str, Split]:
         latents = {name: values.numpy() for name, values in self.heldout.latents.items()}
-        context, rng, n = self._layout.context, stream(self.seed, "controls"), len(self.heldout)
+        context, rng, n = self._layout.context, rng_for(self.seed, "controls"), len(self.heldout)
         changes: dict[str, Latents] = {}
         if context.size > 1:
             others = (latents[context.name] + rng.integers(1, context.size, n)) % context.size

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .table_roles import Roles
-from .table_sheet import EMPTY, Column, Sheet
-from .table_slots import Layout
+from .roles import Roles
+from .sheet import EMPTY, Column, Sheet
+from .slots import Layout
 
 LONGEST = 20  # characters of a name or a symbol, since figures have room for no more
 SYMBOLS_SHOWN = 5

@@ -9,8 +9,8 @@ from itertools import product
 import pytest
 import torch
 
-from reachlens.models.transformer import Transformer, TransformerOptions
-from reachlens.tasks.alien import Fixed, FixedOptions
+from reachlens.models.transformer.transformer import Transformer, TransformerOptions
+from reachlens.tasks.alien.alien import Fixed, FixedOptions
 
 P = 5
 WIDTH, HEAD = 64, 16

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.evidence import Evidence, RunEvidence, Signal
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence, Signal
 
 
 class Arrays(dict):

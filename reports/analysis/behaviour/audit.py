@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from ..blocks import Block, Paragraph, Section, Table
-from ..controls import audit_mean
+from ....core.phrases import count, listed
+from ...page.blocks import Block, Paragraph, Section, Table
 from ..evidence import Evidence, RunEvidence, describe, key_word
 from ..findings import Finding
-from ..own_words import COLUMNS_HEADER, in_own_words, own_audit_lines
-from ..precedence import Lead
-from ..sites import hides_values
+from ..races.precedence import Lead
 from ..statistics import over_seeds
-from ..wording import count, listed, percent
+from ..words.numbers import percent
+from ..words.own_words import COLUMNS_HEADER, in_own_words, own_audit_lines
+from ..words.sites import hides_values
+from .controls import audit_mean
 
 
 def _composition(runs: Sequence[RunEvidence]) -> Finding:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..blocks import (
+from ....core.phrases import count
+from ...page.blocks import (
     BLACK,
     GREY,
     Block,
@@ -18,14 +19,14 @@ from ..blocks import (
     Table,
     colour,
 )
+from ...page.panels import BANDS, gather, levels, title
 from ..evidence import Evidence, RunEvidence, beside, by_condition
 from ..findings import Finding
-from ..flips import accuracy_flip
-from ..panels import BANDS, gather, levels, title
-from ..precedence import Lead
-from ..sites import MOST_CONDITIONS
+from ..races.flips import accuracy_flip
+from ..races.precedence import Lead
 from ..statistics import WORST_FIRST, Estimate, bonferroni, exceeds, over_seeds
-from ..wording import cell, count, plain, share, signed, with_interval
+from ..words.numbers import cell, plain, share, signed, with_interval
+from ..words.sites import MOST_CONDITIONS
 
 KEY, PRETRAINED = "model.weights", "pretrained"
 BODIES = {

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .evidence import ACCURACY, MAIN, TRAIN_ACCURACY, Evidence, RunEvidence, Series, beside
-from .findings import Finding
-from .own_words import in_own_words
-from .statistics import Estimate, over_seeds, stays_under
-from .wording import cell, plain, share, signed, with_interval
+from ..evidence import ACCURACY, MAIN, TRAIN_ACCURACY, Evidence, RunEvidence, Series, beside
+from ..findings import Finding
+from ..statistics import Estimate, over_seeds, stays_under
+from ..words.numbers import cell, plain, share, signed, with_interval
+from ..words.own_words import in_own_words
 
 TOLERANCE = 0.03
 QUERY_CONTROLS = {

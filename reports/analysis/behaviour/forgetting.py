@@ -5,19 +5,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..blocks import BLACK, GREEN, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, Table, colour
-from ..controls import TOLERANCE
+from ....core.phrases import count, listed
+from ...page.blocks import (
+    BLACK,
+    GREEN,
+    Block,
+    Figure,
+    IntervalPanel,
+    Line,
+    LinePanel,
+    Paragraph,
+    Section,
+    Table,
+    colour,
+)
+from ...page.panels import BANDS, capped
 from ..evidence import Curve, Evidence, RunEvidence, Stage, by_condition
-from ..falls import Fall, falls, within_stage
 from ..findings import Finding
-from ..flips import HOLD
-from ..panels import BANDS, capped
-from ..precedence import SMALLEST_LEAD, Lead
+from ..races.falls import Fall, falls, within_stage
+from ..races.flips import HOLD
+from ..races.precedence import SMALLEST_LEAD, Lead
 from ..selection import estimate
-from ..sites import measured_by
 from ..statistics import over_seeds, stays_under
-from ..subtask_scores import HELDOUT, PROBE, Scores
-from ..wording import NOTHING, cell, count, listed, percent_for, share, signed, with_interval
+from ..words.numbers import NOTHING, cell, percent_for, share, signed, with_interval
+from ..words.sites import measured_by
+from .controls import TOLERANCE
+from .subtasks import HELDOUT, PROBE, Scores
 
 QUESTION = "Does an internal margin fall before an old task's accuracy does?"
 METHODS = {"none": "no retention", "replay": "replay", "echo": "noise echo", "echo-bank": "noise echo from a bank"}

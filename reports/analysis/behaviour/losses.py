@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ....core.phrases import count
+from ...page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS, capped, gather, title
+from ...papers.hierarchy.thresholds import plateau_levels
 from ..evidence import LOSS, MAIN, VALIDATION, Evidence, RunEvidence, Series, beside, by_condition
 from ..findings import Finding
-from ..panels import BANDS, capped, gather, title
-from ..precedence import Lead
+from ..races.precedence import Lead
 from ..selection import estimate
 from ..statistics import over_seeds, stays_under
-from ..thresholds import plateau_levels
 from ..validation import chosen
-from ..wording import cell, count, plain, signed, with_interval
+from ..words.numbers import cell, plain, signed, with_interval
 
 QUESTION = "How well does the model predict?"
 TOLERANCE = 0.05

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from .evidence import Curve, Evidence, RunEvidence, Series
-from .statistics import over_seeds
+from ..evidence import Curve, Evidence, RunEvidence, Series
+from ..statistics import over_seeds
 
 PROBE = "subtasks"
 HELDOUT, TRAINED = "subtask_accuracy", "subtask_train_accuracy"

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..blocks import (
+from ....core.phrases import count
+from ...page.blocks import (
     BLACK,
     GREEN,
     GREY,
@@ -19,14 +20,14 @@ from ..blocks import (
     TreePanel,
     colour,
 )
-from ..decoding import convergence
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..precedence import Lead
+from ..races.precedence import Lead
 from ..selection import Rows, best_of, beyond, estimate, select
-from ..sites import at_site, conditions, layer_of, site_words
 from ..statistics import exceeds
-from ..wording import NOTHING, cell, count, plain, share, signed, with_interval
+from ..words.numbers import NOTHING, cell, plain, share, signed, with_interval
+from ..words.sites import at_site, conditions, layer_of, site_words
+from .decoding import convergence
 
 QUESTION = "Do ancestors become linear directions, and does that come before the loss steps down?"
 GAIN = 0.05

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from .evidence import Evidence, RunEvidence
-from .selection import select
+from ..evidence import Evidence, RunEvidence
+from ..selection import select
 
 SELECTIVE = 0.1
 

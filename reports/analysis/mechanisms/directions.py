@@ -6,16 +6,29 @@ from operator import itemgetter
 
 import numpy as np
 
-from ..blocks import GREY, Block, Figure, HeatPanel, Line, LinePanel, Paragraph, ScatterPanel, Section, Table, colour
-from ..decoding import SELECTIVE, convergence, selectivity
+from ....core.phrases import listed
+from ...page.blocks import (
+    GREY,
+    Block,
+    Figure,
+    HeatPanel,
+    Line,
+    LinePanel,
+    Paragraph,
+    ScatterPanel,
+    Section,
+    Table,
+    colour,
+)
+from ...page.panels import BANDS
 from ..evidence import EMBEDDING, Evidence, RunEvidence
 from ..findings import Finding
-from ..flips import accuracy_flip
-from ..own_words import has_context, in_own_words
-from ..panels import BANDS
-from ..precedence import Lead
+from ..races.flips import accuracy_flip
+from ..races.precedence import Lead
 from ..selection import Rows, best_of, select
-from ..sites import (
+from ..words.numbers import NOTHING, cell, plain, with_interval
+from ..words.own_words import has_context, in_own_words
+from ..words.sites import (
     at_site,
     conditions,
     first_run,
@@ -27,7 +40,7 @@ from ..sites import (
     variable_words,
     varying,
 )
-from ..wording import NOTHING, cell, listed, plain, with_interval
+from .decoding import SELECTIVE, convergence, selectivity
 
 SLOTS = ("context", "a", "b")
 HIDDEN = " A hidden value is scored on symbols that the probe never saw, since it could be read off a memorised token."

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ..blocks import GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..decoding import SELECTIVE, selectivity
+from ....core.phrases import listed
+from ...page.blocks import GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..precedence import Lead
+from ..races.precedence import Lead
 from ..selection import Rows, best_of, beyond, estimate, select
-from ..sites import (
+from ..statistics import Estimate, exceeds, stays_under
+from ..words.numbers import cell, plain, with_interval
+from ..words.sites import (
     at_site,
     conditions,
     covers_stream,
@@ -22,8 +24,7 @@ from ..sites import (
     variable_words,
     varying,
 )
-from ..statistics import Estimate, exceeds, stays_under
-from ..wording import cell, listed, plain, with_interval
+from .decoding import SELECTIVE, selectivity
 
 TOLERANCE = 0.03
 PERMUTED = ", and for a hidden value, that value permuted among the symbols"

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import Block, Figure, HeatPanel, Paragraph, Section, Table
+from ....core.phrases import listed
+from ...page.blocks import Block, Figure, HeatPanel, Paragraph, Section, Table
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..own_words import context_is_token
-from ..precedence import Lead
+from ..races.precedence import Lead
 from ..selection import Rows, estimate, select
-from ..sites import conditions, layer_of, n_layers
 from ..statistics import WORST_FIRST, exceeds
-from ..wording import NOTHING, cell, listed, plain, with_interval
+from ..words.numbers import NOTHING, cell, plain, with_interval
+from ..words.own_words import context_is_token
+from ..words.sites import conditions, layer_of, n_layers
 from .patching import DIRECTIONS, MOST
 
 TOP = 3

@@ -6,15 +6,18 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ..blocks import BLACK, Block, Figure, HeatPanel, Line, LinePanel, Paragraph, Section, colour
+from ....core.phrases import listed
+from ...page.blocks import BLACK, Block, Figure, HeatPanel, Line, LinePanel, Paragraph, Section, colour
+from ...page.panels import BANDS, gather
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..flips import flip_step
-from ..own_words import context_is_token, in_own_words
-from ..panels import BANDS, gather
-from ..precedence import Lead
+from ..races.flips import flip_step
+from ..races.precedence import Lead
 from ..selection import Rows, best_of, estimate, select
-from ..sites import (
+from ..statistics import exceeds, over_seeds
+from ..words.numbers import cell, plain, span, with_interval
+from ..words.own_words import context_is_token, in_own_words
+from ..words.sites import (
     conditions,
     first_run,
     last_layer_before,
@@ -26,8 +29,6 @@ from ..sites import (
     the,
     varying,
 )
-from ..statistics import exceeds, over_seeds
-from ..wording import cell, listed, plain, span, with_interval
 
 QUESTION = "How does the context reach the answer?"
 DIRECTIONS = {"to-heldout": "held-out source into trained base", "to-trained": "trained source into held-out base"}

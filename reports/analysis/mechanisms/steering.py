@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ..blocks import BLACK, GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ....core.phrases import listed
+from ...page.blocks import BLACK, GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS
 from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..own_words import context_is_token, in_own_words
-from ..panels import BANDS
-from ..precedence import Lead
+from ..races.precedence import Lead
 from ..selection import Rows, best_of, beyond, select
-from ..sites import at_site, conditions, first_run, site_words, the, variable_words
-from ..wording import NOTHING, cell, listed, plain, share, with_interval
+from ..words.numbers import NOTHING, cell, plain, share, with_interval
+from ..words.own_words import context_is_token, in_own_words
+from ..words.sites import at_site, conditions, first_run, site_words, the, variable_words
 
 MOST = 0.5
 VECTOR, SUBSPACE = "mean-difference", "subspace"

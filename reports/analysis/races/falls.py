@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .evidence import Curve, Evidence, RunEvidence, Signal, Stage
-from .findings import Finding
+from ....core.phrases import count
+from ..behaviour.subtasks import HELDOUT, Scores
+from ..evidence import Curve, Evidence, RunEvidence, Signal, Stage
+from ..findings import Finding
+from ..statistics import LEVEL, bonferroni
+from ..words.numbers import percent_for, span, with_interval
 from .flips import Race, flip_step, still_climbing
 from .precedence import Lead
-from .statistics import LEVEL, bonferroni
-from .subtask_scores import HELDOUT, Scores
-from .wording import count, percent_for, span, with_interval
 
 
 def within_stage(curve: Curve, stage: Stage) -> Curve:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .evidence import LOSS, Curve, Evidence, RunEvidence
+from ..evidence import LOSS, Curve, Evidence, RunEvidence
 
 HOLD = 3  # checkpoints that a curve must stay above the bar
 CLIMB_WINDOW = 1 / 3  # of training

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .evidence import Evidence, RunEvidence, Signal
-from .findings import Finding
+from ..evidence import Evidence, RunEvidence, Signal
+from ..findings import Finding
+from ..statistics import Estimate, auroc, exceeds, over_seeds
+from ..words.numbers import signed, with_interval
 from .flips import accuracy_flip
-from .statistics import Estimate, auroc, exceeds, over_seeds
-from .wording import signed, with_interval
 
 LOGIT_MARGIN = "behaviour/logit_margin"
 EARLIEST = 0.05  # of training

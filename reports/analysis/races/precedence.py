@@ -7,11 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from .evidence import Evidence, RunEvidence, Signal, by_condition
-from .findings import Finding
+from ....core.phrases import count
+from ..evidence import Evidence, RunEvidence, Signal, by_condition
+from ..findings import Finding
+from ..statistics import FEWEST_SEEDS, LEVEL, Estimate, bonferroni, over_seeds
+from ..words.numbers import percent, percent_for, span, with_interval
 from .flips import Race, race
-from .statistics import FEWEST_SEEDS, LEVEL, Estimate, bonferroni, over_seeds
-from .wording import count, percent, percent_for, span, with_interval
 
 SMALLEST_LEAD = 0.1
 COARSEST_SPACING = 0.25  # of the flip step; past it, interpolation alone can make a lead of a tenth

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .evidence import LOSS, Curve, Evidence, RunEvidence, Signal, key_word
-from .findings import Finding
+from ....core.phrases import listed
+from ..evidence import LOSS, Curve, Evidence, RunEvidence, Signal, key_word
+from ..findings import Finding
+from ..statistics import WORST_FIRST, Estimate, exceeds, over_seeds, spearman
+from ..words.numbers import signed, with_interval
 from .flips import accuracy_flip
-from .statistics import WORST_FIRST, Estimate, exceeds, over_seeds, spearman
-from .wording import listed, signed, with_interval
 
 EARLY = 0.1  # of training
 FEWEST_POINTS = 3

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, colour
+from ....core.phrases import count
+from ...page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, colour
+from ...page.panels import BANDS, capped, gather, levels, title
 from ..evidence import MAIN, Evidence, RunEvidence, by_condition
 from ..findings import Finding
-from ..flips import flip_step
-from ..panels import BANDS, capped, gather, levels, title
-from ..precedence import Lead
 from ..selection import estimate
 from ..statistics import exceeds, over_seeds
-from ..wording import count, percent, plain, span, with_interval
+from ..words.numbers import percent, plain, span, with_interval
+from .flips import flip_step
+from .precedence import Lead
 
 TRANSPLANT, SHUFFLED = "transplant", "shuffled-transplant"
 LINES = {

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
-from .statistics import Estimate
+from ....core.phrases import count
+from ..statistics import Estimate
 
 Format = Callable[[float], str]
 NOTHING = "–"
@@ -29,15 +30,6 @@ def percent_for(estimate: Estimate) -> Format:
     """Percents, with a decimal where whole ones would hide the width of this estimate's interval."""
     narrow = estimate.interval is not None and estimate.interval[1] - estimate.interval[0] < 0.02
     return (lambda value: f"{plain(100 * value, 1)}%") if narrow else percent
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(words: Iterable[str]) -> str:
-    *first, last = words
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def span(values: Iterable[int]) -> str:

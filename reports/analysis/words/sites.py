@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from .evidence import Evidence, RunEvidence, by_condition
+from ...page.panels import title
+from ..evidence import Evidence, RunEvidence, by_condition
 from .own_words import has_context, own_name
-from .panels import title
 
 MOST_CONDITIONS = 4
 PARTS = {

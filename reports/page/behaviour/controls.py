@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..controls import Case, audit_mean, cases, control_finding, score
-from ..evidence import (
+from ...analysis.behaviour.controls import Case, audit_mean, cases, control_finding, score
+from ...analysis.behaviour.subtasks import by_subtask
+from ...analysis.evidence import (
     ACCURACY,
     DATA_ONLY,
     TRAIN_ACCURACY,
@@ -14,11 +14,11 @@ from ..evidence import (
     by_condition,
     describe,
 )
-from ..findings import Finding
-from ..precedence import Lead
-from ..statistics import exceeds
-from ..subtask_scores import by_subtask
-from ..wording import NOTHING, cell, share, signed, with_interval
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.statistics import exceeds
+from ...analysis.words.numbers import NOTHING, cell, share, signed, with_interval
+from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
 
 FLOOR = (
     "the held-out accuracy of the best predictor, fitted on the training split, that ignores at least one constituent"

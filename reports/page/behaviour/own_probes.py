@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
+from ...analysis.evidence import EMBEDDING, Evidence, RunEvidence, Series, beside
+from ...analysis.races.precedence import Lead
+from ...analysis.words.sites import PARTS, site_words
 from ..blocks import GREY, Figure, Line, LinePanel, Section, colour
-from ..evidence import EMBEDDING, Evidence, RunEvidence, Series, beside
 from ..panels import BANDS, MOST_PANELS, gather, showcase
-from ..precedence import Lead
-from ..sites import PARTS, site_words
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from ...analysis.behaviour.audit import laws, split_findings
+from ...analysis.behaviour.controls import audit_mean
+from ...analysis.behaviour.subtasks import by_subtask
+from ...analysis.evidence import ACCURACY, TRAIN_ACCURACY, Evidence, RunEvidence, Series, by_condition
+from ...analysis.fates import final
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead, leads
+from ...analysis.statistics import over_seeds
+from ...analysis.words.numbers import NOTHING, cell, percent_for, share
+from ...analysis.words.sites import hides_values
 from ..blocks import Block, Figure, Paragraph, Section, Table
-from ..controls import audit_mean
-from ..evidence import ACCURACY, TRAIN_ACCURACY, Evidence, RunEvidence, Series, by_condition
-from ..fates import final
-from ..findings import Finding
 from ..panels import BANDS, capped, fit_panel
-from ..precedence import Lead, leads
-from ..sites import hides_values
-from ..statistics import over_seeds
-from ..subtask_scores import by_subtask
-from ..wording import NOTHING, cell, percent_for, share
-from .audit import laws, split_findings
 
 Build = Callable[[Evidence, Sequence[Lead]], Section | None]
 CAPTION = (

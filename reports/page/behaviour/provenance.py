@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from ....core.phrases import count
+from ...analysis.evidence import Evidence, describe
+from ...analysis.races.precedence import Lead
 from ..blocks import Block, Code, Paragraph, Section, Table
-from ..evidence import Evidence, describe
-from ..precedence import Lead
-from ..wording import count
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section:

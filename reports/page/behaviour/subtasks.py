@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from functools import partial
 
+from ....core.phrases import listed
+from ...analysis.behaviour.subtasks import FLOOR, HELDOUT, PROBE, TRAINED, Scores
+from ...analysis.evidence import MAIN, Evidence, RunEvidence, by_condition
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import estimate
+from ...analysis.words.numbers import NOTHING, cell, share
+from ...analysis.words.sites import measured_by
 from ..blocks import COLOURS, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import MAIN, Evidence, RunEvidence, by_condition
 from ..panels import capped, gather
-from ..precedence import Lead
-from ..selection import estimate
-from ..sites import measured_by
-from ..subtask_scores import FLOOR, HELDOUT, PROBE, TRAINED, Scores
-from ..wording import NOTHING, cell, listed, share
 
 QUESTION = "What does the model learn of each subtask?"
 MOST_LINES = 12

@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .blocks import Panel
+from ..blocks import Panel
 
 WIDTH = 4.3  # inches, as are the other lengths
 STYLE: dict[Any, Any] = {

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 
-from .blocks import COLOURS, GREY, HeatPanel, PhasePanel, ScatterPanel, TreePanel, colour
+from ..blocks import COLOURS, GREY, HeatPanel, PhasePanel, ScatterPanel, TreePanel, colour
 from .frames import WIDTH, frame
 from .shading import Cell, shade
 

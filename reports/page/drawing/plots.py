@@ -12,10 +12,10 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
+from ...analysis.statistics import half_width
+from ..blocks import BLACK, GREY, HeatPanel, IntervalPanel, Line, LinePanel, Panel, PhasePanel, ScatterPanel, TreePanel
 from . import pictures
-from .blocks import BLACK, GREY, HeatPanel, IntervalPanel, Line, LinePanel, Panel, PhasePanel, ScatterPanel, TreePanel
 from .frames import STYLE, frame
-from .statistics import half_width
 
 MOST_TICKS = 7
 AXIS_CHARACTERS = 42  # of tick labels, side by side

@@ -3,7 +3,7 @@
 from math import isnan
 from typing import NamedTuple
 
-from .wording import NOTHING, plain
+from ...analysis.words.numbers import NOTHING, plain
 
 POSITIVE, NEGATIVE = (0, 105, 165), (173, 76, 0)  # dark enough for white text
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ....core.phrases import count
+from ...analysis.evidence import DATA_ONLY, Evidence
+from ...analysis.races.precedence import Lead
+from ...analysis.statistics import over_seeds
+from ...analysis.words.numbers import percent_for, plain, with_interval
+from ...papers.retrieval_theory import scorecard
 from ..blocks import Block, Figure, Paragraph, Section, colour
-from ..evidence import DATA_ONLY, Evidence
 from ..panels import BANDS, lead_panel, own_bars, race_panel, showcase
-from ..precedence import Lead
-from ..statistics import over_seeds
-from ..wording import count, percent_for, plain, with_interval
-from . import scorecard
 
 TITLE = "Did the model's internals change before its behaviour did?"
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ...analysis.evidence import Evidence
+from ...analysis.races.forecast import EARLIEST, LATER, forecast
+from ...analysis.races.precedence import Lead
+from ...analysis.words.numbers import percent
 from ..blocks import BLACK, Block, Figure, IntervalPanel, Paragraph, Section, colour
-from ..evidence import Evidence
-from ..forecast import EARLIEST, LATER, forecast
-from ..precedence import Lead
-from ..wording import percent
 
 METHOD = (
     "Coming first is not the same as knowing more than the outputs do. Take the held-out examples that the "

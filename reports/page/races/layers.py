@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ...analysis.evidence import Evidence, RunEvidence, Series
+from ...analysis.races.precedence import Lead
+from ...analysis.words.numbers import cell, percent_for, span
 from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes
-from ..evidence import Evidence, RunEvidence, Series
 from ..panels import BANDS, gather, showcase
-from ..precedence import Lead
-from ..wording import cell, percent_for, span
 
 MEASURES = {
     "distance": ("Distance to the true class", "within-class spreads"),

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ....core.phrases import count, listed
+from ...analysis.evidence import Curve, Evidence, RunEvidence
+from ...analysis.races.flips import HOLD, rival
+from ...analysis.races.precedence import Lead, leads
+from ...analysis.words.numbers import NOTHING, cell, percent_for, span
 from ..blocks import BLACK, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import Curve, Evidence, RunEvidence
-from ..flips import HOLD, rival
 from ..panels import BANDS, gather, lead_panel, showcase, title
-from ..precedence import Lead, leads
-from ..wording import NOTHING, cell, count, listed, percent_for, span
 
 METHOD = (
     "Step ℓ of the loss flips when the held-out loss passes halfway between two exact plateaus, those for the last "

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from ...analysis.evidence import Evidence, RunEvidence, by_condition, describe
+from ...analysis.races.flips import HOLD
+from ...analysis.races.precedence import Lead
+from ...analysis.statistics import over_seeds
+from ...analysis.words.numbers import NOTHING, cell, percent_for
 from ..blocks import Block, Figure, Paragraph, Section, Table, colour
-from ..evidence import Evidence, RunEvidence, by_condition, describe
-from ..flips import HOLD
 from ..panels import BANDS, MOST_PANELS, lead_panel, own_bars, race_panel
-from ..precedence import Lead
-from ..statistics import over_seeds
-from ..wording import NOTHING, cell, percent_for
 
 METHOD = (
     f"The model flips when its held-out accuracy crosses the bar and stays above it for {HOLD} checkpoints. "

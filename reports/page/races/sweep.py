@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ....core.phrases import listed
+from ...analysis.evidence import TRAIN_ACCURACY, Curve, Evidence, RunEvidence, by_condition, key_word
+from ...analysis.races.precedence import Lead
+from ...analysis.races.ranking import EARLY, FEWEST_POINTS, OUTCOMES, ranking
+from ...analysis.words.numbers import percent
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, colour
-from ..evidence import TRAIN_ACCURACY, Curve, Evidence, RunEvidence, by_condition, key_word
 from ..panels import BANDS, Read, capped, headline_lines, levels, title
-from ..precedence import Lead
-from ..ranking import EARLY, FEWEST_POINTS, OUTCOMES, ranking
-from ..wording import listed, percent
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:

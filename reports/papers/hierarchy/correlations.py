@@ -6,15 +6,15 @@ from math import log
 import numpy as np
 import pandas as pd
 
-from ..blocks import GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import Evidence
-from ..findings import Finding
-from ..panels import BANDS, capped
-from ..precedence import Lead
-from ..selection import Rows, estimate
-from ..statistics import within
-from ..thresholds import factor
-from ..wording import NOTHING, cell, with_interval
+from ...analysis.evidence import Evidence
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import Rows, estimate
+from ...analysis.statistics import within
+from ...analysis.words.numbers import NOTHING, cell, with_interval
+from ...page.blocks import GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS, capped
+from .thresholds import factor
 
 CLOSE = 2
 STYLES = {"exact": "--", "formula": ":"}

@@ -7,15 +7,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ..blocks import Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import VALIDATION, Curve, Evidence, RunEvidence, describe
-from ..findings import Finding
-from ..flips import SMALLEST_RANGE, loss_progress
-from ..panels import BANDS, capped
-from ..precedence import Lead
-from ..selection import estimate
-from ..statistics import exceeds, within
-from ..thresholds import (
+from ....core.phrases import count, listed
+from ...analysis.evidence import VALIDATION, Curve, Evidence, RunEvidence, describe
+from ...analysis.findings import Finding
+from ...analysis.races.flips import SMALLEST_RANGE, loss_progress
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import estimate
+from ...analysis.statistics import exceeds, within
+from ...analysis.validation import chosen, over_sizes
+from ...analysis.words.numbers import plain, signed, span, with_interval
+from ...page.blocks import Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS, capped
+from .thresholds import (
     NEAR,
     hierarchy_sweeps,
     log_sizes,
@@ -27,8 +30,6 @@ from ..thresholds import (
     short_title,
     thresholds,
 )
-from ..validation import chosen, over_sizes
-from ..wording import count, listed, plain, signed, span, with_interval
 
 QUESTION = "Does the loss step down as the hierarchy predicts?"
 SIZE = "training sentences, P"

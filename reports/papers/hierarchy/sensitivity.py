@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes
-from ..evidence import Curve, Evidence, RunEvidence, Series
-from ..panels import BANDS, capped, gather
-from ..precedence import Lead
-from ..selection import select
-from ..sites import conditions, layer_of, measured_by, site_words
-from ..thresholds import NEAR, hierarchy_sweeps, log_sizes, marks, near, short_title, thresholds
-from ..validation import chosen, over_sizes
-from ..wording import cell
+from ...analysis.evidence import Curve, Evidence, RunEvidence, Series
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import select
+from ...analysis.validation import chosen, over_sizes
+from ...analysis.words.numbers import cell
+from ...analysis.words.sites import conditions, layer_of, measured_by, site_words
+from ...page.blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes
+from ...page.panels import BANDS, capped, gather
 from .learning import SIZE
+from .thresholds import NEAR, hierarchy_sweeps, log_sizes, marks, near, short_title, thresholds
 
 METHOD = (
     "Sensitivity is the mean squared change of an activation when a subtree is redrawn under the same symbol, over "

@@ -8,15 +8,16 @@ from pathlib import PurePath
 import numpy as np
 import pandas as pd
 
-from ..blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import Curve, Evidence, RunEvidence, describe
-from ..findings import Finding
-from ..panels import BANDS, capped
-from ..precedence import Lead
-from ..selection import estimate
-from ..statistics import stays_under
-from ..validation import chosen, over_sizes, sweeps
-from ..wording import cell, count, plain, with_interval
+from ....core.phrases import count
+from ...analysis.evidence import Curve, Evidence, RunEvidence, describe
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import estimate
+from ...analysis.statistics import stays_under
+from ...analysis.validation import chosen, over_sizes, sweeps
+from ...analysis.words.numbers import cell, plain, with_interval
+from ...page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS, capped
 
 QUESTION = "Does the decay of correlations set how loss falls with data and context?"
 SHRINK = 0.5

@@ -6,12 +6,13 @@ from math import exp, log
 import numpy as np
 import pandas as pd
 
-from .evidence import Curve, Evidence, RunEvidence, describe
-from .findings import Finding
-from .selection import estimate
-from .statistics import within
-from .validation import crossing, sweeps
-from .wording import NOTHING, cell, count, with_interval
+from ....core.phrases import count
+from ...analysis.evidence import Curve, Evidence, RunEvidence, describe
+from ...analysis.findings import Finding
+from ...analysis.selection import estimate
+from ...analysis.statistics import within
+from ...analysis.validation import crossing, sweeps
+from ...analysis.words.numbers import NOTHING, cell, with_interval
 
 NEAR = 4  # P_ℓ is where signal and noise are equal, so it fixes a scale and not a constant
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .findings import Finding
-from .phase_experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta
-from .selection import estimate
-from .statistics import exceeds, over_seeds, stays_under
-from .subtask_scores import COMPARISONS, ORDER_BLIND, UNCHANGED
-from .wording import plain, with_interval
+from ...analysis.behaviour.subtasks import COMPARISONS, ORDER_BLIND, UNCHANGED
+from ...analysis.findings import Finding
+from ...analysis.selection import estimate
+from ...analysis.statistics import exceeds, over_seeds, stays_under
+from ...analysis.words.numbers import plain, with_interval
+from .experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta
 
 GAIN = 0.03  # the smallest difference in accuracy that counts, as for every control
 

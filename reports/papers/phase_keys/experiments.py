@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .evidence import Evidence, RunEvidence
-from .subtask_scores import PROBE, TRAINED, Scores
+from ...analysis.behaviour.subtasks import PROBE, TRAINED, Scores
+from ...analysis.evidence import Evidence, RunEvidence
 
 OPERATIONS = ("ADD", "SUB", "MAX", "MIN")
 DOMAIN_0, DOMAIN_1 = (tuple(f"{operation}/{domain}" for operation in OPERATIONS) for domain in (0, 1))

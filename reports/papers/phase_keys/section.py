@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..evidence import Evidence
-from ..findings import Finding
-from ..phase_claims import CLAIMS, gained, points
-from ..phase_experiments import DESIGNS, EXPERIMENTS, Arms, Measure
-from ..precedence import Lead
-from ..selection import estimate
-from ..statistics import Estimate
-from ..subtask_scores import HELDOUT, UNCHANGED
-from ..wording import NOTHING, cell, count, listed
+from ....core.phrases import count, listed
+from ...analysis.behaviour.subtasks import HELDOUT, UNCHANGED
+from ...analysis.evidence import Evidence
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import estimate
+from ...analysis.statistics import Estimate
+from ...analysis.words.numbers import NOTHING, cell
+from ...page.blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
+from .claims import CLAIMS, gained, points
+from .experiments import DESIGNS, EXPERIMENTS, Arms, Measure
 
 QUESTION = "Do phase keys give composition?"
 FAR = 0.05

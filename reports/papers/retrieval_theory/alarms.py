@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from ..blocks import Paragraph, Section, Table
-from ..evidence import Evidence
-from ..flips import race
-from ..precedence import Lead
-from ..trials import settings
-from ..wording import count, span
+from ....core.phrases import count
+from ...analysis.evidence import Evidence
+from ...analysis.races.flips import race
+from ...analysis.races.precedence import Lead
+from ...analysis.trials import settings
+from ...analysis.words.numbers import span
+from ...page.blocks import Paragraph, Section, Table
 
 
 def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
-from ..controls import Case, cases
-from ..evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
-from ..fates import final
-from ..findings import Finding
-from ..panels import BANDS, levels
-from ..precedence import Lead
-from ..references import ACCURACY as PUBLISHED
-from ..references import DENSITIES, LOGIT_MARGIN, as_published
-from ..statistics import Estimate
-from ..trials import Setting, Trial, all_of, settings
-from ..wording import NOTHING, cell, plain, share, with_interval
+from ...analysis.behaviour.controls import Case, cases
+from ...analysis.evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
+from ...analysis.fates import final
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.statistics import Estimate
+from ...analysis.trials import Setting, Trial, all_of, settings
+from ...analysis.words.numbers import NOTHING, cell, plain, share, with_interval
+from ...page.blocks import BLACK, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS, levels
+from .references import ACCURACY as PUBLISHED
+from .references import DENSITIES, LOGIT_MARGIN, as_published
 
 MODELS = {"routing": "two-path", "fixed": "mlp", "modulated": "mlp"}  # the ladder's order, and the reference's models
 METHOD = (

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .blocks import BLACK, Figure, PhasePanel, colour
-from .evidence import Evidence, RunEvidence, Series, key_word
-from .fates import final
-from .panels import capped
-from .trials import Setting, settings
+from ...analysis.evidence import Evidence, RunEvidence, Series, key_word
+from ...analysis.fates import final
+from ...analysis.trials import Setting, settings
+from ...page.blocks import BLACK, Figure, PhasePanel, colour
+from ...page.panels import capped
 
 MARGINS = {"retrieval_margin@embedding": "solid", "target_margin@last": "dashed"}
 

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..blocks import BLACK, GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import Curve, Evidence, RunEvidence
-from ..findings import Finding
-from ..precedence import Lead
-from ..references import PROOF, as_published
-from ..selection import Rows, select
-from ..sites import measured_by
-from ..statistics import over_seeds
-from ..wording import NOTHING, cell, count, plain, share, span
+from ....core.phrases import count
+from ...analysis.evidence import Curve, Evidence, RunEvidence
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import Rows, select
+from ...analysis.statistics import over_seeds
+from ...analysis.words.numbers import NOTHING, cell, plain, share, span
+from ...analysis.words.sites import measured_by
+from ...page.blocks import BLACK, GREEN, GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
+from .references import PROOF, as_published
 
 METHOD = (
     "Nothing is learnt here. A query is two numbers from 0 to 1, and retrieval snaps each to a grid of m points. "

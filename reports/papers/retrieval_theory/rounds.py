@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..blocks import GREEN, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..evidence import Evidence, RunEvidence, by_condition
-from ..findings import Finding
-from ..flips import SMALLEST_RANGE
-from ..panels import BANDS, capped, title
-from ..precedence import Lead
-from ..selection import Rows, estimate, select
-from ..sites import measured_by
-from ..trials import Trial, all_of
-from ..wording import NOTHING, cell, count, share, signed
+from ....core.phrases import count
+from ...analysis.evidence import Evidence, RunEvidence, by_condition
+from ...analysis.findings import Finding
+from ...analysis.races.flips import SMALLEST_RANGE
+from ...analysis.races.precedence import Lead
+from ...analysis.selection import Rows, estimate, select
+from ...analysis.trials import Trial, all_of
+from ...analysis.words.numbers import NOTHING, cell, share, signed
+from ...analysis.words.sites import measured_by
+from ...page.blocks import GREEN, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ...page.panels import BANDS, capped, title
 
 DEPTH = "model.n_layers"
 METHOD = (

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..blocks import BLACK, COLOURS, Block, Figure, IntervalPanel, Paragraph, Scorecard, Section
-from ..evidence import Evidence
-from ..findings import Finding
-from ..phases import phase_figure
-from ..precedence import Lead
-from ..theory import Theory
-from ..trials import Trial, all_of
-from ..wording import count, listed
+from ....core.phrases import count, listed
+from ...analysis.evidence import Evidence
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.trials import Trial, all_of
+from ...page.blocks import BLACK, COLOURS, Block, Figure, IntervalPanel, Paragraph, Scorecard, Section
+from .phases import phase_figure
+from .theory import Theory
 
 INKS = {"supported": COLOURS[0], "refuted": COLOURS[1], "inconclusive": BLACK}
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from ..blocks import BLACK, GREY, Line, LinePanel, Paragraph, Section
-from ..evidence import Evidence, by_condition
-from ..findings import Finding
-from ..panels import BANDS, capped, levels, title
-from ..precedence import Lead
-from ..sites import measured_by
-from ..statistics import exceeds
-from ..support import by_fifth, support_gain
-from ..wording import plain, signed, with_interval
+from ...analysis.evidence import Evidence, by_condition
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.statistics import exceeds
+from ...analysis.words.numbers import plain, signed, with_interval
+from ...analysis.words.sites import measured_by
+from ...page.blocks import BLACK, GREY, Line, LinePanel, Paragraph, Section
+from ...page.panels import BANDS, capped, levels, title
+from .support_gain import by_fifth, support_gain
 
 METHOD = (
     "An example's support is the geometric mean of the training examples that its two constituents have in its "

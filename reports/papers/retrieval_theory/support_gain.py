@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from .evidence import Evidence, RunEvidence
-from .flips import SMALLEST_RANGE
-from .selection import Rows, estimate, select
-from .statistics import Estimate, over_seeds
+from ...analysis.evidence import Evidence, RunEvidence
+from ...analysis.races.flips import SMALLEST_RANGE
+from ...analysis.selection import Rows, estimate, select
+from ...analysis.statistics import Estimate, over_seeds
 
 
 def by_fifth(evidence: Evidence, runs: Sequence[RunEvidence], metric: str, control: str = "none") -> Rows:

@@ -6,17 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from .controls import TOLERANCE, control_excess
-from .evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series, by_condition
-from .fates import fate, final, horizon, learnable
-from .flips import SMALLEST_RANGE, race, still_climbing
-from .precedence import SMALLEST_LEAD, Lead
-from .ranking import FEWEST_POINTS
-from .selection import beyond, estimate, select
-from .sites import hides_values, measured_by
-from .statistics import Estimate, exceeds, over_seeds, spearman
-from .support import support_gain
-from .trials import Setting, Trial, settings, trials
+from ...analysis.behaviour.controls import TOLERANCE, control_excess
+from ...analysis.evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series, by_condition
+from ...analysis.fates import fate, final, horizon, learnable
+from ...analysis.races.flips import SMALLEST_RANGE, race, still_climbing
+from ...analysis.races.precedence import SMALLEST_LEAD, Lead
+from ...analysis.races.ranking import FEWEST_POINTS
+from ...analysis.selection import beyond, estimate, select
+from ...analysis.statistics import Estimate, exceeds, over_seeds, spearman
+from ...analysis.trials import Setting, Trial, settings, trials
+from ...analysis.words.sites import hides_values, measured_by
+from .support_gain import support_gain
 
 RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("retrieval_margin", EMBEDDING)
 SMALLEST_EFFECT = 0.1

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from ..blocks import Block, Paragraph, Section, Table
-from ..evidence import Evidence, RunEvidence, Series
-from ..fates import FITTED, PATIENCE, Fate, fate, final, horizon, learnable
-from ..findings import Finding
-from ..panels import BANDS, capped, fit_panel
-from ..precedence import Lead
-from ..sites import hides_values
-from ..trials import Setting, settings
-from ..wording import cell, plain, share, signed
+from ...analysis.evidence import Evidence, RunEvidence, Series
+from ...analysis.fates import FITTED, PATIENCE, Fate, fate, final, horizon, learnable
+from ...analysis.findings import Finding
+from ...analysis.races.precedence import Lead
+from ...analysis.trials import Setting, settings
+from ...analysis.words.numbers import cell, plain, share, signed
+from ...analysis.words.sites import hides_values
+from ...page.blocks import Block, Paragraph, Section, Table
+from ...page.panels import BANDS, capped, fit_panel
 
 METHOD = (
     "Without a twin, only the law can give a held-out answer. A model below the bar is said to fail only if it "

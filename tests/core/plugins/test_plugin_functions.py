@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 from reachlens import models, probes, tasks
+from reachlens.core.plugins.digest import Digest
+from reachlens.core.plugins.finder import Finder
 from reachlens.models.architecture import Execution
-from reachlens.models.schedule import Stage
-from reachlens.models.training import Trainer
+from reachlens.models.training.schedule import Stage
+from reachlens.models.training.trainer import Trainer
 from reachlens.studies import InputError
-from reachlens.tasks.plugin_digest import Digest
-from reachlens.tasks.plugin_finder import Finder
 
 
 @tasks.define(a=list("xyz") * 2, b=5, context=["left", "right"])

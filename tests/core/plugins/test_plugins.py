@@ -9,9 +9,9 @@ from textwrap import dedent
 import pytest
 
 from reachlens import studies, tasks
+from reachlens.core.plugins.finder import Finder
 from reachlens.studies import InputError
 from reachlens.tasks import TASKS
-from reachlens.tasks.plugin_finder import Finder
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
@@ -218,7 +218,7 @@ def test_a_folder_runs_no_code_until_it_is_trusted(home, run, cli, monkeypatch):
 def test_a_script_needs_no_main_guard(tmp_path):
     script = """
         from reachlens import probes, studies, tasks
-        from reachlens.reports import drawing
+        from reachlens.reports.page.drawing import plots as drawing
 
         drawing.draw = lambda panel: {"svg": b"<svg/>"}
         print("once")

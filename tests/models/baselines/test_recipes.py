@@ -5,9 +5,9 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from reachlens import models, probes, tasks
-from reachlens.models.schedule import TrainOptions
-from reachlens.models.training import Trainer
-from reachlens.studies.plan import plan
+from reachlens.models.training.schedule import TrainOptions
+from reachlens.models.training.trainer import Trainer
+from reachlens.studies.planning.plan import plan
 from reachlens.tasks import InputError
 
 

@@ -7,9 +7,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from reachlens import models, probes, tasks
 from reachlens.models.architecture import Execution
-from reachlens.models.objective import Objective
-from reachlens.models.phase import Phase, PhaseOptions
-from reachlens.models.stage import Stage
+from reachlens.models.phase.phase import Phase, PhaseOptions
+from reachlens.models.training.objective import Objective
+from reachlens.models.training.stage import Stage
 from reachlens.tasks.task import Split
 
 SMALL = {"d_model": 8, "d_mlp": 12}
@@ -105,7 +105,7 @@ def test_the_penalty_pulls_the_two_keys_apart_in_the_first_stage_only(task):
 
 def sensitive(task):
     """A model whose answer hangs on the domain key, in a way that follows the labels of the context's pairs."""
-    from reachlens.models.training import Trainer
+    from reachlens.models.training.trainer import Trainer
 
     architecture = Phase(PhaseOptions(d_model=16, d_mlp=32), task)
     stage = Stage(steps=500, batch_size=64, lr=0.02, weight_decay=0, mix=["MAX/0", "MIN/0", "MAX/1", "MIN/1"])

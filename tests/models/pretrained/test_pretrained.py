@@ -12,13 +12,13 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 from reachlens import models, probes, studies, tasks
+from reachlens.core.errors import InputError
+from reachlens.core.options import parse_options
 from reachlens.models.architecture import Execution
-from reachlens.models.pretrained import Pretrained
-from reachlens.models.schedule import TrainOptions
-from reachlens.models.training import Trainer
-from reachlens.studies.plan import plan
-from reachlens.tasks.errors import InputError
-from reachlens.tasks.options import parse_options
+from reachlens.models.pretrained.pretrained import Pretrained
+from reachlens.models.training.schedule import TrainOptions
+from reachlens.models.training.trainer import Trainer
+from reachlens.studies.planning.plan import plan
 
 TASK = {"n_a": 10, "n_b": 10, "modulus": 5}
 SIZES = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}

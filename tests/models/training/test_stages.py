@@ -7,13 +7,13 @@ import torch
 
 from reachlens import tasks
 from reachlens.models.architecture import Execution
-from reachlens.models.objective import Objective
-from reachlens.models.phase import Phase, PhaseOptions
-from reachlens.models.stage import Stage
-from reachlens.models.training import Trainer
-from reachlens.models.transformer import Transformer, TransformerOptions
+from reachlens.models.phase.phase import Phase, PhaseOptions
+from reachlens.models.training.objective import Objective
+from reachlens.models.training.stage import Stage
+from reachlens.models.training.trainer import Trainer
+from reachlens.models.transformer.transformer import Transformer, TransformerOptions
 from reachlens.tasks.subtasks import Restricted
-from reachlens.tasks.syntax_subtask import SyntaxSubtask
+from reachlens.tasks.syntax.subtask import SyntaxSubtask
 
 KINDS = ["phase", "transformer"]
 MIXES = {"phase": (["ADD/0", "MAX/1"], ["MIN/0"]), "transformer": (["context=0"], ["context=1"])}

@@ -7,12 +7,12 @@ from transformer_lens.model_bridge import TransformerBridge
 
 from reachlens import models, tasks
 from reachlens.models.architecture import Execution
-from reachlens.models.cnn import CNN, CNNOptions
+from reachlens.models.baselines.cnn import CNN, CNNOptions
 from reachlens.models.plain import PlainEngine
-from reachlens.models.schedule import Stage, TrainOptions
-from reachlens.models.training import Trainer, stacks_exactly
-from reachlens.models.transformer import Transformer, TransformerOptions
-from reachlens.models.tuned.engine import TunedEngine
+from reachlens.models.training.schedule import Stage, TrainOptions
+from reachlens.models.training.trainer import Trainer, stacks_exactly
+from reachlens.models.transformer.engine import TunedEngine
+from reachlens.models.transformer.transformer import Transformer, TransformerOptions
 
 ARCHITECTURES = [
     {"norm": norm, "attn_only": attn_only, "n_layers": layers}

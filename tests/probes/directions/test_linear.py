@@ -3,8 +3,8 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from reachlens.probes import linear
-from reachlens.probes.linear import fit_linear
+from reachlens.probes.directions import linear
+from reachlens.probes.directions.linear import fit_linear
 
 
 def problems(n_classes):

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from reachlens import models, probes, tasks
-from reachlens.models.training import one_thread
-from reachlens.reports.evidence import Evidence, RunEvidence
-from reachlens.reports.sections import directions, erasure, heads, patching, steering
-from reachlens.reports.selection import Rows
+from reachlens.models.training.trainer import one_thread
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence
+from reachlens.reports.analysis.mechanisms import directions, erasure, heads, patching, steering
+from reachlens.reports.analysis.selection import Rows
 from reachlens.tasks import InputError
 
 EMBED, BETWEEN, LAST = "hook_embed", "blocks.0.hook_resid_post", "blocks.1.hook_resid_post"

@@ -5,18 +5,18 @@ import torch
 from transformer_lens import patching as reference
 
 from reachlens import models, probes, tasks
-from reachlens.models.adoption import editor_for
+from reachlens.core.seeding import rng_for
 from reachlens.models.architecture import Execution
 from reachlens.models.editing import HookEditor, frozen, is_residual
-from reachlens.models.schedule import Stage
-from reachlens.models.training import Trainer, one_thread
-from reachlens.models.transformer import Transformer, TransformerOptions
-from reachlens.models.tuned.editor import TunedEditor
-from reachlens.probes.patching import Patching, logit_difference
-from reachlens.reports.selection import Rows
+from reachlens.models.own.adoption import editor_for
+from reachlens.models.training.schedule import Stage
+from reachlens.models.training.trainer import Trainer, one_thread
+from reachlens.models.transformer.editor import TunedEditor
+from reachlens.models.transformer.transformer import Transformer, TransformerOptions
+from reachlens.probes.interventions.patching import Patching, logit_difference
+from reachlens.reports.analysis.selection import Rows
 from reachlens.tasks import InputError
 from reachlens.tasks.pairs import counterfactuals, sharing
-from reachlens.tasks.seeding import stream
 
 TASK = tasks.create("fixed", n_a=25, n_b=25, modulus=5)
 BASE, SOURCE = (TASK.train.take(rows) for rows in torch.arange(0, 1000, 25).chunk(2))
@@ -109,7 +109,7 @@ def test_pairs_differ_in_one_variable_and_in_their_answer_and_start_from_trainin
     task = tasks.create("modulated", density=0.2)
     trained, held = ({tuple(row) for row in split.tokens.tolist()} for split in (task.train, task.heldout))
     for position, variable in enumerate(("context", "a", "b")):
-        pairs = counterfactuals(task, variable, task.train, task.heldout, 100, stream(0, "test"))
+        pairs = counterfactuals(task, variable, task.train, task.heldout, 100, rng_for(0, "test"))
         assert len(pairs) == 100
         assert (pairs.base.tokens != pairs.source.tokens).unique(dim=0).tolist() == [
             [at == position for at in range(3)]
@@ -118,7 +118,7 @@ def test_pairs_differ_in_one_variable_and_in_their_answer_and_start_from_trainin
         assert {tuple(row) for row in pairs.base.tokens.tolist()} <= trained
         assert {tuple(row) for row in pairs.source.tokens.tolist()} <= held
         kept = (
-            (sharing(variable, task.train, pairs.base, stream(0, "test")).tokens == pairs.base.tokens).float().mean(0)
+            (sharing(variable, task.train, pairs.base, rng_for(0, "test")).tokens == pairs.base.tokens).float().mean(0)
         )
         assert kept[position] == 1
         assert kept.sum() < 1.8

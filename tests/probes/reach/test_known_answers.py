@@ -10,13 +10,13 @@ from sklearn.neighbors import NearestCentroid
 
 from reachlens import models, probes, tasks
 from reachlens.models.architecture import Execution
-from reachlens.models.schedule import Stage
-from reachlens.models.training import Trainer
-from reachlens.models.transformer import Transformer, TransformerOptions
+from reachlens.models.training.schedule import Stage
+from reachlens.models.training.trainer import Trainer
+from reachlens.models.transformer.transformer import Transformer, TransformerOptions
 from reachlens.probes.behaviour import Behaviour
 from reachlens.probes.checkpoint import Checkpoint, Examples
 from reachlens.probes.geometry import Regions, separation
-from reachlens.probes.reachability import Reachability
+from reachlens.probes.reach.reachability import Reachability
 from reachlens.tasks import InputError
 
 SITES = ("hook_embed", "blocks.0.hook_resid_post")

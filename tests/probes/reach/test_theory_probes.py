@@ -6,12 +6,12 @@ import torch
 
 from reachlens import models, probes, tasks
 from reachlens.probes.checkpoint import Checkpoint, Examples
-from reachlens.probes.fourier import Fourier
-from reachlens.probes.proof import Proof
-from reachlens.probes.rounds import Rounds
-from reachlens.probes.support import Support
-from reachlens.reports.references import PROOF
-from reachlens.tasks.regimes import random_labels
+from reachlens.probes.directions.fourier import Fourier
+from reachlens.probes.reach.proof import Proof
+from reachlens.probes.reach.rounds import Rounds
+from reachlens.probes.reach.support import Support
+from reachlens.reports.papers.retrieval_theory.references import PROOF
+from reachlens.tasks.shuffled_labels import random_labels
 from reachlens.tasks.task import Split
 
 SITES = ("hook_embed", "blocks.0.hook_resid_post")

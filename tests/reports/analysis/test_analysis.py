@@ -6,14 +6,14 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from reachlens.reports.evidence import Curve
-from reachlens.reports.flips import flip_step, still_climbing
-from reachlens.reports.forecast import LOGIT_MARGIN, forecast
-from reachlens.reports.precedence import leads
-from reachlens.reports.ranking import ranking
-from reachlens.reports.sections import answer
-from reachlens.reports.statistics import auroc, exceeds, over_seeds, stays_under
-from reachlens.reports.wording import cell, percent_for
+from reachlens.reports.analysis.evidence import Curve
+from reachlens.reports.analysis.races.flips import flip_step, still_climbing
+from reachlens.reports.analysis.races.forecast import LOGIT_MARGIN, forecast
+from reachlens.reports.analysis.races.precedence import leads
+from reachlens.reports.analysis.races.ranking import ranking
+from reachlens.reports.analysis.statistics import auroc, exceeds, over_seeds, stays_under
+from reachlens.reports.analysis.words.numbers import cell, percent_for
+from reachlens.reports.page.races import answer
 
 STEPS = np.arange(0, 1001, 20)
 FLAT = np.full(len(STEPS), 0.06)

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.evidence import Evidence, RunEvidence
-from reachlens.reports.findings import Finding
-from reachlens.reports.sections import bridge
+from reachlens.reports.analysis.behaviour import bridge
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence
+from reachlens.reports.analysis.findings import Finding
 
 
 def bridge_findings(flips):

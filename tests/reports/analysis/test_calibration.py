@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import binom, norm
 
-from reachlens.models.schedule import TrainOptions
-from reachlens.reports.precedence import leads
+from reachlens.models.training.schedule import TrainOptions
+from reachlens.reports.analysis.races.precedence import leads
 
 STUDIES = 150
 EXAMPLES = 820

@@ -6,10 +6,10 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 
-from reachlens.reports.blocks import BLACK, Line, LinePanel
-from reachlens.reports.drawing import PAINTERS
-from reachlens.reports.evidence import Curve
-from reachlens.reports.frames import STYLE
+from reachlens.reports.analysis.evidence import Curve
+from reachlens.reports.page.blocks import BLACK, Line, LinePanel
+from reachlens.reports.page.drawing.frames import STYLE
+from reachlens.reports.page.drawing.plots import PAINTERS
 
 
 @pytest.mark.parametrize(

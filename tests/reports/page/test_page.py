@@ -4,14 +4,14 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
-from reachlens.reports.blocks import Figure, IntervalPanel, LinePanel, Section
-from reachlens.reports.drawing import draw
-from reachlens.reports.panels import race_panel, showcase
-from reachlens.reports.precedence import leads
+from reachlens.reports.analysis.races.precedence import leads
+from reachlens.reports.analysis.selection import Rows
+from reachlens.reports.analysis.statistics import over_seeds
+from reachlens.reports.page.blocks import Figure, IntervalPanel, LinePanel, Section
+from reachlens.reports.page.drawing.plots import draw
+from reachlens.reports.page.drawing.shading import shade
+from reachlens.reports.page.panels import race_panel, showcase
 from reachlens.reports.report import Report
-from reachlens.reports.selection import Rows
-from reachlens.reports.shading import shade
-from reachlens.reports.statistics import over_seeds
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.evidence import Curve, Evidence, RunEvidence, Signal
-from reachlens.reports.precedence import leads
-from reachlens.reports.sections import ancestors, learning, loss_steps, losses, sensitivity, text, transplant
-from reachlens.reports.validation import chosen, crossing
-from reachlens.tasks.correlations import threshold
+from reachlens.reports.analysis.behaviour import losses
+from reachlens.reports.analysis.evidence import Curve, Evidence, RunEvidence, Signal
+from reachlens.reports.analysis.mechanisms import ancestors
+from reachlens.reports.analysis.races import transplant
+from reachlens.reports.analysis.races.precedence import leads
+from reachlens.reports.analysis.validation import chosen, crossing
+from reachlens.reports.page.races import loss_steps
+from reachlens.reports.papers.hierarchy import learning, sensitivity, text
+from reachlens.tasks.hierarchy.correlations import threshold
 
 PLATEAUS = (2.0, 1.1, 0.7, 0.4)
 STEPS = np.unique(np.append(0, np.geomspace(1, 4000, 90).round()))

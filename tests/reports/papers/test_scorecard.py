@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.evidence import Evidence, RunEvidence, Signal
-from reachlens.reports.fates import fate
-from reachlens.reports.findings import Finding
-from reachlens.reports.phases import phase_figure
-from reachlens.reports.precedence import leads
-from reachlens.reports.sections import alarms, fourier, proof, rounds, scorecard, support
-from reachlens.reports.statistics import over_seeds
-from reachlens.reports.trials import Setting, Trial, all_of
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence, Signal
+from reachlens.reports.analysis.fates import fate
+from reachlens.reports.analysis.findings import Finding
+from reachlens.reports.analysis.races.precedence import leads
+from reachlens.reports.analysis.statistics import over_seeds
+from reachlens.reports.analysis.trials import Setting, Trial, all_of
+from reachlens.reports.papers import grokking as fourier
+from reachlens.reports.papers.retrieval_theory import alarms, proof, rounds, scorecard, support
+from reachlens.reports.papers.retrieval_theory.phases import phase_figure
 
 STEPS, FLOOR, LAST = np.arange(0, 1001, 50), 0.1, "blocks.1.hook_resid_post"
 SIGNALS = {

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.evidence import Evidence, RunEvidence, Signal, Stage
-from reachlens.reports.phase_experiments import DESIGNS, DOMAIN_1, EXPERIMENTS, SIX, WRONG_KEY, with_meta
-from reachlens.reports.sections import forgetting, phase_keys
+from reachlens.reports.analysis.behaviour import forgetting
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence, Signal, Stage
+from reachlens.reports.papers.phase_keys import section as phase_keys
+from reachlens.reports.papers.phase_keys.experiments import DESIGNS, DOMAIN_1, EXPERIMENTS, SIX, WRONG_KEY, with_meta
 
 START, STEPS = 1000, np.unique(np.rint(np.geomspace(10, 5010, 60)) - 10).astype(int)
 SIGNAL = Signal("subtask_margin@last", "target margin", "falling", "subtask_target_accuracy", "site")

@@ -11,13 +11,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reachlens.models import MODELS
-from reachlens.models.schedule import MeasuredStage, TrainOptions
+from reachlens.models.training.schedule import MeasuredStage, TrainOptions
 from reachlens.probes import PROBES
 from reachlens.studies import InputError
-from reachlens.studies.plan import plan
-from reachlens.studies.regimes import REGIMES
-from reachlens.studies.source import parse_assignments
-from reachlens.studies.study_file import StudyFile
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.planning.regimes import REGIMES
+from reachlens.studies.planning.study_file import StudyFile
+from reachlens.studies.source.reading import parse_assignments
 from reachlens.tasks import TASKS
 
 SMALL_TASKS = {

@@ -8,7 +8,7 @@ import tomli_w
 
 from reachlens import studies
 from reachlens.studies import InputError
-from reachlens.studies.plan import plan
+from reachlens.studies.planning.plan import plan
 
 pytestmark = pytest.mark.usefixtures("in_process")
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from reachlens import probes, studies
-from reachlens.models.schedule import TrainOptions
+from reachlens.models.training.schedule import TrainOptions
 from reachlens.probes.probe import Row, rows_frame
 from reachlens.studies import InputError
-from reachlens.studies.plan import plan
+from reachlens.studies.planning.plan import plan
 
 pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 

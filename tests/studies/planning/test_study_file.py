@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from reachlens.studies import InputError
-from reachlens.studies.plan import plan
-from reachlens.studies.source import parse_assignments
-from reachlens.studies.stacking import stacks
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.running.stacking import stacks
+from reachlens.studies.source.reading import parse_assignments
 
 BAD_SETTINGS = [
     ("seed=3", "seed: unknown key; did you mean seeds"),
@@ -131,7 +131,7 @@ def test_an_option_may_have_the_name_of_a_mappings_method():
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["list"], ["show", "quickstart"]])
 def test_light_commands_import_nothing_heavy(arguments):
     script = (
-        "import sys; from reachlens.studies.cli import app;"
+        "import sys; from reachlens.studies.cli.commands import app;"
         f"app({arguments}, standalone_mode=False);"
         "sys.exit(' '.join({'torch', 'pandas', 'numpy', 'transformer_lens'} & set(sys.modules)) or 0)"
     )
@@ -207,6 +207,8 @@ def test_an_impossible_path_is_bad_input(command, name, cli):
     ],
 )
 def test_a_large_study_is_refused_before_its_runs_are_listed(overrides, message, monkeypatch):
-    monkeypatch.setattr("reachlens.studies.plan.enumerate_runs", lambda *_: pytest.fail("it began to list runs"))
+    monkeypatch.setattr(
+        "reachlens.studies.planning.plan.enumerate_runs", lambda *_: pytest.fail("it began to list runs")
+    )
     with pytest.raises(InputError, match=message):
         plan("quickstart", {"seeds": 2000} | overrides)

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from reachlens.studies import InputError, capacity, footprint
-from reachlens.studies.folder import Folder
-from reachlens.studies.plan import plan
-from reachlens.studies.source import builtins
+from reachlens.studies import InputError
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.running import capacity, footprint
+from reachlens.studies.source.reading import builtins
+from reachlens.studies.store.folder import Folder
 
 HUGE = [f"--set={each}" for each in ("model.d_model=2048", "model.n_layers=24", "train.batch_size=65536", "seeds=1")]
 

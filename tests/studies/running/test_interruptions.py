@@ -12,16 +12,16 @@ from pathlib import Path
 import pytest
 
 from reachlens import studies
-from reachlens.models.objective import Objective
-from reachlens.studies import progress, train_job
-from reachlens.studies.folder import Folder
-from reachlens.studies.manifest import write_plan
-from reachlens.studies.plan import plan
-from reachlens.studies.stacking import training_jobs
+from reachlens.models.training.objective import Objective
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.running import progress, train_job
+from reachlens.studies.running.stacking import training_jobs
+from reachlens.studies.store.folder import Folder
+from reachlens.studies.store.manifest import write_plan
 
 pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 
-KILLS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "kills.py"))
+KILLS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "kills.py"))
 differences = KILLS["differences"]
 PLAIN = {
     "seeds": 1,
@@ -155,7 +155,7 @@ def test_the_report_names_a_probe_that_an_interruption_left_out(tmp_path, cli, m
 
     studies.run(PLAIN, tmp_path, quiet=True)
     assert "is missing" not in cli("report", tmp_path).stderr
-    monkeypatch.setattr("reachlens.probes.targets.Targets.measure", interrupt)
+    monkeypatch.setattr("reachlens.probes.reach.targets.Targets.measure", interrupt)
     assert cli("run", tmp_path / "study.toml", "--out", tmp_path, "--set", "probes=targets").exit_code == 130
     note = "The probe targets is missing from 1 finished run"
     assert note in cli("report", tmp_path).stderr

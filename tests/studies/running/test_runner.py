@@ -10,12 +10,13 @@ import torch
 from safetensors.torch import load_file
 
 from reachlens import models, probes, studies
-from reachlens.models.training import Trainer
+from reachlens.models.training.trainer import Trainer
 from reachlens.probes.behaviour import Behaviour
-from reachlens.studies import InputError, train_job
-from reachlens.studies.files import sealed
-from reachlens.studies.folder import Folder
-from reachlens.studies.workers import Workers
+from reachlens.studies import InputError
+from reachlens.studies.running import train_job
+from reachlens.studies.running.workers import Workers
+from reachlens.studies.store.files import sealed
+from reachlens.studies.store.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 ONE_RUN = {"seeds": [1], "controls": [], "task.density": 1.0}
@@ -30,7 +31,7 @@ def in_process(monkeypatch):
         with ThreadPoolExecutor(1) as pool:
             yield Workers(pool, 1)
 
-    monkeypatch.setattr("reachlens.studies.runner.local_workers", workers)
+    monkeypatch.setattr("reachlens.studies.running.runner.local_workers", workers)
 
 
 def rows_of(results, run_id):
@@ -317,7 +318,7 @@ def test_the_manifest_lists_every_version_that_trained_a_run(tiny, tiny_copy):
 def test_a_failed_replay_keeps_the_finished_run(tiny_file, tmp_path, monkeypatch, in_process):
     short = ONE_RUN | {"train.steps": 5}
     before = studies.run(tiny_file, tmp_path, overrides=short | {"probes": []}).measurements
-    monkeypatch.setattr("reachlens.probes.reachability.Reachability.measure", lambda *_: 1 / 0)
+    monkeypatch.setattr("reachlens.probes.reach.reachability.Reachability.measure", lambda *_: 1 / 0)
     with pytest.raises(ChildProcessError, match="ZeroDivisionError"):
         studies.run(tiny_file, tmp_path, overrides=short)
     assert studies.load(tmp_path).measurements.equals(before)

@@ -4,11 +4,11 @@ import pandas as pd
 import pytest
 
 from reachlens import studies
-from reachlens.models.objective import Objective
-from reachlens.studies.folder import Folder
-from reachlens.studies.manifest import write_plan
-from reachlens.studies.plan import plan
-from reachlens.studies.stacking import training_jobs
+from reachlens.models.training.objective import Objective
+from reachlens.studies.planning.plan import plan
+from reachlens.studies.running.stacking import training_jobs
+from reachlens.studies.store.folder import Folder
+from reachlens.studies.store.manifest import write_plan
 
 STUDY = {
     "seeds": 2,
@@ -131,7 +131,7 @@ def test_three_stages_keep_their_conditions_apart(tmp_path, monkeypatch):
 def test_a_stack_is_tried_at_every_stages_batch_size(tmp_path, monkeypatch):
     tried = set()
     monkeypatch.setattr(
-        "reachlens.studies.train_job.stacks_exactly", lambda runs, stage, _: not tried.add(stage.batch_size)
+        "reachlens.studies.running.train_job.stacks_exactly", lambda runs, stage, _: not tried.add(stage.batch_size)
     )
     train(tmp_path, monkeypatch, **{"train.stage2.batch_size": 50})
     assert tried == {16, 50}

@@ -10,13 +10,13 @@ from xml.etree import ElementTree
 import pytest
 
 from reachlens import studies
-from reachlens.reports.blocks import Figure
-from reachlens.reports.drawing import draw
+from reachlens.reports.page.blocks import Figure
+from reachlens.reports.page.drawing.plots import draw
 from reachlens.reports.report import Report
-from reachlens.studies.plan import plan
+from reachlens.studies.planning.plan import plan
 from reachlens.tasks import TASKS, InputError
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 OPS = ROOT / "examples" / "ops.csv"
 BRIEF = {"seeds": 1, "controls": [], "model.d_model": 16, "model.n_layers": 1}
 BRIEF |= {"train.steps": 20, "train.warmup": 5, "train.batch_size": 32, "train.checkpoints": 4, "train.keep": 2}

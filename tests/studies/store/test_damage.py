@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from reachlens import studies
-from reachlens.models.training import Trainer
-from reachlens.studies import InputError, train_job
+from reachlens.models.training.trainer import Trainer
+from reachlens.studies import InputError
+from reachlens.studies.running import train_job
 
 pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 

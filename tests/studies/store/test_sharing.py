@@ -8,11 +8,11 @@ import pytest
 
 from reachlens import studies
 from reachlens.studies import InputError
-from reachlens.studies.files import sealed
+from reachlens.studies.store.files import sealed
 
 pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 
-OPS = Path(__file__).parents[2] / "examples" / "ops.csv"
+OPS = Path(__file__).parents[3] / "examples" / "ops.csv"
 BRIEF = {"seeds": 1, "controls": [], "probes": [], "primary": [], "model.d_model": 8, "model.n_layers": 1}
 BRIEF |= {"train.steps": 2, "train.batch_size": 16, "train.checkpoints": 2}
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from reachlens import tasks
 from reachlens.tasks import InputError
-from reachlens.tasks.correlations import exact_covariance, rms_covariance
-from reachlens.tasks.grammar import Grammar, Node
-from reachlens.tasks.inference import posteriors
+from reachlens.tasks.hierarchy.correlations import exact_covariance, rms_covariance
+from reachlens.tasks.hierarchy.grammar import Grammar, Node
+from reachlens.tasks.hierarchy.inference import posteriors
 
 SMALL = [(3, 2, 2, 3), (4, 3, 2, 2), (2, 3, 3, 2), (3, 3, 2, 2), (4, 1, 2, 3), (5, 4, 3, 1)]
 

@@ -6,7 +6,7 @@ import torch
 
 from reachlens import studies, tasks
 from reachlens.tasks import InputError
-from reachlens.tasks.text import fit_beta
+from reachlens.tasks.hierarchy.text import fit_beta
 
 
 def create(tmp_path, content, **options):

@@ -8,7 +8,7 @@ import torch
 
 from reachlens import tasks
 from reachlens.tasks.pairs import counterfactuals
-from reachlens.tasks.syntax_rules import shortcuts
+from reachlens.tasks.syntax.rules import shortcuts
 
 LAWS = {
     50: lambda a, b: (a + b) % 50,

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from reachlens import tasks
-from reachlens.tasks import InputError, table_file, table_slots
+from reachlens.tasks import InputError
+from reachlens.tasks.table import reading as table_file
+from reachlens.tasks.table import slots as table_slots
 from reachlens.tasks.task import Composite
 
-OPS = Path(__file__).parents[2] / "examples" / "ops.csv"
+OPS = Path(__file__).parents[3] / "examples" / "ops.csv"
 SYMBOLS = ["NA", "007", "7", "café", "1,5", "=1+1"]
 HEADER = ["left", "right", "label"]
 ROWS = [[SYMBOLS[a], SYMBOLS[b], SYMBOLS[(a + b) % 3]] for a, b in product(range(6), repeat=2)]

@@ -1,0 +1,1 @@
+"""What every other folder shares. It imports none of them."""

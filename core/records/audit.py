@@ -1,0 +1,60 @@
+"""A task's audit: what its split gives away, found without training. It is stored as audit.json."""
+
+from typing import Required, TypedDict
+
+
+class Plateau(TypedDict):
+    """The least loss that the last `context` tokens allow, and the training set's size that should reach it."""
+
+    level: int
+    context: int
+    loss: float
+    threshold: float | None
+
+
+class DecayFit(TypedDict, total=False):
+    """Covariance as a power of the distance between two tokens, fitted over a window of distances."""
+
+    first_lag: int
+    last_lag: int
+    beta: float
+    above_floor: float
+
+
+class Audit(DecayFit, total=False):
+    """`floor` is the accuracy of the best shortcut, and `ceiling` the best possible. The rest depend on the task."""
+
+    train: Required[int]
+    heldout: Required[int]
+    leaked: Required[int]
+    floor: Required[float]
+    ceiling: Required[float | None]
+    twin_rate: float
+    hidden_values: int
+    factorises: bool
+    partner_rate: float
+    coverage: float
+    mean_support: float
+    min_support: int
+    predictors: dict[str, float]
+    same_answer: dict[str, float]
+    unseen: int
+    repeated: int
+    unchanged_rule: dict[str, float]
+    order_blind: dict[str, float]
+    repeated_token: dict[str, float]
+    identical_operations: list[list[str]]
+    distinct: int
+    distinct_heldout: int
+    best_loss: float
+    plateaus: list[Plateau]
+    correlations: list[dict[str, float | str]]
+    characters: int
+    alphabet: int
+    windows: list[DecayFit]
+    decay: list[dict[str, float]]
+
+
+def accuracy_bar(audit: Audit) -> float:
+    """Halfway between the best shortcut and the best possible accuracy, or 1 where that is not known."""
+    return float(audit["floor"] + (audit["ceiling"] or 1)) / 2

@@ -1,0 +1,18 @@
+"""What a report calls the parts of a task. It is stored as words.json."""
+
+from typing import Required, TypedDict
+
+
+class Words(TypedDict, total=False):
+    description: Required[str]
+    positions: Required[list[str]]
+    slots: list[str]  # the latent at each position, where that is not the position's word in lower case
+    variables: dict[str, str]  # a latent's own name
+    contexts: int
+    keyed: bool  # the context reaches the model as a key, and not as a token
+    lawful: bool  # a law gives the answers, and not a random table
+    floor: str  # what the audit's floor is
+    leaks: str  # why examples are in both splits
+    context: int  # the tokens that the model sees
+    cut: bool  # those are fewer than a sentence has
+    columns: list[list[str]]  # of a table: each one's name, part and symbols

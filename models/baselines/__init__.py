@@ -1,0 +1,1 @@
+"""Models without attention: MLPs, a CNN, and no model at all."""

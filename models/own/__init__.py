@@ -1,0 +1,1 @@
+"""Models that a user hands over, or builds in a function."""

@@ -1,0 +1,1 @@
+"""A pretrained language model that learns a task's invented tokens."""

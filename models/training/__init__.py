@@ -1,0 +1,1 @@
+"""Training: its options, its stages, and the loop."""

@@ -1,0 +1,1 @@
+"""Which variables lie along linear directions of the activations?"""

@@ -1,0 +1,1 @@
+"""Probes that edit an activation, and watch what the output does."""

@@ -1,0 +1,1 @@
+"""Is the right answer within reach of the model's geometry?"""

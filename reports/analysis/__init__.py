@@ -1,0 +1,1 @@
+"""From rows to findings and tables of estimates. Nothing here draws."""

@@ -1,0 +1,1 @@
+"""What the data and the model's outputs show, without a look inside."""

@@ -1,0 +1,1 @@
+"""What the probes that decode or edit activations found."""

@@ -1,0 +1,1 @@
+"""When does the model flip, and does a signal come first?"""

@@ -1,0 +1,1 @@
+"""Numbers, sites and audits in words, for the sentences of findings."""

@@ -1,0 +1,1 @@
+"""The sections on the data, the outputs and the runs."""

@@ -1,0 +1,1 @@
+"""Panels as SVG and PDF."""

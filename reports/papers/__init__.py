@@ -1,0 +1,1 @@
+"""Published experiments that are reproduced, each with its reference figures."""

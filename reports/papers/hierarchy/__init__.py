@@ -1,0 +1,1 @@
+"""Cagnetta and Wyart's (2024) predictions for hierarchical data and for text."""

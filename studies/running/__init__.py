@@ -1,0 +1,1 @@
+"""Jobs, the workers that do them, and what they need of the machine."""

@@ -1,0 +1,1 @@
+"""The results folder on disk: its layout, checksums and locks."""

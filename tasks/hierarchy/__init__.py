@@ -1,0 +1,1 @@
+"""Next-token tasks with structure at many scales: a random grammar, and real text."""

@@ -1,0 +1,1 @@
+"""The task `syntax`: judging an operation on three numbers, in two word orders."""

@@ -1,0 +1,1 @@
+"""The task `table`: from a user's CSV file to examples."""
