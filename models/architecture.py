@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from jaxtyping import Float
@@ -15,55 +14,17 @@ from torch import Tensor
 from ..core import options
 from ..core.errors import InputError
 from ..core.seeding import rng_for
-from ..tasks.task import Split, Task
+from ..tasks.task import Task
 from .editing import Editor, HookEditor
-
-Weights = dict[str, Tensor]
-"""Trained tensors under their names in the hooked model's `state_dict()`."""
-
-Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Float[Tensor, "example pos d"]]]]
-"""Runs examples through one model: the logits at the read-out, and the activations by site, on the CPU."""
+from .protocols import EchoEngine, Engine
+from .protocols import Execution as Execution
+from .protocols import Reader as Reader
+from .protocols import Weights as Weights
 
 
 def normal(seed: int, name: str, deviation: float, *shape: int) -> Tensor:
     """Each weight has a stream of its own, so that adding one changes no other."""
     return torch.from_numpy(rng_for(seed, name).normal(0, deviation, shape)).float()
-
-
-class Engine(Protocol):
-    """Computes gradients for a stack of runs. Each run's weights are one row of numbers."""
-
-    def flatten(self, weights: Weights) -> Float[Tensor, " weight"]: ...
-
-    def unflatten(self, row: Float[Tensor, " weight"]) -> Weights: ...
-
-    def gradients(
-        self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
-    ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
-        """Each run's mean cross-entropy on its own batch, and the gradient of that."""
-
-
-class EchoEngine(Engine, Protocol):
-    """It can also pull the final stream toward a target."""
-
-    def stream(self, row: Float[Tensor, " weight"], inputs: Split) -> Float[Tensor, "example pos d"]: ...
-
-    def echo_gradient(
-        self, row: Float[Tensor, " weight"], inputs: Split, target: Float[Tensor, "example pos d"]
-    ) -> Float[Tensor, " weight"]:
-        """Of the mean squared error, over the stream's real numbers."""
-
-
-@dataclass(frozen=True)
-class Execution:
-    """How the arithmetic is done. All of it changes the rounding, so all of it enters a run's id."""
-
-    device: str = "cpu"
-    tuned: bool = True
-    compile: bool = False
-    precision: str = "float32"
-    loss_precision: str = "float32"
-    """In float32, a loss under about 1e-7 has no gradient for its true class."""
 
 
 class Architecture(ABC):

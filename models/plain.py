@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy, mse_loss
 
 from ..core.errors import InputError
 from ..tasks.task import Split
-from .architecture import Architecture, Execution, Reader, Weights
+from .architecture import Architecture
+from .protocols import Execution, Reader, Weights
 
 
 def _inputs(split: Split, model: Any) -> tuple[Tensor, dict[str, Tensor]]:

@@ -11,8 +11,9 @@ from ...core.errors import InputError
 from ...core.options import Options
 from ...tasks.hierarchy.hierarchy import Tree
 from ...tasks.task import Task
-from ..architecture import Architecture, Execution, Weights, normal
+from ..architecture import Architecture, normal
 from ..plain import residual_sites
+from ..protocols import Execution, Weights
 
 
 class CNNOptions(Options):

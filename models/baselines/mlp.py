@@ -12,8 +12,9 @@ from ...core.errors import InputError
 from ...core.options import Options
 from ...tasks.alien.routing import TwoOutputs
 from ...tasks.task import Task
-from ..architecture import Architecture, Execution, Weights, normal
+from ..architecture import Architecture, normal
 from ..plain import residual_sites
+from ..protocols import Execution, Weights
 
 
 class MLPOptions(Options):

@@ -11,7 +11,8 @@ from torch import Tensor
 from ...core.errors import InputError
 from ...core.options import Options
 from ...tasks.task import Split, Task
-from ..architecture import Architecture, Engine, Execution, Reader, Weights
+from ..architecture import Architecture
+from ..protocols import Engine, Execution, Reader, Weights
 
 
 class _Idle:

@@ -1,5 +1,6 @@
 """Any hooked model, seen as the probes expect one: with sites to read, and one logit per class."""
 
+from functools import cached_property
 from itertools import count, takewhile
 from types import SimpleNamespace
 from typing import Any
@@ -60,6 +61,12 @@ class Foreign:
         # One vector per example counts as that of every position.
         spread = {site: x[:, None].expand(-1, positions, -1) for site, x in seen.items() if x.ndim == 2}
         return logits, {site: spread.get(site, seen[site]) for site in self.sites}
+
+    @cached_property
+    def editable(self) -> tuple[str, ...]:
+        """Found by trial runs, so only when asked for."""
+        with frozen(self.model):
+            return self.editor().sites if self.is_standard else ()
 
     def editor(self) -> HookEditor:
         if not self.is_standard:

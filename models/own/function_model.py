@@ -15,9 +15,10 @@ from ...core.global_generators import seeded
 from ...core.plugins.parameters import options_of, own_options, wanted
 from ...core.plugins.plugin import Definition
 from ...tasks.task import Split, Task
-from ..architecture import Architecture, Engine, Execution, Reader, Weights
+from ..architecture import Architecture
 from ..editing import Editor, frozen
 from ..plain import PlainEngine
+from ..protocols import Engine, Execution, Reader, Weights
 from .foreign import Foreign
 
 OFFERED = ("task",)

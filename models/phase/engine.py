@@ -16,8 +16,8 @@ from torch.nn.functional import cross_entropy, one_hot, pad
 
 from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Split
-from ..architecture import Execution, Weights
 from ..plain import Layout
+from ..protocols import Execution, Weights
 
 TINY = 1e-30  # a modulus of exactly 0 gets the gradient 0, as in autograd
 

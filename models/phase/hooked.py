@@ -10,7 +10,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
 from ...tasks.syntax.syntax import KEYS
-from ..architecture import Weights
+from ..protocols import Weights
 from .engine import class_logits, key_codes
 
 Stream = Complex[Tensor, "example pos d"]

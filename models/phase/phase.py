@@ -16,9 +16,10 @@ from ...core.options import Options
 from ...core.seeding import rng_for
 from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Task
-from ..architecture import Architecture, EchoEngine, Engine, Execution, Weights
+from ..architecture import Architecture
 from ..editing import block_sites, key_site
 from ..plain import residual_sites
+from ..protocols import EchoEngine, Engine, Execution, Weights
 from .engine import PhaseEngine
 
 

@@ -16,9 +16,10 @@ from ...core.errors import InputError
 from ...core.options import Options
 from ...core.seeding import rng_for
 from ...tasks.task import Split, Task
-from ..architecture import Architecture, Engine, Execution, Reader, Weights, normal
+from ..architecture import Architecture, normal
 from ..editing import Editor, HookEditor
 from ..plain import PlainEngine, hooked_reader, residual_sites
+from ..protocols import Engine, Execution, Reader, Weights
 from .body import Body, load_body, random_body
 from .files import EXAMPLE, causal_config, locate, refusing, resolved_source
 from .shared_prefixes import MOST_POSITIONS, SharedPrefixes

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from ...tasks.task import Split
-from ..architecture import Reader
+from ..protocols import Reader
 
 ATTENTION = "reachlens_prefixes"
 MOST_POSITIONS = 8  # keys are copied for every node, and long inputs share little

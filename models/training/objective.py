@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from ...core.errors import InputError
-from ..architecture import Architecture, Execution, Weights
+from ..architecture import Architecture
+from ..protocols import Execution, Weights
 from .retention import RETENTIONS, Retention, places
 from .stage import Stage, old_subtasks, stage_key
 

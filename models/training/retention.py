@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...core.seeding import rng_for
 from ...tasks.task import Split
-from ..architecture import Architecture, EchoEngine, Engine, Execution, Weights
+from ..architecture import Architecture
+from ..protocols import EchoEngine, Engine, Execution, Weights
 from .stage import Stage
 
 Rows = Float[Tensor, "run weight"]

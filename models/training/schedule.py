@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_valid
 from ...core.errors import InputError, suggest
 from ...core.options import parse_options
 from ...tasks.task import ALL
-from ..architecture import Execution
+from ..protocols import Execution
 from .stage import MAX_BATCH, Stage, stage_key
 
 MAX_CHECKPOINTS = 2000

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ..architecture import Architecture, Execution, Weights
+from ..architecture import Architecture
+from ..protocols import Execution, Weights
 from .objective import Objective
 from .stage import Stage
 

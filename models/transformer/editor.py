@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...tasks.task import Split
-from ..architecture import Weights
 from ..editing import Outcome, Trace, block_sites
+from ..protocols import Weights
 from .layers import NORM_EPS
 from .network import Network
 

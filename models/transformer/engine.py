@@ -10,8 +10,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ...tasks.task import Split, Task
-from ..architecture import Execution, Reader, Weights
 from ..plain import residual_sites
+from ..protocols import Execution, Reader, Weights
 from .network import Network
 from .prefixes import PrefixTree, Routes
 

@@ -13,9 +13,10 @@ from pydantic import Field, PositiveInt, model_validator
 
 from ...core.options import Options
 from ...tasks.task import Task
-from ..architecture import Architecture, Engine, Execution, Reader, Weights, normal
+from ..architecture import Architecture, normal
 from ..editing import Editor, block_sites
 from ..plain import residual_sites
+from ..protocols import Engine, Execution, Reader, Weights
 from .editor import TunedEditor
 from .engine import TunedEngine, tuned_reader
 from .network import MOST_POSITIONS, Network

@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from reachlens import models, probes, tasks
-from reachlens.models.architecture import Execution
 from reachlens.models.phase.phase import Phase, PhaseOptions
+from reachlens.models.protocols import Execution
 from reachlens.models.training.objective import Objective
 from reachlens.models.training.stage import Stage
 from reachlens.tasks.task import Split

@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 from reachlens import models, probes, studies, tasks
 from reachlens.core.errors import InputError
 from reachlens.core.options import parse_options
-from reachlens.models.architecture import Execution
 from reachlens.models.pretrained.pretrained import Pretrained
+from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import TrainOptions
 from reachlens.models.training.trainer import Trainer
 from reachlens.studies.planning.plan import plan

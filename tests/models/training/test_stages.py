@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from reachlens import tasks
-from reachlens.models.architecture import Execution
 from reachlens.models.phase.phase import Phase, PhaseOptions
+from reachlens.models.protocols import Execution
 from reachlens.models.training.objective import Objective
 from reachlens.models.training.stage import Stage
 from reachlens.models.training.trainer import Trainer

@@ -6,9 +6,9 @@ from torch.nn.functional import cross_entropy
 from transformer_lens.model_bridge import TransformerBridge
 
 from reachlens import models, tasks
-from reachlens.models.architecture import Execution
 from reachlens.models.baselines.cnn import CNN, CNNOptions
 from reachlens.models.plain import PlainEngine
+from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage, TrainOptions
 from reachlens.models.training.trainer import Trainer, stacks_exactly
 from reachlens.models.transformer.engine import TunedEngine

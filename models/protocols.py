@@ -1,0 +1,135 @@
+"""What each caller needs of a model. `Architecture` gives the first four protocols; a model may add the others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from jaxtyping import Float
+from torch import Tensor
+
+from ..tasks.task import Split, Task
+from .editing import Editor
+
+Weights = dict[str, Tensor]
+"""Trained tensors under their names in the hooked model's `state_dict()`."""
+
+Row = Float[Tensor, " weight"]
+"""One run's weights, or their gradient, as an engine lays them out."""
+
+Rows = Float[Tensor, "run weight"]
+
+Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Float[Tensor, "example pos d"]]]]
+"""Runs examples through one model: the logits at the read-out, and the activations by site, on the CPU."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the arithmetic is done. All of it changes the rounding, so all of it enters a run's id."""
+
+    device: str = "cpu"
+    tuned: bool = True
+    compile: bool = False
+    precision: str = "float32"
+    loss_precision: str = "float32"
+    """In float32, a loss under about 1e-7 has no gradient for its true class."""
+
+
+class Engine(Protocol):
+    """Computes gradients for a stack of runs."""
+
+    def flatten(self, weights: Weights) -> Row: ...
+
+    def unflatten(self, row: Row) -> Weights: ...
+
+    def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
+        """Each run's mean cross-entropy on its own batch, and the gradient of that."""
+
+
+class EchoEngine(Engine, Protocol):
+    """It can also pull the final stream toward a target."""
+
+    def stream(self, row: Row, inputs: Split) -> Float[Tensor, "example pos d"]: ...
+
+    def echo_gradient(self, row: Row, inputs: Split, target: Float[Tensor, "example pos d"]) -> Row:
+        """Of the mean squared error, over the stream's real numbers."""
+
+
+class Probeable(Protocol):
+    """For creating a probe. A model that a user hands over gives this too."""
+
+    task: Task
+    sites: tuple[str, ...]
+    """The residual stream's hook names, from the embedding to the last layer."""
+
+    @property
+    def editable(self) -> tuple[str, ...]:
+        """The hook names that its editor offers."""
+
+
+class Runnable(Protocol):
+    """For a checkpoint, which reads and edits the model at given weights."""
+
+    def build(self, weights: Weights) -> Any: ...
+
+    def reader(self, weights: Weights, execution: Execution) -> Reader: ...
+
+    def editor(self, weights: Weights, execution: Execution) -> Editor: ...
+
+
+class Trainable(Protocol):
+    """For the trainer."""
+
+    task: Task
+
+    def initial_weights(self, seed: int) -> Weights: ...
+
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine: ...
+
+    def echo_engine(self, execution: Execution) -> EchoEngine: ...
+
+
+class Plannable(Probeable, Protocol):
+    """For planning a study and estimating its memory, before any weight is drawn."""
+
+    @property
+    def width(self) -> int: ...
+
+    def sizes(self) -> Mapping[str, int]: ...
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int: ...
+
+
+@runtime_checkable
+class HasTunedPath(Protocol):
+    """For planning: it has a faster way to run than hooks and autograd."""
+
+    stackable: bool
+    """Whether that gains from training several runs at once."""
+
+    def untuned_because(self) -> str | None:
+        """Why these options or this task rule it out, or None."""
+
+
+@runtime_checkable
+class HasPenalty(Protocol):
+    """For the trainer: a term that the first stage adds to the loss."""
+
+    penalised: tuple[str, ...]
+    """The weights that `penalty` reads."""
+
+    def penalty(self, weights: Weights) -> Float[Tensor, ""]: ...
+
+
+@runtime_checkable
+class LimitsExecution(Protocol):
+    """For planning: there is arithmetic that it cannot do."""
+
+    def check_execution(self, execution: Execution) -> None: ...
+
+
+@runtime_checkable
+class Transplantable(Protocol):
+    """For the transplant control: it trains an embedding, and another seed's model shares no weight with this one."""
+
+    embedding: str
+    """The weight that has a row for each token."""
