@@ -10,6 +10,8 @@ from .probe import Measurement, Probe, Row
 class Behaviour(Probe):
     """Accuracy (0 to 1; the audit's floor means nothing learnt), loss (nats) and logit margin (logits)."""
 
+    name = "behaviour"
+
     @staticmethod
     def example_bytes(n_sites: int, stored: bool) -> int:
         return 4

@@ -14,7 +14,8 @@ from torch import Tensor
 from ..core.global_generators import seeded
 from ..core.plugins.parameters import options_of, own_options, wanted
 from ..core.plugins.plugin import Definition
-from ..core.records.measures import Signal
+from ..core.records.measures import Metric, Signal
+from .catalogue import plugin_metric
 from .checkpoint import Checkpoint, Reading
 from .margin import share_positive
 from .probe import Measurement, Probe, ProbeOptions, Row
@@ -47,12 +48,15 @@ class FunctionProbe(Probe):
     definition: ClassVar[Definition]
 
     def prepare(self) -> None:
-        self.name, self._taken = self.definition.name, wanted(self.definition, OFFERED)
+        self._taken = wanted(self.definition, OFFERED)
         self._is_margin, self._ideal = (self.definition.settings[key] for key in ("margin", "ideal"))
         self._key = "margin" if self._is_margin else "value"
         self._places: dict[Any, tuple[str, str]] = {None: ("", "")}
         if set(self._taken) & set(BY_SITE):
             self._places = {site: (f"@{name}", f" at {words}") for site, (name, words) in self.places().items()}
+
+    def declaration(self, metric: str) -> Metric:
+        return plugin_metric(metric)
 
     def signals(self) -> list[Signal]:
         signals, metric = [], f"{self.name}.{self._key}"
@@ -120,5 +124,9 @@ def kind_of(definition: Definition) -> type[FunctionProbe]:
         raise definition.refusal(f"ideal={ideal!r}; give either margin=True, or an ideal of 0 or more")
     if margin and "heldout" not in taken:
         raise definition.refusal("a margin scores the held-out examples; give it the parameter `heldout`")
-    members = {"definition": definition, "Options": options_of(definition, OFFERED, ProbeOptions)}
+    members = {
+        "name": definition.name,
+        "definition": definition,
+        "Options": options_of(definition, OFFERED, ProbeOptions),
+    }
     return type(definition.name, (FunctionProbe,), members)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
@@ -12,9 +13,10 @@ from torch import Tensor
 
 from ..core import options
 from ..core.errors import InputError, suggest
-from ..core.records.measures import Signal
+from ..core.records.measures import Metric, Signal
 from ..models.training.schedule import Count, Steps
 from ..tasks.task import Task
+from .catalogue import DECLARED
 from .checkpoint import Checkpoint
 
 if TYPE_CHECKING:
@@ -60,6 +62,8 @@ class Measurement:
 class Probe(ABC):
     """Made once per run, and shown each checkpoint. It carries nothing from one checkpoint to the next."""
 
+    name: ClassVar[str]
+    """Its name in the catalogue, which declares its metrics."""
     Options: ClassVar[type[ProbeOptions]] = ProbeOptions
     needs: ClassVar[tuple[type, ...]] = ()
     """Protocols that the task must satisfy. Each one's docstring says what it asks for."""
@@ -71,7 +75,6 @@ class Probe(ABC):
         self, task: Task, sites: Sequence[str], editable: Sequence[str] = (), options: ProbeOptions | None = None
     ) -> None:
         """`sites` are the residual stream's, which can be read. `editable` are all that the model can edit."""
-        self.name = type(self).__name__.lower()
         for protocol in self.needs:
             if not isinstance(task, protocol):
                 raise InputError(f"probes: {self.name} needs {protocol.__doc__}; remove the probe or change task.name")
@@ -93,6 +96,43 @@ class Probe(ABC):
 
     def signals(self) -> list[Signal]:
         return []
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return DECLARED.get(self.name, ())
+
+    def declaration(self, metric: str) -> Metric:
+        for declared in self.metrics:
+            if declared.name == metric:
+                return declared
+        raise ValueError(f"probe {self.name}: the metric {metric!r} is not declared; add it to probes/catalogue.py")
+
+    def checked_measure(self, checkpoint: Checkpoint) -> Measurement:
+        """`measure`, refusing what a report would miss or count twice: an undeclared name, or a repeated row."""
+        found, seen = self.measure(checkpoint), set()
+        for metric, control in dict.fromkeys(
+            [*self._raced_metrics, *((row.metric, row.control) for row in found.rows)]
+        ):
+            if control not in ("none", *self.declaration(metric).controls):
+                mend = "add it to probes/catalogue.py"
+                raise ValueError(f"probe {self.name}: the control {control!r} of {metric} is not declared; {mend}")
+        for row in found.rows:
+            key = (
+                row.metric,
+                row.site,
+                row.position,
+                row.variable,
+                row.control,
+                *sorted((row.coordinates or {}).items()),
+            )
+            if key in seen:
+                raise ValueError(f"probe {self.name}: it gave {row} twice; tell the two apart by `coordinates`")
+            seen.add(key)
+        return found
+
+    @cached_property
+    def _raced_metrics(self) -> list[tuple[str, str]]:
+        return [(signal.metric, "none") for signal in self.signals()]
 
     def places(self) -> dict[str, tuple[str, str]]:
         """Each residual site, with its name in a signal and its words."""

@@ -27,6 +27,7 @@ class Subtasks(Probe):
     training examples. A margin of 0 or less means that the answer is out of reach there.
     """
 
+    name = "subtasks"
     Options = SubtaskOptions
 
     def prepare(self) -> None:

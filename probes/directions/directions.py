@@ -39,6 +39,7 @@ class Directions(Probe):
     task, and 0 means nothing there. Angles are in degrees, and `additivity` is a share of variance.
     """
 
+    name = "directions"
     Options = CostlyOptions
     needs = (Contextual,)
     edits = True

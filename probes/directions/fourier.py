@@ -38,6 +38,7 @@ class Fourier(Probe):
     share of all frequencies. They are this checkpoint's own strongest, so nothing here has hindsight or uses a label.
     """
 
+    name = "fourier"
     Options = FourierOptions
     needs = (Cyclic,)
 

@@ -106,6 +106,7 @@ class Erasure(Probe):
     0 means that the model does without it there. It is null where the erased rank passes half the width.
     """
 
+    name = "erasure"
     Options = ErasureOptions
     needs = (Contextual,)
     edits = True

@@ -81,6 +81,8 @@ class Patching(PairProbe):
     others. An edit that only destroys the base's answer recovers about a half, and so does that control.
     """
 
+    name = "patching"
+
     def prepare(self) -> None:
         super().prepare()
         self._patched = self.chosen("sites", self.editable)

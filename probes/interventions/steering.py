@@ -72,6 +72,7 @@ class Steering(PairProbe):
     A context that is a key has no position, and its positive control turns the key's own angles.
     """
 
+    name = "steering"
     Options = SteeringOptions
 
     def prepare(self) -> None:

@@ -13,6 +13,7 @@ class Proof(Probe):
     `solved` is the share of queries within the tolerance. The controls use the wrong context, or random points.
     """
 
+    name = "proof"
     needs = (Gridded,)
     reads_model = False
 

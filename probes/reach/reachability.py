@@ -24,6 +24,7 @@ class Reachability(Targets):
     Everything is fitted on the training split of the one checkpoint.
     """
 
+    name = "reachability"
     needs = (Composite,)
 
     @staticmethod

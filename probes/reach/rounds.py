@@ -28,6 +28,7 @@ class Rounds(Probe):
     get wrong, the share with the very same wrong answer; one over the number of wrong classes is chance.
     """
 
+    name = "rounds"
     Options = RoundsOptions
     needs = (Composite,)
 

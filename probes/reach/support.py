@@ -22,6 +22,7 @@ class Support(Probe):
     supported. The control gives each symbol another's support.
     """
 
+    name = "support"
     Options = CostlyOptions
     needs = (Composite,)
 

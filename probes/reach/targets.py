@@ -16,6 +16,8 @@ class Targets(Probe):
     The centroids are fitted on the training split of the one checkpoint.
     """
 
+    name = "targets"
+
     @staticmethod
     def example_bytes(n_sites: int, stored: bool) -> int:
         return 8 * n_sites

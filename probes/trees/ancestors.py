@@ -41,6 +41,7 @@ class Ancestors(TreeProbe):
     controls and the swap, at those that are stored.
     """
 
+    name = "ancestors"
     Options = AncestorOptions
     edits = True
 

@@ -29,6 +29,7 @@ class Invariance(TreeProbe):
     It is measured at the read-out, and at the position that first sees the whole subtree.
     """
 
+    name = "invariance"
     Options = InvarianceOptions
 
     def prepare(self) -> None:
