@@ -8,10 +8,11 @@ from .plugins.plugin import Plugin
 
 
 class Registry:
-    def __init__(self, kind: str, package: str) -> None:
+    def __init__(self, kind: str, package: str, adapter: str = "") -> None:
+        """`adapter` is the `module:function` that makes a class of a user's `Definition`, if this kind has those."""
         self.kind = kind
         self.summaries: dict[str, str] = {}
-        self._package = package
+        self._package, self._adapter = package, adapter
         self._targets: dict[str, str] = {}
 
     def add(self, name: str, target: str, summary: str) -> None:
@@ -24,10 +25,14 @@ class Registry:
 
         A plug-in must have been found already: its bare name may come from someone else's results folder.
         """
-        if isinstance(name, Plugin):
+        if isinstance(name, Plugin) and name.definition.role == self.kind:
+            name.kind = name.kind or self._import(self._adapter)(name.definition)
             return name.kind
         if not isinstance(name, str) or name not in self._targets:
             blame = f"{key}: " if key else ""
             raise InputError(f"{blame}unknown {self.kind} {name!r}; {suggest(str(name), self._targets)}")
-        module, attribute = self._targets[name].split(":")
+        return self._import(self._targets[name])
+
+    def _import(self, target: str) -> Any:
+        module, attribute = target.split(":")
         return getattr(import_module(module, self._package), attribute)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 __all__ = ["create", "define"]
 
-MODELS = Registry("model", __name__)
+MODELS = Registry("model", __name__, adapter=".own.function_model:kind_of")
 MODELS.add("transformer", ".transformer.transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
 MODELS.add("attention-only", ".transformer.transformer:AttentionOnly", "The same without MLPs")
 MODELS.add("mlp", ".baselines.mlp:MLP", "A compact hooked MLP over the embeddings of all positions")

@@ -17,7 +17,7 @@ __all__ = ["define", "measure"]
 
 ALWAYS_MEASURED = "behaviour"
 
-PROBES = Registry("probe", __name__)
+PROBES = Registry("probe", __name__, adapter=".function_probe:kind_of")
 PROBES.add(ALWAYS_MEASURED, ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
 PROBES.add("reachability", ".reach.reachability:Reachability", "Target and retrieval margins, and separation")
 PROBES.add("targets", ".reach.targets:Targets", "The target margin alone, for any task")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "audit", "create", "define", "random_labels"]
 
-TASKS = Registry("task", __name__)
+TASKS = Registry("task", __name__, adapter=".function_task:kind_of")
 TASKS.add("fixed", ".alien.alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
 TASKS.add("modulated", ".alien.alien:Modulated", "A picks a polynomial, B its argument, the context its degree")
 TASKS.add("modular", ".alien.modular:Modular", "a b = for an operation mod p, without synonyms: the task of grokking")

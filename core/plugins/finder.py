@@ -9,10 +9,9 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from ..errors import InputError, suggest
-from ..registry import Registry
 from .digest import Digest
 from .importing import holds, importing_afresh
 from .own_code import is_own_module
@@ -20,6 +19,13 @@ from .packing import pack
 from .plugin import Definition, Plugin, PluginError, blaming
 
 IMPORTABLE = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+class BuiltIns(Protocol):
+    """What is read of a registry: whether it holds tasks, models or probes, and the names that are taken."""
+
+    kind: str
+    summaries: dict[str, str]
 
 
 class Finder:
@@ -30,7 +36,7 @@ class Finder:
         self._folders, self._sealed = list(folders), sealed
         self.found = {str(plugin): plugin for plugin in found}
 
-    def __call__(self, registry: Registry, given: Any, key: str | None = None) -> Any:
+    def __call__(self, registry: BuiltIns, given: Any, key: str | None = None) -> Any:
         """The plug-in that `given` stands for. Anything else comes back as it is, for the registry to judge."""
         key = key or registry.kind
         if isinstance(given, Definition):
@@ -59,7 +65,7 @@ class Finder:
             raise InputError(f"{key}: {plugin} is a {role}; give a {registry.kind}")
         return plugin
 
-    def _from_object(self, registry: Registry, definition: Definition) -> Plugin:
+    def _from_object(self, registry: BuiltIns, definition: Definition) -> Plugin:
         module = definition.function.__module__ or "__main__"
         # What a script or a notebook defines cannot be imported, so its module would only clutter the report.
         bare = module == "__main__" and definition.name not in registry.summaries
@@ -72,7 +78,7 @@ class Finder:
             raise InputError(f"{name}: two different plug-ins have this name; rename one, or make the change an option")
         return self.found[name]
 
-    def _from_name(self, registry: Registry, name: str, key: str) -> Plugin:
+    def _from_name(self, registry: BuiltIns, name: str, key: str) -> Plugin:
         module_name, attribute = name.split(":")
         folders = dict.fromkeys(folder.resolve() for folder in (*self._folders, Path.cwd()))
         folder = next((folder for folder in folders if holds(folder, module_name)), None)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from importlib import import_module
 from inspect import isfunction, unwrap
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar
@@ -74,6 +73,8 @@ class Plugin(str):
     digest: str
     folder: Path | None
     """Where its module was found."""
+    kind: Any = None
+    """The class that its registry made of it, once it has been loaded."""
     _packed: bytes
 
     def __new__(cls, name: str, digest: str, packed: bytes, folder: Path | None = None) -> Self:
@@ -92,12 +93,6 @@ class Plugin(str):
         """Unpacked on first use, where a failure can be reported. The bytes never come from a results folder."""
         with blaming(f"{self}, on a worker"):
             return pickle.loads(self._packed)
-
-    @cached_property
-    def kind(self) -> Any:
-        """The class that a registry would hold. Each folder makes its own, in `function_ROLE.py`."""
-        role = self.definition.role
-        return import_module(f"reachlens.{role}s{'.own' * (role == 'model')}.function_{role}").kind_of(self.definition)
 
 
 def digest_of(name: object) -> str | None:

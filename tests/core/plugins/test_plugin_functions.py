@@ -106,7 +106,7 @@ def dropping(task, rate=0.5):
 
 def test_a_model_trains_from_its_seed_alone_and_is_built_again_exactly():
     task, before = tasks.create(words), torch.random.get_rng_state()
-    kind = Finder()(models.MODELS, dropping).kind
+    kind = models.MODELS.load(Finder()(models.MODELS, dropping))
 
     def trained(rate):
         architecture = kind(kind.Options(rate=rate), task)
