@@ -11,6 +11,7 @@ from ..core.plugins.plugin import MOST_SYMBOLS, Definition, PluginError, briefly
 from ..core.registry import Registry
 
 if TYPE_CHECKING:
+    from ..core.records.audit import Audit
     from .task import Task
 
 __all__ = ["InputError", "audit", "create", "define", "random_labels"]
@@ -74,6 +75,6 @@ def random_labels(task: Task) -> Task:
     return regimes.random_labels(task)
 
 
-def audit(task: Task) -> dict[str, Any]:
+def audit(task: Task) -> Any:
     """Leaks, support and shortcuts of a task's split, found without training."""
     return task.audit()

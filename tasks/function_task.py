@@ -20,6 +20,7 @@ from torch import Tensor
 from ..core import options
 from ..core.plugins.parameters import options_of, own_options, wanted
 from ..core.plugins.plugin import MOST_SYMBOLS, Definition
+from ..core.records.words import Words
 from ..core.seeding import rng_for
 from .grid import MAX_CELLS, Density, Grid, share_of
 from .rows import seeded_holdout
@@ -71,7 +72,7 @@ class FunctionTask(Grid):
     def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         return self._labels[tuple(latents[name] for name in SLOTS)]
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         said = " ".join((getdoc(self.definition.function) or "").split("\n\n")[0].split()).rstrip(".")
         description = f"the answer is that of the function {self.definition.name}" + (f": “{said}”" if said else "")
         return {"description": description, "positions": ["context", "A", "B"], "contexts": self.context.size}

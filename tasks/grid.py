@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from jaxtyping import Bool, Int
@@ -14,6 +14,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.records.audit import Audit
 from ..core.seeding import rng_for
 from .shortcuts import audit_composite
 from .task import Slot, Split, Task
@@ -64,7 +65,7 @@ class Grid(Task):
     def permutation(self, purpose: str, size: int) -> Int[Tensor, " size"]:
         return torch.from_numpy(rng_for(self.seed, purpose).permutation(size))
 
-    def audit(self) -> dict[str, Any]:
+    def audit(self) -> Audit:
         facts = audit_composite(self.train, self.heldout, self.context, self.constituents, self.n_classes)
         same = {name: (each.labels == self.heldout.labels).numpy() for name, each in self._spoilt.items()}
         return facts | {"same_answer": {name: float(agrees.mean()) for name, agrees in same.items()}}

@@ -1,10 +1,10 @@
 """The audit of a composite task: what a model could score without composing anything."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from ..core.records.audit import Audit
 from .rows import joint_ids, row_ids
 from .task import Slot, Split
 
@@ -27,9 +27,7 @@ def factorises(examples: Split, context: Slot, constituents: Sequence[Slot]) -> 
     return bool(row_ids(kinds).max() == answers.max())
 
 
-def audit_composite(
-    train: Split, heldout: Split, context: Slot, constituents: Sequence[Slot], n_classes: int
-) -> dict[str, Any]:
+def audit_composite(train: Split, heldout: Split, context: Slot, inputs: Sequence[Slot], n_classes: int) -> Audit:
     """Predictors are fitted on `train` and scored on `heldout`. Rates and accuracies run from 0 to 1."""
 
     def seen(*latents: str) -> np.ndarray:
@@ -44,24 +42,27 @@ def audit_composite(
         counts += counts.sum(0) / (len(train) + 1)
         return float(np.mean(counts.argmax(1)[heldout_ids] == heldout.labels.numpy()))
 
-    names = [slot.name for slot in constituents]
+    names = [slot.name for slot in inputs]
     # A symbol that hides nothing has no synonym but itself.
-    hidden = [name for slot in constituents for name in slot.hidden or [slot.name]]
+    hidden = [name for slot in inputs for name in slot.hidden or [slot.name]]
     predictors = {"majority": accuracy_given(context.name)}
     predictors |= {f"{name}-only": accuracy_given(context.name, name) for name in names}
-    support = np.concatenate([train.support(slot, context).numpy().ravel() for slot in constituents])
-    return {
+    support = np.concatenate([train.support(slot, context).numpy().ravel() for slot in inputs])
+    facts: Audit = {
         "train": len(train),
         "heldout": len(heldout),
         "leaked": int(seen(context.name, *names).sum()),
         "twin_rate": float(seen(context.name, *hidden).mean()),
-        "hidden_values": sum(len(slot.hidden) for slot in constituents),
-        **({"partner_rate": float(seen(*names).mean())} if context.size > 1 else {}),
+        "hidden_values": sum(len(slot.hidden) for slot in inputs),
+        "partner_rate": float(seen(*names).mean()),
         "coverage": float((support > 0).mean()),
         "mean_support": float(support.mean()),
         "min_support": int(support.min()),
         "predictors": predictors,
-        "factorises": factorises(Split.join([train, heldout]), context, constituents),
+        "factorises": factorises(Split.join([train, heldout]), context, inputs),
         "floor": max(predictors.values()),
         "ceiling": 1.0,
     }
+    if context.size == 1:
+        del facts["partner_rate"]
+    return facts

@@ -125,12 +125,12 @@ class Task(ABC):
         return digest.hexdigest()
 
     @abstractmethod
-    def audit(self) -> dict[str, Any]:
-        """JSON-ready facts about the split: at least `train`, `heldout`, `leaked`, `floor` and `ceiling`."""
+    def audit(self) -> Any:
+        """What the split gives away, found without training."""
 
     @abstractmethod
-    def words(self) -> dict[str, Any]:
-        """What the report calls things: `description`, and a word for each of the `positions`."""
+    def words(self) -> Any:
+        """What the report calls the task's parts."""
 
 
 @dataclass(frozen=True)

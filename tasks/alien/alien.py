@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from ...core.options import Options
+from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..grid import MAX_CELLS, Density, Grid
 from ..task import Slot, Split
@@ -99,7 +100,7 @@ class Fixed(Alien):
     def answers(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         return self._operator.answers[latents["context"], latents["u"], latents["v"]]
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         law = f"A hides u and B hides v; the answer is {self._operator.law}"
         return {"description": law, "positions": ["context", "A", "B"], "lawful": self._operator.lawful}
 
@@ -113,6 +114,6 @@ class Modulated(Alien):
         alpha, beta, gamma, x = (latents[name] for name in ("alpha", "beta", "gamma", "x"))
         return torch.where(latents["context"] == 0, alpha * x + beta, alpha * x * x + beta * x + gamma) % self.n_classes
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         law = "A hides α, β, γ and B hides x; the answer is α·x + β in context 0 and α·x² + β·x + γ in context 1"
         return {"description": f"{law}, mod {self.n_classes}", "positions": ["context", "A", "B"]}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 import torch
 from jaxtyping import Int
@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from ...core.options import Options
+from ...core.records.words import Words
 from ..grid import Grid, share_of
 from ..task import Slot
 from .fields import inverses, is_prime, powers_of_generator
@@ -67,6 +68,6 @@ class Modular(Grid):
     def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         return OPERATIONS[self.options.operation][1](latents["a"], latents["b"], self.n_classes) % self.n_classes
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         law = OPERATIONS[self.options.operation][0]
         return {"description": f"the answer is {law}, mod {self.n_classes}", "positions": ["A", "B", "="]}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from pydantic import Field
 from torch import Tensor
 
 from ...core.options import Options
+from ...core.records.audit import Audit
+from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..task import Split, Task
 
@@ -58,11 +60,12 @@ class Proof(Task):
     def features(self, context: Tensor, a: Tensor, b: Tensor) -> Float[Tensor, "example 4"]:
         return torch.stack([a, b, (context == 0) * (a + b), (context == 1) * a * b], 1)
 
-    def audit(self) -> dict[str, Any]:
+    def audit(self) -> Audit:
         on_grid = np.all([np.isin(self.heldout.latents[name].numpy(), self.grid.numpy()) for name in "ab"], 0)
-        sizes = {"train": len(self.train), "heldout": len(self.heldout), "leaked": int(on_grid.sum())}
-        return sizes | {"floor": 0.0, "ceiling": 1.0}
+        return Audit(
+            train=len(self.train), heldout=len(self.heldout), leaked=int(on_grid.sum()), floor=0.0, ceiling=1.0
+        )
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         law = "a query (a, b) in the unit square has the features a, b, and a + b in context 0 or a·b in context 1"
         return {"description": law, "positions": ["context", "A", "B"]}

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
 from ...core.options import Options
+from ...core.records.words import Words
 from ..grid import Density, Grid
 from ..task import Slot
 
@@ -52,6 +53,6 @@ class Routing(Grid):
         )
         return first * self.outputs[1] + second
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         law = "the answer is the pair (A, B) in context 0, and a pair of their stand-ins in context 1"
         return {"description": law, "positions": ["context", "A", "B"]}

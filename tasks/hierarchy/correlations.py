@@ -1,7 +1,6 @@
 """How strongly the last token covaries with earlier ones: measured, exact, and by Cagnetta and Wyart's formula."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +59,7 @@ def exact_covariance(grammar: Grammar, node: Node) -> Float[torch.Tensor, "symbo
     return joint - joint.sum(1, keepdim=True) * joint.sum(0)
 
 
-def correlations(grammar: Grammar, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+def correlations(grammar: Grammar, rng: np.random.Generator) -> Iterator[dict[str, float | str]]:
     """A record for each kind, level and sample size. The samples are nested, and come from the whole language."""
     v, m, s = grammar.v, grammar.m, grammar.s
     sizes = [size for size in SAMPLE_SIZES if size * grammar.n_leaves <= MOST_LEAVES]

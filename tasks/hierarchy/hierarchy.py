@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property, lru_cache
 from math import log
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -16,6 +16,8 @@ from torch import Tensor
 
 from ...core.errors import InputError
 from ...core.options import Options
+from ...core.records.audit import Audit
+from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..task import Split, Task
 from .correlations import correlations, threshold
@@ -154,12 +156,13 @@ class Hierarchy(Task):
         beliefs = self.best_guess(self._uncut, range(end - context, end))
         return float(-beliefs.gather(1, self.heldout.labels[:, None]).log().mean()) + 0.0
 
-    def audit(self) -> dict[str, Any]:
+    def audit(self) -> Audit:
         options, heldout = self.options, self.heldout
         v, m, s, levels = options.v, options.m, options.s, range(1, options.L + 1)
         contexts = [0, *(s**level - (options.target == "last") for level in levels)]
+        needed = [None, *(threshold(v, m, s, level) if options.target == "last" else None for level in levels)]
         seen = _hashes(self.train.tokens)
-        facts = {
+        return {
             "train": len(self.train),
             "distinct": len(np.unique(seen)),
             "heldout": len(heldout),
@@ -169,15 +172,14 @@ class Hierarchy(Task):
             "ceiling": expected_accuracy(self.best_guess(heldout.tokens, self.visible), heldout.labels),
             "best_loss": self.best_loss(len(self.visible)),
             "plateaus": [
-                {"level": level, "context": context, "loss": self.best_loss(context)}
-                | {"threshold": threshold(v, m, s, level) if level and options.target == "last" else None}
+                {"level": level, "context": context, "loss": self.best_loss(context), "threshold": needed[level]}
                 for level, context in enumerate(contexts)
             ],
+            "beta": log(m) / log(s),
+            "correlations": deepcopy(_correlations(v, m, s, options.L, self.seed)),
         }
-        records = deepcopy(_correlations(v, m, s, options.L, self.seed))
-        return facts | {"beta": log(m) / log(s), "correlations": records}
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         options = self.options
         target = "the masked last token" if options.target == "last" else "the root"
         return {
@@ -198,6 +200,6 @@ def _grammar(v: int, m: int, s: int, depth: int, seed: int) -> Grammar:
 
 
 @lru_cache(maxsize=64)
-def _correlations(v: int, m: int, s: int, depth: int, seed: int) -> list[dict[str, Any]]:
+def _correlations(v: int, m: int, s: int, depth: int, seed: int) -> list[dict[str, float | str]]:
     """A sweep over P audits one grammar many times."""
     return list(correlations(_grammar(v, m, s, depth, seed), rng_for(seed, "correlations")))

@@ -6,7 +6,7 @@ import unicodedata
 from copy import deepcopy
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from pydantic import Field, model_validator
 from ...core import files
 from ...core.errors import InputError
 from ...core.options import FileName, Options
+from ...core.records.audit import Audit, DecayFit
+from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..task import Split, Task
 from .correlations import rms_covariance
@@ -76,7 +78,7 @@ class Corpus:
         return np.stack([edges[:-1] + MAX_CONTEXT * ~follows_own, edges[1:]], 1)[parts == part]
 
     @cached_property
-    def decay(self) -> list[dict[str, Any]]:
+    def decay(self) -> list[dict[str, float]]:
         codes, size = self.codes[:CORRELATED].astype(np.int64), self.size
         measured = {lag: rms_covariance(codes[:-lag], codes[lag:], (size, size)) for lag in LAGS}
         return [{"lag": lag, "measured": measured[lag], "floor": (len(codes) - lag) ** -0.5 / size} for lag in LAGS]
@@ -92,7 +94,7 @@ def read_corpus(path: Path) -> Corpus:
     return _corpus(path, *files.version(path, "task.path", "a UTF-8 text file", MAX_BYTES))
 
 
-def fit_beta(decay: list[dict[str, Any]], first: int, last: int) -> dict[str, Any]:
+def fit_beta(decay: list[dict[str, float]], first: int, last: int) -> DecayFit:
     """The slope of log covariance against log lag. `above_floor` is the window's least ratio to the noise."""
     inside = [record for record in decay if first <= record["lag"] <= last]
     lags, measured, floors = (np.array([record[key] for record in inside]) for key in ("lag", "measured", "floor"))
@@ -130,7 +132,7 @@ class Text(Task):
         rows = torch.from_numpy(windows[targets - self.options.context])
         return Split(rows[:, :-1].long(), rows[:, -1].long(), {"character": torch.from_numpy(targets)})
 
-    def audit(self) -> dict[str, Any]:
+    def audit(self) -> Audit:
         train, heldout, decay = self.train, self.heldout, deepcopy(self._corpus.decay)
         window = (self.options.first_lag, self.options.last_lag)
         fits = [fit_beta(decay, *each) for each in dict.fromkeys((window, *OTHER_WINDOWS))]
@@ -147,7 +149,7 @@ class Text(Task):
             "decay": decay,
         }
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         return {
             "description": f"the model predicts a character of {Path(self.options.path).name} from those before it",
             "positions": [f"{back} back" for back in range(self.options.context, 0, -1)],

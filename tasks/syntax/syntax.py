@@ -12,6 +12,8 @@ import torch
 from pydantic import Field
 
 from ...core.options import Options
+from ...core.records.audit import Audit
+from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..pairs import Pairs
 from ..subtasks import Subtask
@@ -85,7 +87,7 @@ class Syntax(Task):
         kept = torch.from_numpy(rng.permutation(np.flatnonzero(usable))[:most])
         return Pairs(bases.take(kept), self._under(sources, domains).take(kept))
 
-    def audit(self) -> dict[str, Any]:
+    def audit(self) -> Audit:
         def by_operation(rule: str) -> dict[str, float]:
             return {name: shortcuts(name, 1)[rule] for name in OPERATIONS}
 
@@ -108,7 +110,7 @@ class Syntax(Task):
             "ceiling": 1.0,
         }
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         law = "the answer says whether r is an operation's result on a and b; domain 0 writes a b r, and domain 1 r a b"
         return {
             "description": law,

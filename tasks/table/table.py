@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from ...core.errors import InputError
+from ...core.records.audit import Audit
+from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..grid import share_of
 from ..rows import firsts, row_ids, seeded_holdout
@@ -124,7 +125,7 @@ class Table(Task):
             digest.update(values.tobytes())
         return digest.hexdigest()
 
-    def audit(self) -> dict[str, Any]:
+    def audit(self) -> Audit:
         layout = self._layout
         facts = audit_composite(self.train, self.heldout, layout.context, layout.inputs, self.n_classes)
         if not layout.is_composite:
@@ -149,6 +150,6 @@ class Table(Task):
                 shares[control] = float(np.mean(self._labels[rows[known]] == queries.labels.numpy()[known]))
         return shares
 
-    def words(self) -> dict[str, Any]:
+    def words(self) -> Words:
         held_share = len(self.heldout) / len(self._labels)
         return table_words(self._sheet, self._roles, self._layout, self._examples.leaks, held_share)

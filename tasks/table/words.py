@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from ...core.phrases import listed
+from ...core.records.words import Words
 from .roles import Roles
 from .sheet import EMPTY, Column, Sheet
 from .slots import Layout
@@ -17,10 +18,10 @@ SEVERAL = 3
 CONSTANT = "(start)"
 
 
-def table_words(sheet: Sheet, roles: Roles, layout: Layout, leaks: str | None, held_share: float) -> dict[str, Any]:
+def table_words(sheet: Sheet, roles: Roles, layout: Layout, leaks: str | None, held_share: float) -> Words:
     names = {name: _short(column.name) for name, column in layout.columns.items()}
     parts = _parts(roles, layout)
-    words = {
+    words: Words = {
         "description": ". ".join(_sentences(sheet, roles, layout, held_share)),
         "positions": [names.get(slot.name, CONSTANT) for slot in layout.slots],
         "slots": [slot.name for slot in layout.slots],
@@ -33,7 +34,7 @@ def table_words(sheet: Sheet, roles: Roles, layout: Layout, leaks: str | None, h
     }
     if not layout.is_composite:
         words["floor"] = "the held-out accuracy of the best predictor that reads one input, and any context"
-    return words | ({"leaks": f"In both splits: {leaks}."} if leaks else {})
+    return words | {"leaks": f"In both splits: {leaks}."} if leaks else words
 
 
 def _short(text: str) -> str:
@@ -70,8 +71,7 @@ def _parts(roles: Roles, layout: Layout) -> dict[Column, str]:
 
 
 def _sentences(sheet: Sheet, roles: Roles, layout: Layout, held_share: float) -> list[str]:
-    *first, last = map(_name, roles.shown)
-    inputs = f"{', '.join(first)} and {last}" if first else last
+    inputs = listed(map(_name, roles.shown))
     sentences = [f"the model predicts {_name(roles.label)} from {inputs}, on the rows of {sheet.path.name}"]
     if roles.context and roles.context_guessed:
         sentences.append(
