@@ -153,7 +153,7 @@ def differences(folder: Path, unbroken: Path) -> list[str]:
 class Kill:
     kind: str
     phase: str
-    left_midway: bool
+    left_unfinished: bool
     seconds: float
     """Until its last process had ended."""
 
@@ -186,7 +186,7 @@ def trial(study: Path, n_kills: int, jobs: int, rng: random.Random) -> None:
     print(f"{study.stem}: {len(kills)} kills over {folders} folders, each bit for bit as the unbroken one")
     print("  by kind:", dict(Counter(kill.kind for kill in kills)))
     print("  by phase:", dict(Counter(kill.phase for kill in kills)))
-    print("  inside a run:", sum(kill.left_midway and kill.phase == "training" for kill in kills))
+    print("  inside a run:", sum(kill.left_unfinished and kill.phase == "training" for kill in kills))
     longest = {
         kind: round(max(kill.seconds for kill in kills if kill.kind == kind), 1) for kind in {k.kind for k in kills}
     }

@@ -29,7 +29,7 @@ from reachlens.models.training.trainer import Trainer, keep_freed_memory, one_th
 from reachlens.probes.interventions.patching import Patching, logit_difference
 from reachlens.probes.recorder import Recording
 from reachlens.studies.planning.plan import plan
-from reachlens.studies.planning.requests import Request
+from reachlens.studies.planning.probe_requests import ProbeRequest
 from reachlens.studies.running.stacking import stacks
 
 ROUNDS = 15
@@ -151,7 +151,10 @@ def profile(device: str) -> None:
 def one_checkpoint(settings: dict, device: str) -> Work:
     spec = plan("quickstart", settings, device).runs[0].spec
     run = spec.architecture()
-    recording, weights = Recording(spec, run, [Request("behaviour"), Request("reachability")]), run.initial_weights(0)
+    recording, weights = (
+        Recording(spec, run, [ProbeRequest("behaviour"), ProbeRequest("reachability")]),
+        run.initial_weights(0),
+    )
     return lambda: recording.measure(0, weights, stored=False), 1
 
 

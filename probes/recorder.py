@@ -10,15 +10,15 @@ from torch import Tensor
 
 from ..core.plugins.plugin import digest_of
 from ..models.architecture import Architecture, Weights
-from ..studies.planning.requests import Request
+from ..studies.planning.probe_requests import ProbeRequest
 from ..studies.planning.spec import RunSpec
-from ..studies.store.ledger import Ledger
+from ..studies.store.run_files import RunFiles
 from .checkpoint import Checkpoint, Examples, at_weights
 from .probe import Row, rows_frame
 
 
 class Recording:
-    def __init__(self, spec: RunSpec, architecture: Architecture, probes: Sequence[Request]) -> None:
+    def __init__(self, spec: RunSpec, architecture: Architecture, probes: Sequence[ProbeRequest]) -> None:
         self._architecture, self._execution = architecture, spec.training().execution
         self._requests = {request.name: request for request in probes if request.steps(spec)}
         self._steps = {name: set(request.steps(spec)) for name, request in self._requests.items()}
@@ -45,17 +45,17 @@ class Recording:
     def rows(self, probe: str) -> list[Row]:
         return [row for _, row in self.rows_so_far[probe]]
 
-    def write(self, ledger: Ledger) -> dict[str, Any]:
+    def write(self, files: RunFiles) -> dict[str, Any]:
         """Store rows and arrays, and return what `run.json` says about each probe."""
         summary = {}
         for name, probe in self._probes.items():
             steps = [step for step, _ in self.rows_so_far[name]]
             frame = rows_frame(str(name), self.rows(name))
             frame.insert(0, "step", steps)
-            ledger.write(ledger.folder.rows(name), frame.to_parquet(index=False))
+            files.write(files.folder.rows(name), frame.to_parquet(index=False))
             arrays = {key: by_step for (owner, key), by_step in self.arrays_so_far.items() if owner == name}
             stacked = {key: torch.stack(list(by_step.values())) for key, by_step in arrays.items()}
-            ledger.write(ledger.folder.arrays(name), save(stacked))
+            files.write(files.folder.arrays(name), save(stacked))
             summary[name] = {
                 "steps": sorted(set(steps)),
                 "options": self._requests[name].method,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .results.publishing import report
     from .results.results import Results, Run, load
     from .running.estimating import estimate
-    from .running.outside import analyse
+    from .running.external import analyse
     from .running.runner import probe, run
 
 __all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe", "report", "run"]
@@ -19,7 +19,7 @@ _HOMES = {
     "InputError": "..core.errors",
     "Results": ".results.results",
     "Run": ".results.results",
-    "analyse": ".running.outside",
+    "analyse": ".running.external",
     "estimate": ".running.estimating",
     "load": ".results.results",
     "probe": ".running.runner",

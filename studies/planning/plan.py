@@ -19,8 +19,8 @@ from ..source.parts import PART, PART_KEYS, part_study, pointing_to_parts, withi
 from ..source.plugins import check_distinct
 from ..source.reading import SECTIONS, StudySource, read_study, study_name
 from .planned_runs import PlannedRun, Point, enumerate_runs
+from .probe_requests import ProbeRequest, study_requests
 from .regimes import REGIMES
-from .requests import Request, study_requests
 from .spec import create_task
 from .study_file import (
     DEFAULT_PRIMARY,
@@ -144,7 +144,7 @@ def with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
     return study.model_copy(update={key: each for key, each in defaults.items() if key not in study.model_fields_set})
 
 
-def checked_signals(requests: Sequence[Request], architecture: Architecture, training: TrainOptions) -> set[str]:
+def checked_signals(requests: Sequence[ProbeRequest], architecture: Architecture, training: TrainOptions) -> set[str]:
     """The signals of these probes, once each has accepted the task, the model and its checkpoints."""
     by_probe = {}
     for request in requests:
@@ -201,7 +201,9 @@ def written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
         raise InputError(
             f"probe.{ALWAYS_MEASURED}: it has no options, and is measured at all of train.checkpoints; remove it"
         )
-    given = {name: Request(name, study.probe.get(name, {})).options for name in (*resolved["probes"], *study.probe)}
+    given = {
+        name: ProbeRequest(name, study.probe.get(name, {})).options for name in (*resolved["probes"], *study.probe)
+    }
     resolved["probe"] = {name: given[name].model_dump() for name in resolved["probes"]}
     resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}
     return resolved

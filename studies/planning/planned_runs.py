@@ -12,8 +12,8 @@ from ...models.architecture import Architecture
 from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ...probes.checkpoint import chunk_size
 from ..source.reading import SECTIONS
+from .probe_requests import ProbeRequest
 from .regimes import MAIN
-from .requests import Request
 from .spec import RunSpec, create_task, digests
 from .study_file import Settings
 
@@ -32,7 +32,7 @@ class PlannedRun:
     shape: tuple[int, ...]
     """The sizes of its task, which runs must share to be stacked."""
     untuned_because: str | None
-    probes: tuple[Request, ...]
+    probes: tuple[ProbeRequest, ...]
     shared: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Its point in each later part that asks for the same run."""
     stackable: bool = True
@@ -68,7 +68,7 @@ class Point:
         values: dict[str, Any],
         architecture: Architecture,
         training: TrainOptions,
-        probes: tuple[Request, ...],
+        probes: tuple[ProbeRequest, ...],
     ) -> None:
         self.settings, self.values, self._training, task = settings, values, training, architecture.task
         batch, execution = max(stage.batch_size for stage in training.stages), training.execution

@@ -22,7 +22,7 @@ SCOPE = ("checkpoints", "main_only")
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeRequest:
     name: str
     settings: dict[str, Any] = field(default_factory=dict)
     stored_only: bool = False
@@ -74,6 +74,6 @@ class Request:
         return not steps or (set(steps) <= set(held["steps"]) and held.get("options", {}) == self.method)
 
 
-def study_requests(study: dict[str, Any], has_model: bool = True) -> tuple[Request, ...]:
+def study_requests(study: dict[str, Any], has_model: bool = True) -> tuple[ProbeRequest, ...]:
     names = [ALWAYS_MEASURED, *study["probes"]] if has_model else study["probes"]
-    return tuple(Request(name, study.get("probe", {}).get(name, {})) for name in names)
+    return tuple(ProbeRequest(name, study.get("probe", {}).get(name, {})) for name in names)

@@ -51,7 +51,7 @@ class RunSpec:
     """Where it is not the run's own."""
 
     @property
-    def is_outside(self) -> bool:
+    def is_external(self) -> bool:
         return self.model["name"] == ELSEWHERE
 
     def true_task(self) -> Task:
@@ -65,7 +65,7 @@ class RunSpec:
 
     def trained_task(self) -> Task:
         """As this run's regime has it. A control that was trained elsewhere may have any name."""
-        if self.is_outside and self.regime not in REGIMES.summaries:
+        if self.is_external and self.regime not in REGIMES.summaries:
             return self.true_task()
         return regime(self.regime).task(self.true_task())
 

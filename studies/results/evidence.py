@@ -13,7 +13,7 @@ from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Signal,
 from ...core.phrases import count, listed
 from ..source.parts import PART
 from ..planning.regimes import MAIN
-from .stored_run import Run
+from .run import Run
 
 if TYPE_CHECKING:
     from .results import Results
@@ -36,7 +36,7 @@ def lacking_probes(results: Results) -> list[str]:
 
 
 def _commands(results: Results) -> list[str]:
-    if any(run._spec.is_outside for run in results.runs):
+    if any(run._spec.is_external for run in results.runs):
         return [
             'studies.analyse("study.toml", checkpoints, "again")  # in Python, with the same controls and task_seed'
         ]
@@ -93,9 +93,9 @@ def _run_evidence(run: Run, point: dict[str, Any]) -> RunEvidence:
         for probe, held in run._record["probes"].items()
         for signal in held["signals"]
     }
-    words = run._ledger.json(run._folder.words_file)
+    words = run._files.json(run._folder.words_file)
     # Only a built-in model's options say how deep it is.
-    foreign = run._spec.is_outside or "model" in run._spec.plugins
+    foreign = run._spec.is_external or "model" in run._spec.plugins
     depth = {"n_layers": len(run._record["sites"]) - 1} if foreign else {}
     return RunEvidence(
         *(run.id, run.seed, run.regime, point, run.audit, signals, run.arrays, run._spec.task, words),

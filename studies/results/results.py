@@ -16,12 +16,12 @@ from .display import Findings, results_html
 from ..store.files import read_json
 from ..store.folder import Folder
 from ..store.manifest import read_manifest, with_records
-from ..source.moving import present_path
+from ..planning.moved_files import present_path
 from ..source.parts import PART
 from ..source.plugins import Trust, without_stale_rows
 from ..planning.spec import RunSpec
 from .evidence import evidence
-from .stored_run import Run
+from .run import Run
 
 __all__ = ["Results", "Run", "load"]
 
@@ -81,7 +81,7 @@ class Results:
         tables, owners = [], []
         for place, run in enumerate(self.runs):
             for probe in sorted(run.probes):
-                with run._ledger.reading(run._folder.rows(probe)) as path:
+                with run._files.reading(run._folder.rows(probe)) as path:
                     tables.append(pq.read_table(path))
                 owners.append(place)
         if not tables:

@@ -15,7 +15,7 @@ from ...probes import ALWAYS_MEASURED
 from ...core.errors import InputError, suggest
 from .display import run_html
 from ..store.folder import RunFolder
-from ..store.ledger import Ledger
+from ..store.run_files import RunFiles
 from ..planning.spec import RunSpec
 
 if TYPE_CHECKING:
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 class Arrays(Mapping[str, np.ndarray]):
     """Arrays by `probe/name`, read on demand. The first axis runs over `steps(name)`."""
 
-    def __init__(self, ledger: Ledger, probes: Mapping[str, Any]) -> None:
-        self._ledger = ledger
+    def __init__(self, files: RunFiles, probes: Mapping[str, Any]) -> None:
+        self._files = files
         self._steps = {
             f"{probe}/{name}": steps for probe, held in probes.items() for name, steps in held["arrays"].items()
         }
@@ -39,7 +39,7 @@ class Arrays(Mapping[str, np.ndarray]):
         if name not in self._steps:
             raise KeyError(name)
         probe, _, key = name.partition("/")
-        with self._ledger.reading(self._ledger.folder.arrays(probe)) as path, safe_open(path, "numpy") as stored:
+        with self._files.reading(self._files.folder.arrays(probe)) as path, safe_open(path, "numpy") as stored:
             return stored.get_tensor(key)
 
     def __iter__(self) -> Iterator[str]:
@@ -80,8 +80,8 @@ class Run:
         self.point = point
         self.steps: list[int] = record["stored_steps"]
         self.probes: list[str] = list(record["probes"])
-        self._ledger = Ledger(folder, record.get("files"))
-        self.arrays = Arrays(self._ledger, record["probes"])
+        self._files = RunFiles(folder, record.get("files"))
+        self.arrays = Arrays(self._files, record["probes"])
 
     def __repr__(self) -> str:
         return f"Run({self.id}, seed={self.seed}, regime={self.regime!r}, point={self.point})"
@@ -95,7 +95,7 @@ class Run:
     def _last_scores(self) -> dict[str, str]:
         if ALWAYS_MEASURED not in self.probes:
             return {}
-        with self._ledger.reading(self._folder.rows(ALWAYS_MEASURED)) as path:
+        with self._files.reading(self._folder.rows(ALWAYS_MEASURED)) as path:
             rows = pd.read_parquet(path)
         last = rows[(rows.step == rows.step.max()) & (rows.control == "none")]
         return {f"{row.metric} at step {row.step}": f"{row.value:.3f}" for row in last.itertuples()}
@@ -106,7 +106,7 @@ class Run:
 
     @cached_property
     def _buildable(self) -> RunSpec:
-        if self._spec.is_outside:
+        if self._spec.is_external:
             raise InputError(
                 f"run {self.id}: it was trained elsewhere, and the folder has no weights; "
                 "load its model yourself, or list more probes in studies.analyse"
@@ -124,11 +124,11 @@ class Run:
 
     @property
     def audit(self) -> dict[str, Any]:
-        return self._ledger.json(self._folder.audit_file)
+        return self._files.json(self._folder.audit_file)
 
     def model(self, step: int | None = None) -> Any:
         """An ordinary TransformerLens model on the CPU, at a stored step (by default the last)."""
-        return self._architecture.build(self._ledger.weights(_one_of(step, self.steps, "stored")))
+        return self._architecture.build(self._files.weights(_one_of(step, self.steps, "stored")))
 
     def examples(self, step: int | None = None) -> pd.DataFrame:
         """A row per held-out example, with its latents, label and margins at a measured step."""

@@ -43,7 +43,7 @@ def address_limit() -> float:
 
 
 @dataclass(frozen=True)
-class Crew:
+class Allocation:
     """The workers that train some runs, with the `--stack` that they use."""
 
     workers: int
@@ -52,7 +52,7 @@ class Crew:
     """The bytes of each worker, while the largest stacks are all at work."""
 
     @classmethod
-    def of(cls, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> "Crew":
+    def of(cls, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> "Allocation":
         busy = [footprint.worker_bytes(members[0], len(members)) for members in stacks(runs, workers, stack)]
         idle = [footprint.PROCESS_BYTES] * (len(runs) - len(busy))
         return cls(workers, stack, sorted(busy + idle, reverse=True)[:workers])
@@ -69,24 +69,24 @@ class Crew:
         return None
 
 
-def fitting_crew(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) -> tuple[Crew, list[str]]:
+def allocate(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) -> tuple[Allocation, list[str]]:
     """As asked, and with a note if a default had to be lowered to fit in memory. What cannot fit is refused."""
     workers = jobs or default_jobs({run.spec.train["device"] for run in runs} or {"cpu"})
-    crew = wanted = Crew.of(runs, workers, stack)
+    allocation = wanted = Allocation.of(runs, workers, stack)
     if not (runs and wanted.shortfall()):
         return wanted, []
-    if alone := Crew.of(runs, 1, 1).shortfall():
+    if alone := Allocation.of(runs, 1, 1).shortfall():
         raise InputError(f"study: one run {alone}; lower the model's size, train.batch_size or train.checkpoints")
-    while shortfall := crew.shortfall():
-        if crew.stack is None:
-            crew = Crew.of(runs, crew.workers, 1)
-        elif jobs is None and crew.workers > 1:
-            crew = Crew.of(runs, crew.workers * 3 // 4, stack)
+    while shortfall := allocation.shortfall():
+        if allocation.stack is None:
+            allocation = Allocation.of(runs, allocation.workers, 1)
+        elif jobs is None and allocation.workers > 1:
+            allocation = Allocation.of(runs, allocation.workers * 3 // 4, stack)
         else:
             given = " and ".join(f"--{name} {n}" for name, n in (("jobs", jobs), ("stack", stack)) if n)
             raise InputError(f"{given}: the study then {shortfall}; give less, or leave it to the default")
-    lowered = f"--jobs {crew.workers}" + (f" and --stack {crew.stack}" if crew.stack else "")
-    return crew, [f"To fit in memory, it trains with {lowered}. With the defaults it {wanted.shortfall()}."]
+    lowered = f"--jobs {allocation.workers}" + (f" and --stack {allocation.stack}" if allocation.stack else "")
+    return allocation, [f"To fit in memory, it trains with {lowered}. With the defaults it {wanted.shortfall()}."]
 
 
 def first_stage_bytes(folder: Folder, runs: Sequence[PlannedRun]) -> int:

@@ -14,10 +14,10 @@ from ...probes import ALWAYS_MEASURED
 from ...probes.checkpoint import Examples, at_weights
 from ..planning.devices import check_machine, slow_settings
 from ..planning.plan import PlannedRun
-from ..planning.requests import Request
+from ..planning.probe_requests import ProbeRequest
 from ..source.reading import StudySource
 from ..store.damage import needs_training
-from .capacity import check_disk, first_stage_bytes, fitting_crew
+from .capacity import allocate, check_disk, first_stage_bytes
 from .footprint import checkpoint_bytes
 from .runner import check_counts, output_folder, plan_into
 from .stacking import stack_key, stacks, with_work
@@ -59,12 +59,12 @@ def estimate(
     check_machine(run.spec.train for run in planned.runs)
     to_train = [needs_training(folder, run.spec, run.probes) for run in planned.runs]
     due = [run for run, is_due in zip(planned.runs, to_train, strict=True) if is_due]
-    crew, lowered = fitting_crew(due, jobs, stack)
+    allocation, lowered = allocate(due, jobs, stack)
     check_disk(folder, due)
     training: dict[str, float] = {}
     probing: dict[tuple[str, str], dict[bool, tuple[float, int]]] = {}
     loads, disk = [0.0], first_stage_bytes(folder, due)
-    for members, work in with_work(stacks(due, crew.workers, crew.stack)):
+    for members, work in with_work(stacks(due, allocation.workers, allocation.stack)):
         key = stack_key(members[0], steps=False)
         if key not in training:
             training[key] = _seconds_per_step(members)
@@ -76,11 +76,13 @@ def estimate(
             loads[-1] += training[key] * sum(work) + sum(seconds for seconds, _ in costs)
             disk += checkpoint_bytes(run) + sum(size for _, size in costs)
     rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
-    seconds = max(*loads, sum(loads) / min(crew.workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
+    seconds = max(*loads, sum(loads) / min(allocation.workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
     notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
     if any(run.spec.train["compile"] for run in planned.runs):
         notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
-    return Estimate(pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, crew.workers, notes, crew.memory_bytes)
+    return Estimate(
+        pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, allocation.workers, notes, allocation.memory_bytes
+    )
 
 
 @one_thread()
@@ -97,7 +99,7 @@ def _seconds_per_step(members: Sequence[PlannedRun]) -> float:
 
 
 @one_thread()
-def _cost_per_checkpoint(run: PlannedRun, request: Request) -> dict[bool, tuple[float, int]]:
+def _cost_per_checkpoint(run: PlannedRun, request: ProbeRequest) -> dict[bool, tuple[float, int]]:
     """Seconds and bytes, by whether the checkpoint is stored."""
     architecture, training = run.spec.architecture(), run.spec.training()
     probe, examples = request.create(architecture), Examples(architecture.task)

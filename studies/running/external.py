@@ -22,7 +22,7 @@ from ..source.plugins import Trust
 from ..source.reading import StudySource, read_study, study_name
 from ..store.folder import Folder
 from ..store.manifest import NoStudyError, read_manifest, write_plan
-from .outside_run import Models, OutsideRun
+from .external_run import ExternalRun, Models
 from .runner import progress_console
 
 Checkpoints = Mapping[int, Models]
@@ -54,11 +54,11 @@ def analyse(
     by_regime = _checked_regimes(checkpoints, {} if controls is None else controls)
     resolved = _resolved(study)
     _replaced_runs(folder)
-    runs: list[OutsideRun] = []
+    runs: list[ExternalRun] = []
     with folder.exclusively():
         for regime, by_seed in by_regime.items():
             for seed, models in by_seed.items():
-                run = OutsideRun(resolved, regime, int(seed), task_seed, models)
+                run = ExternalRun(resolved, regime, int(seed), task_seed, models)
                 console.print(f"Measuring {len(models)} checkpoints of {run.name}")
                 run.measure()
                 if twin := next((each for each in runs if each.weights == run.weights), None):

@@ -20,13 +20,13 @@ from ...probes.checkpoint import of_model
 from ...probes.recorder import Recording
 from ..planning.plan import PlannedRun, check_primary, checked_signals
 from ..planning.planned_runs import hashed_id
+from ..planning.probe_requests import study_requests
 from ..planning.regimes import MAIN
-from ..planning.requests import study_requests
 from ..planning.spec import ELSEWHERE, RunSpec, create_task, digests
-from ..store.environment import environment
 from ..store.files import json_text
 from ..store.folder import FORMAT, Folder
-from ..store.ledger import Ledger
+from ..store.records import environment
+from ..store.run_files import RunFiles
 
 Models = Mapping[int, Any]
 """By step: a hooked model, or a function that loads one."""
@@ -47,7 +47,7 @@ class _Sites(Architecture):
     initial_weights = build  # type: ignore[assignment]
 
 
-class OutsideRun:
+class ExternalRun:
     def __init__(self, study: dict[str, Any], regime: str, seed: int, task_seed: int | None, models: Models) -> None:
         self.name = f"seed {seed}" if regime == MAIN else f"{regime}, seed {seed}"
         self._models, self._steps = models, sorted(map(int, models))
@@ -122,10 +122,10 @@ class OutsideRun:
         return PlannedRun(self._spec, {}, 0, *sizes, (), None, self._requests)
 
     def write(self, results: Folder) -> None:
-        ledger = Ledger(results.run(self._spec.id))
-        ledger.write(ledger.folder.audit_file, json_text(self._audit).encode())
-        ledger.write(ledger.folder.words_file, json_text(self._words).encode())
+        files = RunFiles(results.run(self._spec.id))
+        files.write(files.folder.audit_file, json_text(self._audit).encode())
+        files.write(files.folder.words_file, json_text(self._words).encode())
         record = {"format": FORMAT, "spec": asdict(self._spec), "state": "done"} | environment()
         record |= {"seconds": round(self._recording.seconds, 3), "stored_steps": self._training.stored_steps()}
         record |= {"sites": self._sites.sites, "should_fail": self._spec.regime != MAIN}
-        ledger.commit(record | {"probes": self._recording.write(ledger)})
+        files.commit(record | {"probes": self._recording.write(files)})

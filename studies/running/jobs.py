@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from ...core.errors import InputError
 from ...models.training.trainer import keep_freed_memory, one_thread
 from ...probes.recorder import Recording
-from ..planning.requests import Request
+from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
-from ..store.damage import sound_record, unmet
+from ..store.damage import intact_record, unmet
 from ..store.files import write_file
 from ..store.folder import Folder
-from ..store.ledger import Ledger
+from ..store.run_files import RunFiles
 
 
 @dataclass(frozen=True)
 class Job:
     folder: Folder
     specs: tuple[RunSpec, ...]
-    probes: tuple[Request, ...]
+    probes: tuple[ProbeRequest, ...]
     cost: float = 1.0
     """Its length relative to the other jobs', for their order and for the time left."""
 
@@ -33,7 +33,7 @@ class Job:
         with ExitStack() as held, one_thread():
             for run in map(self.folder.run, sorted(spec.id for spec in self.specs)):
                 held.enter_context(run.lock())
-                Ledger(run, run.record().get("files")).settle()
+                RunFiles(run, run.record().get("files")).settle()
             self.work()
 
     def work(self) -> None:
@@ -54,9 +54,9 @@ class ProbeJob(Job):
         for spec in self.specs:
             folder = self.folder.run(spec.id)
             record = folder.record()
-            ledger = Ledger(folder, record.get("files"))
-            recording = Recording(spec, spec.architecture(), unmet(sound_record(folder), spec, self.probes))
+            files = RunFiles(folder, record.get("files"))
+            recording = Recording(spec, spec.architecture(), unmet(intact_record(folder), spec, self.probes))
             for place, step in enumerate(record["stored_steps"], 1):
-                recording.measure(step, ledger.weights(step), stored=True)
+                recording.measure(step, files.weights(step), stored=True)
                 self.show_progress(place / len(record["stored_steps"]))
-            ledger.commit(record | {"probes": record["probes"] | recording.write(ledger)})
+            files.commit(record | {"probes": record["probes"] | recording.write(files)})

@@ -14,20 +14,20 @@ from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Definition, Plugin, briefly
 from ...probes import PROBES
 from ..planning.devices import check_machine, slow_settings
+from ..planning.moved_files import with_first_paths
 from ..planning.plan import Plan, PlannedRun, plan
-from ..planning.requests import Request
+from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from ..results.publishing import publish
 from ..results.results import Results, Run
-from ..source.moving import with_first_paths
 from ..source.parts import PART
 from ..source.plugins import Trust, check_distinct
 from ..source.reading import StudySource, study_name
-from ..store.damage import clear_damage, needs_training, sound_record, unmet
+from ..store.damage import clear_damage, intact_record, needs_training, unmet
 from ..store.extension import check_extends, checked_edits
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
-from .capacity import check_disk, fitting_crew
+from .capacity import allocate, check_disk
 from .jobs import ProbeJob
 from .progress import complete
 from .stacking import training_jobs
@@ -72,8 +72,8 @@ def run(
     to_do, notes = _to_train(folder, planned), planned.notes
     if scheduler is None:
         check_machine(each.spec.train for each in planned.runs)
-        crew, lowered = fitting_crew(to_do or _to_probe(folder, planned), jobs, stack)
-        jobs, stack = (crew.workers, crew.stack) if lowered else (jobs, stack)
+        allocation, lowered = allocate(to_do or _to_probe(folder, planned), jobs, stack)
+        jobs, stack = (allocation.workers, allocation.stack) if lowered else (jobs, stack)
         notes += lowered + slow_settings(each.spec.train for each in to_do)
     check_disk(folder, to_do)
     with folder.exclusively():
@@ -93,7 +93,7 @@ def run(
         # What `probe` gave the earlier runs, the new ones get too; but not a plug-in that only the folder names.
         for name in (name for name in added if name not in PROBES.summaries):
             console.print(f"This study does not list the probe {name}; `reachlens probe` brings its rows up to date.")
-        again = tuple(Request(name, stored_only=True) for name in added if name in PROBES.summaries)
+        again = tuple(ProbeRequest(name, stored_only=True) for name in added if name in PROBES.summaries)
         wanted = {each.spec.id: each.probes + (() if PART in each.point else again) for each in planned.runs}
         present = {each.spec.id: each.spec for each in planned.runs}
         _add_probes(Results(folder.path), wanted, lambda run: present[run.id], jobs, scheduler, console)
@@ -106,7 +106,7 @@ def _to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
 
 
 def _to_probe(folder: Folder, planned: Plan) -> list[PlannedRun]:
-    return [each for each in planned.runs if unmet(sound_record(folder.run(each.spec.id)), each.spec, each.probes)]
+    return [each for each in planned.runs if unmet(intact_record(folder.run(each.spec.id)), each.spec, each.probes)]
 
 
 @briefly
@@ -133,7 +133,9 @@ def probe(
         plugins, trusted = [name for name in names if isinstance(name, Plugin)], Trust(all=trust)
         results = Results(folder.path, trusted)
         checked_edits(folder, results._manifest, plugins)
-        requests = [Request(name, results.study.get("probe", {}).get(name, {}), stored_only=True) for name in names]
+        requests = [
+            ProbeRequest(name, results.study.get("probe", {}).get(name, {}), stored_only=True) for name in names
+        ]
         wanted = {run.id: tuple(requests) for run in results._runs_of(None)}
         _add_probes(results, wanted, lambda run: run._buildable, jobs, None, console)
         console.print("Writing the report")
@@ -142,7 +144,7 @@ def probe(
 
 def _add_probes(
     results: Results,
-    probes: dict[str, tuple[Request, ...]],
+    probes: dict[str, tuple[ProbeRequest, ...]],
     buildable: Callable[[Run], RunSpec],
     jobs: int | None,
     scheduler: str | None,
@@ -150,7 +152,7 @@ def _add_probes(
 ) -> None:
     """`probes` are by run id."""
     folder = results._folder
-    runs = [run for run in results.runs if unmet(sound_record(run._folder), run._spec, probes.get(run.id, ()))]
+    runs = [run for run in results.runs if unmet(intact_record(run._folder), run._spec, probes.get(run.id, ()))]
     if not runs:
         return
     specs = list(map(buildable, runs))

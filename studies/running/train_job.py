@@ -9,7 +9,7 @@ from ...models.training.trainer import Trainer, stacks_exactly
 from ..store.damage import needs_training
 from ..store.first_stage import FirstStage, claiming
 from .jobs import Job
-from .stacked_run import Member, failing
+from .training_run import TrainingRun, failing
 
 SAVE_EVERY_SECONDS = 30.0
 
@@ -28,7 +28,7 @@ class TrainJob(Job):
         by_step = defaultdict(list)
         for spec in self.specs:
             if needs_training(self.folder, spec, self.probes):
-                member = Member(self.folder, spec, self.probes, self.first_stages.get(spec.id))
+                member = TrainingRun(self.folder, spec, self.probes, self.first_stages.get(spec.id))
                 with failing([member]):
                     member.begin()
                     by_step[member.resumed_at].append(member)
@@ -40,7 +40,7 @@ class TrainJob(Job):
                 with failing(stack):
                     self._train(stack)
 
-    def _train(self, members: list[Member]) -> None:
+    def _train(self, members: list[TrainingRun]) -> None:
         stack, training = _Stack(members, self.save_every), members[0].training
         stages = [member.first_stage for member in members if member.first_stage]
         with claiming(stages):
@@ -66,7 +66,7 @@ class TrainJob(Job):
 class _Stack:
     """Runs that go on from one step, in one trainer."""
 
-    def __init__(self, members: Sequence[Member], save_every: float) -> None:
+    def __init__(self, members: Sequence[TrainingRun], save_every: float) -> None:
         self.members, self._save_every = members, save_every
         training, resumed_at = members[0].training, members[0].resumed_at
         self._measured, runs = training.measured_steps(), [member.architecture for member in members]
@@ -78,7 +78,7 @@ class _Stack:
         self._next_save = monotonic() + save_every
 
     @property
-    def alive(self) -> dict[int, Member]:
+    def alive(self) -> dict[int, TrainingRun]:
         """By their row in the trainer."""
         return {row: member for row, member in enumerate(self.members) if not member.ended}
 
@@ -109,7 +109,7 @@ class _Stack:
             self._next_save = monotonic() + self._save_every
 
 
-def _exact_stacks(members: list[Member]) -> list[list[Member]]:
+def _exact_stacks(members: list[TrainingRun]) -> list[list[TrainingRun]]:
     """One stack, unless that would change a result that is promised to be bit-identical."""
     options = members[0].training
     promised = options.device == "cpu" and options.precision == "float32" and not options.compile

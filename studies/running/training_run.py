@@ -12,38 +12,38 @@ from ...core.errors import InputError
 from ...models.training.stage import Stage, old_subtasks
 from ...models.training.trainer import Trainer
 from ...probes.recorder import Recording
+from ..planning.probe_requests import ProbeRequest
 from ..planning.regimes import regime
-from ..planning.requests import Request
 from ..planning.spec import RunSpec
-from ..store.environment import environment
 from ..store.files import json_text
 from ..store.first_stage import FirstStage
 from ..store.folder import FORMAT, Folder
-from ..store.ledger import Ledger
 from ..store.out_of_memory import ADVICE, is_out_of_memory
-from ..store.resume_state import Midway, load_midway, purpose
+from ..store.records import environment
+from ..store.resume_state import ResumeState, load_resume_state, purpose
+from ..store.run_files import RunFiles
 
 
-class Member:
-    def __init__(self, results: Folder, spec: RunSpec, probes: Sequence[Request], first_stage: str | None) -> None:
+class TrainingRun:
+    def __init__(self, results: Folder, spec: RunSpec, probes: Sequence[ProbeRequest], first_stage: str | None) -> None:
         self._spec, self._probes, self._folder = spec, probes, results.run(spec.id)
         self.architecture, self.training = spec.architecture(), spec.training()
         self.recording = Recording(spec, self.architecture, probes)
         self.first_stage = FirstStage.of(results, first_stage, self.training) if first_stage else None
-        self._ledger, self._regime = Ledger(self._folder), regime(spec.regime)
+        self._files, self._regime = RunFiles(self._folder), regime(spec.regime)
         self._stored = self.training.stored_steps()
         self.resumed_at: int | None = None
         self.ended = False
 
     def begin(self) -> None:
         """Take up what an interrupted command saved, if anything."""
-        saved = load_midway(self._folder, self._spec, self._probes)
+        saved = load_resume_state(self._folder, self._spec, self._probes)
         if saved is None or saved.start is None:
             self.start, self._start_facts = self._regime.start(self.architecture, self.training)
         else:  # the saved weights replace these, and a regime may have to train to find its own
             self.start, self._start_facts = self.architecture.initial_weights(0), saved.start
         if saved is not None:
-            self.resumed_at, self.saved_state, self._ledger = saved.step, saved.trainer, saved.ledger
+            self.resumed_at, self.saved_state, self._files = saved.step, saved.trainer, saved.files
             self.recording.rows_so_far |= saved.rows
             self.recording.arrays_so_far, self.recording.seconds = saved.arrays, saved.seconds
 
@@ -60,22 +60,22 @@ class Member:
             if self.first_stage:
                 self.first_stage.offer(step, weights)
             if step in self._stored:
-                self._ledger.write(self._folder.checkpoint(step), save(weights))
+                self._files.write(self._folder.checkpoint(step), save(weights))
 
     def save(self, step: int, trainer_state: dict[str, Tensor]) -> None:
         recording, measuring = self.recording, purpose(self._spec, self._probes)
         measured = recording.rows_so_far, recording.arrays_so_far
-        Midway(step, recording.seconds, measuring, trainer_state, *measured, self._ledger, self._start_facts).save()
+        ResumeState(step, recording.seconds, measuring, trainer_state, *measured, self._files, self._start_facts).save()
 
     def finish(self) -> None:
         task, before = self._spec.true_task(), self._folder.record()
-        self._ledger.write(self._folder.audit_file, json_text(task.audit()).encode())
-        self._ledger.write(self._folder.words_file, json_text(task.words()).encode())
+        self._files.write(self._folder.audit_file, json_text(task.audit()).encode())
+        self._files.write(self._folder.words_file, json_text(task.words()).encode())
         held = before.get("files", {})
         # Where a replay is not bit-identical, as on a GPU, other probes' rows are of weights that are gone.
-        checkpoints = (item for item in self._ledger.checksums.items() if item[0].endswith(".safetensors"))
+        checkpoints = (item for item in self._files.checksums.items() if item[0].endswith(".safetensors"))
         is_same = all(held.get(name, checksum) == checksum for name, checksum in checkpoints)
-        probes = (before["probes"] if is_same else {}) | self.recording.write(self._ledger)
+        probes = (before["probes"] if is_same else {}) | self.recording.write(self._files)
         facts = {"should_fail": self._regime.should_fail, "start": self._start_facts, "stages": self._stages()}
         self._end("done", stored_steps=self._stored, sites=self.architecture.sites, probes=probes, files=held, **facts)
 
@@ -95,14 +95,14 @@ class Member:
 
     def _end(self, state: str, **facts: Any) -> None:
         record = {"format": FORMAT, "spec": asdict(self._spec), "state": state}
-        self._ledger.commit(record | {"seconds": round(self.recording.seconds, 3)} | environment() | facts)
+        self._files.commit(record | {"seconds": round(self.recording.seconds, 3)} | environment() | facts)
         if state == "done" or facts["diverged"]:  # any other failure is tried again, from where it was
             self._folder.resume_file.unlink(missing_ok=True)
         self.ended = True
 
 
 @contextmanager
-def failing(members: Sequence[Member]) -> Iterator[None]:
+def failing(members: Sequence[TrainingRun]) -> Iterator[None]:
     """List these runs as failed if the block raises, and go on."""
     try:
         yield

@@ -11,8 +11,8 @@ from ...core import files
 from ...core.errors import InputError, suggest
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
+from ..planning.moved_files import present_path
 from ..store.folder import Folder
-from .moving import present_path
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
 from .toml_text import parse_document, parse_value

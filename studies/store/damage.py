@@ -8,18 +8,18 @@ from typing import Any
 from filelock import Timeout
 
 from ..planning.plan import PlannedRun
-from ..planning.requests import Request
+from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from .files import DamageError
 from .first_stage import FirstStage
 from .folder import Folder, RunFolder, pending_record
-from .ledger import Ledger
-from .resume_state import load_midway
+from .resume_state import load_resume_state
+from .run_files import RunFiles
 
 Say = Callable[[str], None]
 
 
-def sound_record(folder: RunFolder, say: Say = lambda _: None) -> dict[str, Any]:
+def intact_record(folder: RunFolder, say: Say = lambda _: None) -> dict[str, Any]:
     """The record less the probes whose files are damaged; or a pending one, if only training can mend the run."""
     try:
         record = folder.record()
@@ -28,31 +28,31 @@ def sound_record(folder: RunFolder, say: Say = lambda _: None) -> dict[str, Any]
         return pending_record()
     if record["state"] != "done":
         return record
-    ledger = Ledger(folder, record.get("files"))
+    files = RunFiles(folder, record.get("files"))
 
-    def are_sound(paths: Iterable[Path]) -> bool:
+    def are_intact(paths: Iterable[Path]) -> bool:
         damaged = 0
         for path in paths:
             try:
-                ledger.check(path)
+                files.check(path)
             except DamageError as error:
                 say(error.what)
                 damaged += 1
         return not damaged
 
     held = record["probes"].items()
-    probes = {name: each for name, each in held if are_sound([folder.rows(name), folder.arrays(name)])}
+    probes = {name: each for name, each in held if are_intact([folder.rows(name), folder.arrays(name)])}
     trained = [folder.audit_file, folder.words_file, *map(folder.checkpoint, record["stored_steps"])]
-    return record | {"probes": probes} if are_sound(trained) else pending_record()
+    return record | {"probes": probes} if are_intact(trained) else pending_record()
 
 
-def unmet(record: dict[str, Any], spec: RunSpec, probes: Sequence[Request]) -> list[Request]:
+def unmet(record: dict[str, Any], spec: RunSpec, probes: Sequence[ProbeRequest]) -> list[ProbeRequest]:
     return [request for request in probes if not request.is_met(spec, record)]
 
 
-def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[Request]) -> bool:
+def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[ProbeRequest]) -> bool:
     """A finished run is replayed if it is damaged, or lacks a probe that needs checkpoints which are not stored."""
-    record = sound_record(folder.run(spec.id))
+    record = intact_record(folder.run(spec.id))
     if record["state"] != "done":
         return not record.get("diverged", False)
     return any(set(request.steps(spec)) - set(record["stored_steps"]) for request in unmet(record, spec, probes))
@@ -87,12 +87,12 @@ def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
     folder = results.run(run.spec.id)
     with _removing(folder.record_file, tell):
         folder.record()
-    sound_record(folder, tell)
+    intact_record(folder, tell)
     if not needs_training(results, run.spec, run.probes):
         folder.resume_file.unlink(missing_ok=True)
     with _removing(folder.resume_file, tell):
-        load_midway(folder, run.spec, run.probes)
-    Ledger(folder, folder.record().get("files")).settle()
+        load_resume_state(folder, run.spec, run.probes)
+    RunFiles(folder, folder.record().get("files")).settle()
 
 
 @contextmanager

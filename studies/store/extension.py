@@ -7,12 +7,12 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.plugins.plugin import Plugin
 from ..planning.plan import Plan, PlannedRun
+from ..planning.probe_requests import SCOPE, study_requests
 from ..planning.regimes import MAIN
-from ..planning.requests import SCOPE, study_requests
 from ..planning.spec import ELSEWHERE
 from ..source.parts import PART, within
 from ..source.reading import SECTIONS
-from .damage import sound_record
+from .damage import intact_record
 from .folder import Folder
 from .manifest import NoStudyError, read_manifest
 
@@ -64,7 +64,7 @@ def checked_edits(folder: Folder, manifest: dict[str, Any], plugins: Iterable[Pl
 
 
 def _finished(folder: Folder, manifest: dict[str, Any]) -> list[dict[str, Any]]:
-    records = (sound_record(folder.run(run["id"])) for run in manifest["runs"])
+    records = (intact_record(folder.run(run["id"])) for run in manifest["runs"])
     return [record for record in records if record["state"] == "done"]
 
 

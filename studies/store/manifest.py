@@ -11,11 +11,11 @@ import tomli_w
 from ...core.errors import InputError
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
-from ..source.moving import with_first_paths
+from ..planning.moved_files import with_first_paths
 from ..source.plugins import entries
-from .environment import environment
 from .files import check_seal, sealed, write_file, write_json
 from .folder import FORMAT, LOCK, Folder, check_format
+from .records import environment
 
 if TYPE_CHECKING:
     from ..planning.plan import Plan

@@ -9,18 +9,18 @@ from torch import Tensor
 
 from ...core.plugins.plugin import digest_of
 from ...probes.probe import Row
-from ..planning.requests import Request
+from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from .files import reading
 from .folder import RunFolder
-from .ledger import Ledger
+from .run_files import RunFiles
 from .sealed_tensors import read_sealed, write_sealed
 
 OLDER_NOTES = frozenset({"step", "seconds", "probes", "rows"})
 
 
 @dataclass(frozen=True)
-class Midway:
+class ResumeState:
     step: int
     """Training has come this far, and every checkpoint up to it is measured."""
     seconds: float
@@ -28,7 +28,7 @@ class Midway:
     trainer: dict[str, Tensor]
     rows: dict[str, list[tuple[int, Row]]]
     arrays: dict[tuple[str, str], dict[int, Tensor]]
-    ledger: Ledger
+    files: RunFiles
     """Of the checkpoints that are stored so far."""
     start: dict[str, Any] | None
     """What the regime said of the first weights. An earlier release did not save it."""
@@ -38,12 +38,12 @@ class Midway:
         for (probe, key), by_step in self.arrays.items():
             tensors |= {json.dumps([probe, key, at]): array.contiguous() for at, array in by_step.items()}
         notes = {"step": self.step, "seconds": self.seconds, "rows": self.rows, "start": self.start}
-        notes |= {"files": self.ledger.checksums, "arrays": list(self.arrays)}
+        notes |= {"files": self.files.checksums, "arrays": list(self.arrays)}
         texts = {key: json.dumps(value) for key, value in notes.items()} | {"probes": self.purpose}
-        write_sealed(self.ledger.folder.resume_file, self.ledger.folder.path.name, tensors, texts)
+        write_sealed(self.files.folder.resume_file, self.files.folder.path.name, tensors, texts)
 
 
-def purpose(spec: RunSpec, probes: Sequence[Request]) -> str:
+def purpose(spec: RunSpec, probes: Sequence[ProbeRequest]) -> str:
     """What a saved state was measuring. A probe with its default options is just its name, or its hash."""
     due = sorted((request for request in probes if request.steps(spec)), key=lambda request: request.name)
     given = [
@@ -52,7 +52,7 @@ def purpose(spec: RunSpec, probes: Sequence[Request]) -> str:
     return json.dumps([[name, options] if options else name for name, options in given])
 
 
-def load_midway(folder: RunFolder, spec: RunSpec, probes: Sequence[Request]) -> Midway | None:
+def load_resume_state(folder: RunFolder, spec: RunSpec, probes: Sequence[ProbeRequest]) -> ResumeState | None:
     """What an interrupted run saved, if it did so with these probes. Its checkpoints so far are checked too."""
     if not folder.resume_file.exists():
         return None
@@ -71,7 +71,9 @@ def load_midway(folder: RunFolder, spec: RunSpec, probes: Sequence[Request]) -> 
                 trainer[address[0]] = tensor
             else:
                 arrays.setdefault((address[0], address[1]), {})[address[2]] = tensor.clone()
-    ledger = Ledger(folder, notes.get("files"))
+    files = RunFiles(folder, notes.get("files"))
     for step in (step for step in spec.training().stored_steps() if step <= notes["step"]):
-        ledger.adopt(folder.checkpoint(step))
-    return Midway(notes["step"], notes["seconds"], texts["probes"], trainer, rows, arrays, ledger, notes.get("start"))
+        files.adopt(folder.checkpoint(step))
+    return ResumeState(
+        notes["step"], notes["seconds"], texts["probes"], trainer, rows, arrays, files, notes.get("start")
+    )

@@ -48,7 +48,7 @@ def _successor(path: Path) -> Path:
     return path.with_name(path.name + NEW)
 
 
-class Ledger:
+class RunFiles:
     """`checksums` are SHA-256, by path within the run's folder. Whoever writes holds the run's lock."""
 
     def __init__(self, folder: RunFolder, checksums: Mapping[str, str] | None = None) -> None:

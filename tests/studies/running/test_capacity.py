@@ -61,12 +61,12 @@ def test_a_batch_jobs_limit_counts(line, file, tmp_path, monkeypatch):
 def test_defaults_are_lowered_to_fit_and_what_was_asked_for_is_not(machine, tiny_file):
     runs = plan(tiny_file).runs
     machine(inf, cores=8)
-    assert capacity.fitting_crew(runs, None, None)[1] == []
+    assert capacity.allocate(runs, None, None)[1] == []
     machine(2e9, cores=8)
-    crew, (note,) = capacity.fitting_crew(runs, None, None)
-    assert 1 < crew.workers < 8 and crew.memory_bytes < 2e9 and f"--jobs {crew.workers}" in note
+    allocation, (note,) = capacity.allocate(runs, None, None)
+    assert 1 < allocation.workers < 8 and allocation.memory_bytes < 2e9 and f"--jobs {allocation.workers}" in note
     with pytest.raises(InputError, match=r"--jobs 8: the study then needs about [\d.]+ GB"):
-        capacity.fitting_crew(runs, 8, None)
+        capacity.allocate(runs, 8, None)
 
 
 def test_a_study_is_refused_only_if_the_disk_cannot_hold_what_it_lacks(machine, tiny, tiny_file, tmp_path, cli):
@@ -92,7 +92,7 @@ def test_a_built_in_study_fits_a_laptop(name, machine, tiny_size):
     files = {
         key: value for key, value in tiny_size(name).items() if key in ("task.path", "sweep.task.P", "model.source")
     }
-    assert capacity.fitting_crew(plan(name, {"seeds": 1} | files).runs, None, None)[0].workers > 1
+    assert capacity.allocate(plan(name, {"seeds": 1} | files).runs, None, None)[0].workers > 1
 
 
 @pytest.mark.parametrize("name", ["transformer", "mlp"])
