@@ -11,7 +11,6 @@ from ..core.plugins.plugin import MOST_SYMBOLS, Definition, PluginError, briefly
 from ..core.registry import Registry
 
 if TYPE_CHECKING:
-    from ..core.records.audit import Audit
     from .task import Task
 
 __all__ = ["InputError", "audit", "create", "define", "random_labels"]
