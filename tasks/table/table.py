@@ -18,10 +18,10 @@ from ..rows import firsts, row_ids, seeded_holdout
 from ..shortcuts import audit_composite
 from ..task import Split, Task
 from .examples import distinct_examples
+from .layout import Layout
 from .reading import read_sheet
 from .roles import TableOptions, assign_roles
 from .sheet import name_key
-from .slots import Layout
 from .words import table_words
 
 Latents = dict[str, np.ndarray]

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...core.phrases import listed
 from ...core.records.words import Words
+from .layout import Layout
 from .roles import Roles
 from .sheet import EMPTY, Column, Sheet
-from .slots import Layout
 
 LONGEST = 20  # characters of a name or a symbol, since figures have room for no more
 SYMBOLS_SHOWN = 5

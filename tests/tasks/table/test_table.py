@@ -7,8 +7,8 @@ import torch
 
 from reachlens import tasks
 from reachlens.tasks import InputError
+from reachlens.tasks.table import layout
 from reachlens.tasks.table import reading as table_file
-from reachlens.tasks.table import slots as table_slots
 from reachlens.tasks.task import Composite
 
 OPS = Path(__file__).parents[3] / "examples" / "ops.csv"
@@ -228,7 +228,7 @@ def test_other_shapes_get_the_target_margin_and_a_floor(table, monkeypatch):
     task = table([[*"pqrs", "label"], *([*row, row[2]] for row in product(range(3), repeat=4))])
     assert (isinstance(task, Composite), task.usual_probes, task.controls) == (False, ("targets",), {})
     assert task.audit()["floor"] == task.audit()["predictors"]["r-only"] == 1
-    monkeypatch.setattr(table_slots, "MAX_CONSTITUENT", 5)
+    monkeypatch.setattr(layout, "MAX_CONSTITUENT", 5)
     assert not isinstance(table(CLEAN), Composite)
     assert "need 2 to 5 symbols in each input" in table(CLEAN).words()["description"]
 
