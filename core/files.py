@@ -8,18 +8,12 @@ from pathlib import Path
 
 from .errors import InputError
 
+exists, is_file = os.path.exists, os.path.isfile
+
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """Workers, and whoever runs the resolved study, have other working directories."""
     return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
-
-
-def exists(path: str | os.PathLike[str]) -> bool:
-    return os.path.exists(path)  # noqa: PTH110
-
-
-def is_file(path: str | os.PathLike[str]) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113
 
 
 def version(path: Path, key: str, wanted: str, most_bytes: int) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Never
 
 from ..core.errors import InputError
-from ..core.plugins.plugin import MOST_SYMBOLS, Definition, PluginError, briefly
+from ..core.plugins.plugin import Definition, PluginError, briefly
 from ..core.registry import Registry
 
 if TYPE_CHECKING:
@@ -15,21 +15,17 @@ if TYPE_CHECKING:
 
 __all__ = ["InputError", "audit", "create", "define", "random_labels"]
 
+MOST_SYMBOLS = 512  # of A, B or the context, in a user's task
+
 TASKS = Registry("task", __name__, adapter=".function_task:kind_of")
 TASKS.add("fixed", ".alien.alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
 TASKS.add("modulated", ".alien.alien:Modulated", "A picks a polynomial, B its argument, the context its degree")
 TASKS.add("modular", ".alien.modular:Modular", "a b = for an operation mod p, without synonyms: the task of grokking")
-TASKS.add(
-    "routing", ".alien.routing:Routing", "Two outputs that each follow one symbol: the baseline without composition"
-)
+TASKS.add("routing", ".alien.routing:Routing", "Two outputs that each follow one symbol, so nothing is composed")
 TASKS.add("proof", ".alien.proof:Proof", "Points of the unit square snapped to a grid, for the proof check")
-TASKS.add(
-    "syntax", ".syntax.syntax:Syntax", "Is r the result of an operation on a and b? Two word orders, chosen by a key"
-)
+TASKS.add("syntax", ".syntax.syntax:Syntax", "Is r the result of an operation on a and b? A key sets the word order")
 TASKS.add("table", ".table.table:Table", "The rows of a CSV file, given as task.path")
-TASKS.add(
-    "hierarchy", ".hierarchy.hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token, or its root"
-)
+TASKS.add("hierarchy", ".hierarchy.hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token or root")
 TASKS.add("text", ".hierarchy.text:Text", "The next character of a UTF-8 file, given as task.path")
 
 
@@ -42,8 +38,19 @@ def define(
 ) -> Callable[[Callable[..., Any]], Definition]:
     """Make a task of a function from `a`, `b` and `context` to a label. Parameters with defaults are its options.
 
-    Each of the three is a count, or a list of values with one for each token; equal values make synonyms.
-    `heldout` is true of the examples to hold out. Without it, each seed draws them.
+    Args:
+        misplaced: Nothing: every argument is given by name.
+        a: A's symbols: a count, or a list of values with one for each token. Equal values make synonyms.
+        b: B's symbols, in the same way.
+        context: The contexts, in the same way.
+        heldout: A function of `a`, `b` or `context`, true of the examples to hold out. By default each seed draws them.
+
+    Example:
+        >>> @define(a=12, b=12)
+        ... def clock(a, b):
+        ...     return (a + b) % 12
+        >>> create(clock).n_classes
+        12
     """
     if misplaced or a is None or b is None:
         raise PluginError("tasks.define: it needs the symbols of A and B by name; write @tasks.define(a=16, b=16)")
@@ -57,7 +64,17 @@ def define(
 
 @briefly
 def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
-    """Build a task. The seed draws its hidden values, token ids, labels and training subset."""
+    """Build a task. Its `.train`, `.heldout` and `.controls` hold `.tokens`, `.labels` and `.latents`.
+
+    Args:
+        name: A built-in task's name, a function marked with `define`, or "my_module:name".
+        seed: It draws the hidden values, token ids, labels and training subset.
+        options: The task's own, as under `[task]` in a study file.
+
+    Example:
+        >>> create("modular", seed=0, modulus=10, fraction=0.5).train.tokens.shape
+        torch.Size([50, 3])
+    """
     from ..core.options import parse_options
     from ..core.plugins.finder import Finder
 
@@ -68,12 +85,27 @@ def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
 
 
 def random_labels(task: Task) -> Task:
-    """The task with its training labels shuffled, as the control of that name has it."""
-    from . import shuffled_labels as regimes
+    """A copy of a task with its training labels shuffled, as the control `random-labels` has it.
 
-    return regimes.random_labels(task)
+    Args:
+        task: A task from `create`. Its held-out labels stay true.
+
+    Example:
+        >>> task = create("fixed")
+        >>> random_labels(task).train.labels.equal(task.train.labels)
+        False
+    """
+    return task.with_shuffled_labels()
 
 
 def audit(task: Task) -> Any:
-    """Leaks, support and shortcuts of a task's split, found without training."""
+    """A dict of a split's leaks, support and shortcuts, found without training. `floor` is the best shortcut's score.
+
+    Args:
+        task: A task from `create`.
+
+    Example:
+        >>> audit(create("fixed"))["leaked"]
+        0
+    """
     return task.audit()

@@ -1,7 +1,5 @@
 """A task from a function of A, B and the context. It is asked for every label once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -19,9 +17,10 @@ from torch import Tensor
 
 from ..core import options
 from ..core.plugins.parameters import options_of, own_options, wanted
-from ..core.plugins.plugin import MOST_SYMBOLS, Definition
+from ..core.plugins.plugin import Definition
 from ..core.records.words import Words
 from ..core.seeding import rng_for
+from . import MOST_SYMBOLS
 from .grid import MAX_CELLS, Density, Grid, share_of
 from .rows import seeded_holdout
 from .task import Slot

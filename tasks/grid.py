@@ -1,9 +1,7 @@
 """The base of composite tasks in which every (context, A, B) has an answer."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated
@@ -21,12 +19,20 @@ from .task import Slot, Split, Task
 
 MAX_CELLS = 2**24  # retrieval tallies votes for every (A, B, class)
 
+Latents = dict[str, Tensor]
 Density = Annotated[float, Field(gt=0, le=1, description="a share of the training pool, in (0, 1]")]
 
 
 def share_of(size: int, share: float) -> int:
     """Rounded down, from the decimal as typed: 0.29 * 100 is just under 29 in floating point."""
     return int(Fraction(str(share)) * size)
+
+
+def encode(symbols: Latents, slots: Sequence[Slot], alphabets: Sequence[Tensor]) -> tuple[Tensor, Latents]:
+    """The tokens of these symbols, and the symbols together with the values that they hide."""
+    hidden = {name: values[symbols[slot.name]] for slot in slots for name, values in slot.hidden.items()}
+    tokens = [alphabets[slot.position][symbols[slot.name]] for slot in sorted(slots, key=lambda slot: slot.position)]
+    return torch.stack(tokens, 1), symbols | hidden
 
 
 class Grid(Task):
@@ -55,7 +61,7 @@ class Grid(Task):
             )
         # A prefix of one order, so that the training sets are nested across densities.
         self.splits = {"train": pool.take(self.order(pool)[:kept].sort().values), "heldout": heldout}
-        self._spoilt = self._spoil(*(heldout.latents[slot.name] for slot in self._slots))
+        self._spoilt = self._control_examples(*(heldout.latents[slot.name] for slot in self._slots))
         self.controls = {name: replace(each, labels=heldout.labels) for name, each in self._spoilt.items()}
 
     def order(self, pool: Split) -> Int[Tensor, " example"]:
@@ -75,14 +81,11 @@ class Grid(Task):
         return (self.context, *self.constituents)
 
     def examples(self, *symbols: Tensor) -> Split:
-        latents = {slot.name: each for slot, each in zip(self._slots, symbols, strict=True)}
-        for slot in self.constituents:
-            latents |= {name: values[latents[slot.name]] for name, values in slot.hidden.items()}
-        in_order = sorted(self._slots, key=lambda slot: slot.position)
-        tokens = [self.alphabets[slot.position][latents[slot.name]] for slot in in_order]
-        return Split(torch.stack(tokens, 1), self.label(latents), latents)
+        named = {slot.name: each for slot, each in zip(self._slots, symbols, strict=True)}
+        tokens, latents = encode(named, self._slots, self.alphabets)
+        return Split(tokens, self.label(latents), latents)
 
-    def _spoil(self, c: Tensor, a: Tensor, b: Tensor) -> dict[str, Split]:
+    def _control_examples(self, c: Tensor, a: Tensor, b: Tensor) -> dict[str, Split]:
         rng, contexts = rng_for(self.seed, "one-sided"), self.context.size
         any_a, any_b = (torch.from_numpy(rng.integers(slot.size, size=len(c))) for slot in self.constituents)
         queries = {"a-only": (c, a, any_b), "b-only": (c, any_a, b)}

@@ -17,7 +17,7 @@ def row_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.unique(ids, return_inverse=True)[1]
 
 
-def firsts(ids: np.ndarray) -> np.ndarray:
+def first_rows(ids: np.ndarray) -> np.ndarray:
     """The row on which each id first stands."""
     first = np.full(ids.max() + 1, len(ids))
     np.minimum.at(first, ids, np.arange(len(ids)))
@@ -30,6 +30,11 @@ def joint_ids(first: Split, second: Split, latents: Sequence[str]) -> tuple[np.n
     return ids[: len(first)], ids[len(first) :]
 
 
+def seen_in(train: Split, heldout: Split, latents: Sequence[str]) -> np.ndarray:
+    """For each held-out example, whether a training example has the same values of these latents."""
+    return np.isin(*joint_ids(heldout, train, latents))
+
+
 def seeded_holdout(
     symbols: Sequence[np.ndarray], preferred: Sequence[np.ndarray], wanted: int, rng: np.random.Generator
 ) -> np.ndarray:
@@ -40,7 +45,7 @@ def seeded_holdout(
     order = rng.permutation(len(symbols[0]))
     spare = np.ones(len(order), dtype=bool)
     for codes in (*symbols, *preferred):
-        spare[firsts(codes[order])] = False
+        spare[first_rows(codes[order])] = False
     held = np.zeros(len(order), dtype=bool)
     held[order[spare][-wanted:]] = True
     missing = wanted - int(held.sum())

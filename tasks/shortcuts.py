@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.records.audit import Audit
-from .rows import joint_ids, row_ids
+from .rows import joint_ids, row_ids, seen_in
 from .task import Slot, Split
 
 
@@ -30,10 +30,6 @@ def factorises(examples: Split, context: Slot, constituents: Sequence[Slot]) -> 
 def audit_composite(train: Split, heldout: Split, context: Slot, inputs: Sequence[Slot], n_classes: int) -> Audit:
     """Predictors are fitted on `train` and scored on `heldout`. Rates and accuracies run from 0 to 1."""
 
-    def seen(*latents: str) -> np.ndarray:
-        train_ids, heldout_ids = joint_ids(train, heldout, latents)
-        return np.isin(heldout_ids, train_ids)
-
     def accuracy_given(*latents: str) -> float:
         train_ids, heldout_ids = joint_ids(train, heldout, latents)
         counts = np.zeros((max(train_ids.max(), heldout_ids.max()) + 1, n_classes))
@@ -51,10 +47,10 @@ def audit_composite(train: Split, heldout: Split, context: Slot, inputs: Sequenc
     facts: Audit = {
         "train": len(train),
         "heldout": len(heldout),
-        "leaked": int(seen(context.name, *names).sum()),
-        "twin_rate": float(seen(context.name, *hidden).mean()),
+        "leaked": int(seen_in(train, heldout, [context.name, *names]).sum()),
+        "twin_rate": float(seen_in(train, heldout, [context.name, *hidden]).mean()),
         "hidden_values": sum(len(slot.hidden) for slot in inputs),
-        "partner_rate": float(seen(*names).mean()),
+        "partner_rate": float(seen_in(train, heldout, names).mean()),
         "coverage": float((support > 0).mean()),
         "mean_support": float(support.mean()),
         "min_support": int(support.min()),

@@ -1,22 +1,24 @@
-"""What every task gives, and the protocols through which a probe asks for more."""
+"""What every task gives, its subtasks, and the protocols through which a probe asks for more."""
 
 from __future__ import annotations
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
+import numpy as np
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
 from ..core import options
+from ..core.errors import InputError, suggest
 from ..core.seeding import rng_for
-
-if TYPE_CHECKING:
-    from .subtasks import Subtask
 
 ALL = "all"
 """The name of the whole task among its subtasks."""
@@ -84,7 +86,7 @@ class Task(ABC):
     usual_probes: tuple[str, ...] | None = None
     """The probes of a study that lists none, in place of those of the general defaults that fit."""
     usual_model: ClassVar[str] = "transformer"
-    without_extras: ClassVar[dict[str, Any]] = {}
+    without_extras: ClassVar[dict[str, bool]] = {}
     """The options under which it gives only tokens, for a model that takes nothing else."""
     labels_shuffled: bool = False
     """Under `random-labels`. A task that draws fresh batches must then shuffle theirs."""
@@ -103,7 +105,18 @@ class Task(ABC):
         return self.splits["heldout"]
 
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
-        """Training examples drawn with replacement, without latents. It depends on its arguments alone."""
+        """Training examples drawn with replacement, without latents. The same arguments give the same batch.
+
+        Args:
+            seed: The run's seed.
+            step: The training step.
+            size: The number of examples.
+
+        Example:
+            >>> from reachlens import tasks
+            >>> tasks.create("fixed").batch(seed=0, step=10, size=32).tokens.shape
+            torch.Size([32, 3])
+        """
         rows = rng_for(seed, "batch", step).integers(len(self.train), size=size)
         return self.train.take(torch.from_numpy(rows), latents=False)
 
@@ -112,9 +125,14 @@ class Task(ABC):
         return [f"context={value}" for value in range(self.context.size)] if isinstance(self, Contextual) else [ALL]
 
     def subtask(self, name: str) -> Subtask:
-        from .subtasks import Restricted, Subtask
-
         return Subtask(self) if name == ALL else Restricted(self, name)
+
+    def with_shuffled_labels(self) -> Self:
+        order = torch.from_numpy(rng_for(self.seed, "random-labels").permutation(len(self.train)))
+        shuffled = copy(self)
+        shuffled.splits = self.splits | {"train": replace(self.train, labels=self.train.labels[order])}
+        shuffled.labels_shuffled = True
+        return shuffled
 
     def fingerprint(self) -> str:
         """A hash of every input and label."""
@@ -131,6 +149,61 @@ class Task(ABC):
     @abstractmethod
     def words(self) -> Any:
         """What the report calls the task's parts."""
+
+
+class Subtask:
+    """A part of a task that a stage of training can mix, and that is measured apart. This one is the whole."""
+
+    def __init__(self, task: Task, name: str = ALL) -> None:
+        self.task, self.name = task, name
+
+    @cached_property
+    def train(self) -> Split:
+        return self._own(self.task.train)
+
+    @cached_property
+    def heldout(self) -> Split:
+        return self._own(self.task.heldout)
+
+    def _own(self, split: Split) -> Split:
+        return split
+
+    def batch(self, step: int, size: int) -> Split:
+        return self.task.batch(self.task.seed, step, size)
+
+    def noise(self, rng: np.random.Generator, size: int) -> Split:
+        """Uniformly random tokens, which owe nothing to any example. Their labels are 0, and mean nothing."""
+        tokens = rng.integers(self.task.n_tokens, size=(size, len(self.task.alphabets)))
+        return Split(torch.from_numpy(tokens), torch.zeros(size, dtype=torch.int64))
+
+    def shortcuts(self) -> dict[str, float]:
+        """The accuracy of each rule that does without the task's law. `floor` is always among them."""
+        return {"floor": self.task.audit()["floor"]}
+
+
+class Restricted(Subtask):
+    """The examples whose latents have the values that the name gives, as in `context=0`."""
+
+    def __init__(self, task: Task, name: str) -> None:
+        super().__init__(task, name)
+        if not re.fullmatch(r"[^\s=]+=[0-9]{1,9}( [^\s=]+=[0-9]{1,9})*", name):
+            raise InputError(f'{name!r} is no subtask; write "{ALL}", or LATENT=NUMBER as in "context=0"')
+        self._wanted = [(latent, int(value)) for latent, value in (term.split("=") for term in name.split())]
+        known = [latent for latent, column in task.train.latents.items() if column.ndim == 1]
+        for latent, _ in self._wanted:
+            if latent not in known:
+                mend = suggest(latent, known) if known else f'this task has none, so use "{ALL}"'
+                raise InputError(f"{name!r} names no latent of the task; {mend}")
+        if not (len(self.train) and len(self.heldout)):
+            raise InputError(f"{name!r} has no training example, or no held-out one; use other values")
+
+    def _own(self, split: Split) -> Split:
+        kept = torch.stack([split.latents[latent] == value for latent, value in self._wanted]).all(0)
+        return split.take(kept.nonzero()[:, 0])
+
+    def batch(self, step: int, size: int) -> Split:
+        rows = rng_for(self.task.seed, f"batch of {self.name}", step).integers(len(self.train), size=size)
+        return self.train.take(torch.from_numpy(rows), latents=False)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from ..errors import InputError, suggest
 from .digest import Digest
-from .importing import holds, importing_afresh
+from .importing import has_module, importing_afresh
 from .own_code import is_own_module
 from .packing import pack
 from .plugin import Definition, Plugin, PluginError, blaming
@@ -51,7 +51,7 @@ class Finder:
         elif self._sealed:
             raise InputError(self._sealed.replace("NAME", given))
         elif isinstance(defined := vars(sys.modules["__main__"]).get(given.removeprefix("__main__:")), Definition):
-            plugin = self.found[given] = _frozen(given, defined, None)
+            plugin = self.found[given] = _plugin_of(given, defined, None)
         elif given.startswith("__main__:"):
             return given
         elif re.fullmatch(r".+\.py(:\w+)?", given):
@@ -73,7 +73,7 @@ class Finder:
         file = getattr(sys.modules.get(module), "__file__", None) if module != "__main__" else None
         depth = module.count(".") + str(file).endswith("__init__.py")
         folder = next(islice(Path(file).resolve().parents, depth, None), None) if file else None
-        plugin = _frozen(name, definition, folder if is_own_module(module) else None)
+        plugin = _plugin_of(name, definition, folder if is_own_module(module) else None)
         if self.found.setdefault(name, plugin).digest != plugin.digest:
             raise InputError(f"{name}: two different plug-ins have this name; rename one, or make the change an option")
         return self.found[name]
@@ -81,7 +81,7 @@ class Finder:
     def _from_name(self, registry: BuiltIns, name: str, key: str) -> Plugin:
         module_name, attribute = name.split(":")
         folders = dict.fromkeys(folder.resolve() for folder in (*self._folders, Path.cwd()))
-        folder = next((folder for folder in folders if holds(folder, module_name)), None)
+        folder = next((folder for folder in folders if has_module(folder, module_name)), None)
         top = module_name.partition(".")[0]
         if folder and not is_own_module(top):
             raise InputError(f"{key}: {top} is also the name of a library; rename your file")
@@ -89,10 +89,11 @@ class Finder:
             where = " or ".join(map(str, folders))
             raise InputError(f"{key}: there is no {module_name.replace('.', '/')}.py in {where}; put it there")
         with importing_afresh(folder) if folder else nullcontext():
-            module = _running_script(folder, module_name) or _imported(module_name, key)
+            with blaming(f"{key}: importing {module_name}"):
+                module = _running_script(folder, module_name) or import_module(module_name)
             definition = getattr(module, attribute, None)
             if isinstance(definition, Definition):
-                return _frozen(name, definition, folder)
+                return _plugin_of(name, definition, folder)
         if definition is not None:
             raise InputError(f"{key}: {name} is not marked as a {registry.kind}; put @{registry.kind}s.define on it")
         names = [each for each, it in vars(module).items() if isinstance(it, Definition) and it.role == registry.kind]
@@ -106,12 +107,7 @@ def _running_script(folder: Path | None, module: str) -> ModuleType | None:
     return main if folder and script and Path(script).resolve() == folder / f"{module}.py" else None
 
 
-def _imported(module: str, key: str) -> ModuleType:
-    with blaming(f"{key}: importing {module}"):
-        return import_module(module)
-
-
-def _frozen(name: str, definition: Definition, folder: Path | None) -> Plugin:
+def _plugin_of(name: str, definition: Definition, folder: Path | None) -> Plugin:
     try:
         digest = Digest(definition)
         plugin = Plugin(name, digest.value, pack(definition, digest.modules), folder)

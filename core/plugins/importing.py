@@ -34,7 +34,7 @@ class _FreshFinder:
         return spec
 
 
-def holds(folder: Path, module: str) -> bool:
+def has_module(folder: Path, module: str) -> bool:
     path = folder.joinpath(*module.split("."))
     return is_file(path.with_suffix(".py")) or is_file(path / "__init__.py")
 

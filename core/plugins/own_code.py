@@ -4,7 +4,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
-OURS = ("core", "tasks", "models", "probes", "reports", "studies")
+# In a checkout, the package's folders are told from examples/ and the user's own by the marker that each ships.
+OURS = [marker.parent for marker in Path(__file__).parents[2].glob("*/py.typed")]
 LIBRARIES = ("reachlens", "torch", "transformer_lens", "transformers")  # even in an editable install
 INSTALLED = ("site-packages", "dist-packages")
 
@@ -13,8 +14,7 @@ def is_own_file(file: str) -> bool:
     path = Path(file)
     if not path.is_absolute() or any(part in INSTALLED for part in path.parts):
         return False
-    homes = [Path(sysconfig.get_path("stdlib")), *(Path(__file__).parents[2] / folder for folder in OURS)]
-    return not any(map(path.is_relative_to, homes))
+    return not any(path.is_relative_to(home) for home in (Path(sysconfig.get_path("stdlib")), *OURS))
 
 
 def is_own_module(name: str | None) -> bool:

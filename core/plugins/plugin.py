@@ -1,7 +1,5 @@
 """A user's own task, model or probe: the function as it was decorated, and the name under which a study holds it."""
 
-from __future__ import annotations
-
 import pickle
 import traceback
 from collections.abc import Callable, Iterator
@@ -17,8 +15,6 @@ from .own_code import is_own_file
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-MOST_SYMBOLS = 512  # of a task's A, B or context
 
 
 class PluginError(InputError):

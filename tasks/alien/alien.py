@@ -1,7 +1,5 @@
 """The alien-symbol tasks: `[context, A, B]` maps to arithmetic on values that the tokens hide."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar, Self
@@ -15,12 +13,10 @@ from torch import Tensor
 from ...core.options import Options
 from ...core.records.words import Words
 from ...core.seeding import rng_for
-from ..grid import MAX_CELLS, Density, Grid
+from ..grid import MAX_CELLS, Density, Grid, Latents
 from ..task import Slot, Split
 from .holdouts import HOLDOUTS, Holdout
 from .operators import OPERATORS, Family
-
-Hidden = dict[str, Tensor]
 
 
 class AlienOptions(Options):
@@ -43,7 +39,7 @@ class Alien(Grid):
     readout = 2
 
     @abstractmethod
-    def draw_hidden(self, rng: np.random.Generator) -> tuple[Hidden, Hidden]:
+    def draw_hidden(self, rng: np.random.Generator) -> tuple[Latents, Latents]:
         """The hidden values of each A symbol and of each B symbol."""
 
     @abstractmethod
@@ -74,7 +70,7 @@ class Alien(Grid):
         waits = torch.from_numpy(rng_for(self.seed, "density").exponential(size=len(pool)))
         return (waits * (a * b).double() ** self.options.skew).argsort()
 
-    def _spread(self, rng: np.random.Generator, size: int) -> Tensor:
+    def _even_values(self, rng: np.random.Generator, size: int) -> Tensor:
         """Values that cover the field as evenly as `size` allows."""
         return torch.from_numpy(rng.permutation(np.resize(rng.permutation(self.n_classes), size)))
 
@@ -94,8 +90,8 @@ class Fixed(Alien):
         self._operator = OPERATORS[options.operator](options.modulus, options.degree, rng_for(seed, "operator"))
         super().__init__(options, seed, self._operator.answers.shape[1])
 
-    def draw_hidden(self, rng: np.random.Generator) -> tuple[Hidden, Hidden]:
-        return {"u": self._spread(rng, self.options.n_a)}, {"v": self._spread(rng, self.options.n_b)}
+    def draw_hidden(self, rng: np.random.Generator) -> tuple[Latents, Latents]:
+        return {"u": self._even_values(rng, self.options.n_a)}, {"v": self._even_values(rng, self.options.n_b)}
 
     def answers(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         return self._operator.answers[latents["context"], latents["u"], latents["v"]]
@@ -106,9 +102,9 @@ class Fixed(Alien):
 
 
 class Modulated(Alien):
-    def draw_hidden(self, rng: np.random.Generator) -> tuple[Hidden, Hidden]:
+    def draw_hidden(self, rng: np.random.Generator) -> tuple[Latents, Latents]:
         alpha, beta, gamma = torch.from_numpy(rng.integers(self.n_classes, size=(3, self.options.n_a)))
-        return {"alpha": alpha, "beta": beta, "gamma": gamma}, {"x": self._spread(rng, self.options.n_b)}
+        return {"alpha": alpha, "beta": beta, "gamma": gamma}, {"x": self._even_values(rng, self.options.n_b)}
 
     def answers(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         alpha, beta, gamma, x = (latents[name] for name in ("alpha", "beta", "gamma", "x"))

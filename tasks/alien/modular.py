@@ -1,7 +1,5 @@
 """Modular arithmetic as `a b =`, the task on which grokking was studied. No two symbols are synonyms."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Literal, Protocol, Self, runtime_checkable
 

@@ -1,7 +1,5 @@
 """The proof check's task: points of the unit square, to be snapped to a grid. There is nothing to learn."""
 
-from __future__ import annotations
-
 from typing import Protocol, runtime_checkable
 
 import numpy as np

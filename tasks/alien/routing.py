@@ -1,7 +1,5 @@
 """The baseline that is not composition: each of two outputs follows one symbol and the context."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Protocol, runtime_checkable
 

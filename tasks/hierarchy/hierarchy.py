@@ -1,7 +1,5 @@
 """The Random Hierarchy Model as a task: predict a sentence's masked last token, or its root."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property, lru_cache

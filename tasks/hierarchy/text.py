@@ -1,7 +1,5 @@
 """Any UTF-8 file, by characters: predict one from the few before it."""
 
-from __future__ import annotations
-
 import unicodedata
 from copy import deepcopy
 from functools import cached_property, lru_cache
@@ -86,12 +84,8 @@ class Corpus:
 
 @lru_cache(maxsize=2)
 def _corpus(path: Path, *version: int) -> Corpus:
-    return Corpus(path)
-
-
-def read_corpus(path: Path) -> Corpus:
     """Read once for a whole sweep, and again if the file changes."""
-    return _corpus(path, *files.version(path, "task.path", "a UTF-8 text file", MAX_BYTES))
+    return Corpus(path)
 
 
 def fit_beta(decay: list[dict[str, float]], first: int, last: int) -> DecayFit:
@@ -110,7 +104,8 @@ class Text(Task):
     most_scored = 1024
 
     def __init__(self, options: TextOptions, seed: int) -> None:
-        self.options, self.seed, self._corpus = options, seed, read_corpus(Path(options.path))
+        self.options, self.seed, path = options, seed, Path(options.path)
+        self._corpus = _corpus(path, *files.version(path, "task.path", "a UTF-8 text file", MAX_BYTES))
         self.n_tokens = self.n_classes = self._corpus.size
         self.alphabets, self.readout = (torch.arange(self.n_tokens),) * options.context, options.context - 1
         self.splits = {part: self._examples(part, size) for part, size in ({"train": options.P} | SIZES).items()}

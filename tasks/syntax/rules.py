@@ -4,7 +4,6 @@ A sentence's three numbers are x, y and z, in the order in which they stand.
 """
 
 from functools import cache
-from itertools import groupby
 
 import numpy as np
 
@@ -25,12 +24,8 @@ PLACES = np.array([[0, 1, 2], [1, 2, 0]])
 
 def identical_operations() -> list[list[str]]:
     """The groups of operations that are one function."""
-
-    def table(name: str) -> bytes:
-        return OPERATIONS[name].tobytes()
-
-    groups = (list(names) for _, names in groupby(sorted(OPERATIONS, key=table), table))
-    return [names for names in groups if len(names) > 1]
+    groups = {tuple(name for name in OPERATIONS if (OPERATIONS[name] == table).all()) for table in OPERATIONS.values()}
+    return [list(names) for names in sorted(groups) if len(names) > 1]
 
 
 @cache

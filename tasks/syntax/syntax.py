@@ -1,26 +1,30 @@
 """Is r the result of an operation on a and b? Two domains put the three numbers in different orders."""
 
-from __future__ import annotations
-
+import re
 from dataclasses import replace
+from functools import cached_property
 from math import ceil
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
 from pydantic import Field
 
+from ...core.errors import InputError
 from ...core.options import Options
 from ...core.records.audit import Audit
 from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..pairs import Pairs
-from ..subtasks import Subtask
-from ..task import ALL, Slot, Split, Task
-from .rules import NUMBERS, OPERATIONS, identical_operations, shortcuts
-from .subtask import END, SyntaxSubtask
+from ..rows import seen_in
+from ..task import ALL, Slot, Split, Subtask, Task
+from .rules import NUMBERS, OPERATIONS, PLACES, identical_operations, shortcuts
 
+END = 76
+NO_KEY = -1
+HELDOUT_ROUNDS = 2  # wrong results that are drawn for each held-out pair
+NAME = re.compile(r"({0})/([01])(?: domain=([0-3]))?(?: key=({0}))?(?: meta=([0-3]))?".format("|".join(OPERATIONS)))
 USUAL = ("ADD", "SUB", "MAX", "MIN")
 SAMPLED = {"train": 1024, "heldout": 128}  # of each subtask
 KEYS = {"domain": 4, "operation": len(OPERATIONS), "meta": 4}
@@ -38,7 +42,7 @@ class Syntax(Task):
     Options = SyntaxOptions
     usual_model = "phase"
     usual_probes = ("subtasks", "targets")
-    without_extras: ClassVar[dict[str, Any]] = {"keys": False}
+    without_extras: ClassVar[dict[str, bool]] = {"keys": False}
     n_tokens, n_classes, readout, most_scored = END + KEYS["domain"], 2, 4, 2048
     paired = ("context", "operation")
 
@@ -58,7 +62,7 @@ class Syntax(Task):
         self._held[a, b] = self._held[b, a] = True
         self.trained_pairs, self.heldout_pairs = np.argwhere(~self._held), np.argwhere(self._held)
         self.splits = {name: self._sample(name) for name in SAMPLED}
-        self._other_domain = self._under(self.heldout, 1 - self.heldout.latents["context"])
+        self._other_domain = self._reread(self.heldout, 1 - self.heldout.latents["context"])
         self.controls = {"wrong-context": replace(self._other_domain, labels=self.heldout.labels)}
 
     @property
@@ -69,36 +73,31 @@ class Syntax(Task):
         return Subtask(self) if name == ALL else SyntaxSubtask(self, name)
 
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
-        """Of one subtask; they take turns."""
-        names = self.usual_subtasks
-        return SyntaxSubtask(self, names[step % len(names)]).drawn(rng_for(seed, "batch", step), size)
+        names = self.usual_subtasks  # they take turns, one for each batch
+        return SyntaxSubtask(self, names[step % len(names)]).sample(rng_for(seed, "batch", step), size)
 
     def counterfactuals(self, variable: str, sources: Split, most: int, rng: np.random.Generator) -> Pairs:
         """A base has its source's three numbers in the same places, so a new context changes the key alone."""
         domains, operations = sources.latents["context"], sources.latents["operation"]
         if variable == "context":
-            bases = self._under(sources, 1 - domains)
+            bases = self._reread(sources, 1 - domains)
         else:
             others = (operations + torch.from_numpy(rng.integers(1, len(USUAL), len(sources)))) % len(USUAL)
-            bases = self._under(sources, domains, others)
-        usable = (bases.labels != self._under(sources, domains).labels).numpy()
+            bases = self._reread(sources, domains, others)
+        usable = (bases.labels != self._reread(sources, domains).labels).numpy()
         if variable == "context":
             usable &= ~self._held[bases.latents["a"].numpy(), bases.latents["b"].numpy()]
         kept = torch.from_numpy(rng.permutation(np.flatnonzero(usable))[:most])
-        return Pairs(bases.take(kept), self._under(sources, domains).take(kept))
+        return Pairs(bases.take(kept), self._reread(sources, domains).take(kept))
 
     def audit(self) -> Audit:
         def by_operation(rule: str) -> dict[str, float]:
             return {name: shortcuts(name, 1)[rule] for name in OPERATIONS}
 
-        def inputs(split: Split) -> list[tuple[int, ...]]:
-            return list(map(tuple, torch.column_stack([split.tokens, split.latents["context"]]).tolist()))
-
-        trained = set(inputs(self.train))
         return {
             "train": len(self.train),
             "heldout": len(self.heldout),
-            "leaked": sum(each in trained for each in inputs(self.heldout)),
+            "leaked": int(seen_in(self.train, self.heldout, [slot.name for slot in self.slots]).sum()),
             "twin_rate": 0.0,
             "hidden_values": 0,
             "unchanged_rule": by_operation("unchanged-rule"),
@@ -127,7 +126,7 @@ class Syntax(Task):
         joined = Split.join([part.take(torch.arange(len(part))[: SAMPLED[split]]) for part in parts])
         return joined.take(torch.from_numpy(rng_for(self.seed, split).permutation(len(joined))))
 
-    def _under(self, split: Split, domains: torch.Tensor, operations: torch.Tensor | None = None) -> Split:
+    def _reread(self, split: Split, domains: torch.Tensor, operations: torch.Tensor | None = None) -> Split:
         """The same numbers in the same places, read in these domains and with these operations."""
         which = domains * len(USUAL) + (split.latents["operation"] if operations is None else operations)
         parts = [
@@ -135,3 +134,87 @@ class Syntax(Task):
             for place, name in enumerate(self.usual_subtasks)
         ]
         return Split.join(parts).take(which.argsort(stable=True).argsort())
+
+
+class SyntaxSubtask(Subtask):
+    """One operation in one domain, under its own keys or under others."""
+
+    task: Syntax
+
+    def __init__(self, task: Syntax, name: str) -> None:
+        super().__init__(task, name)
+        if not (parts := NAME.fullmatch(name)):
+            raise InputError(
+                f'{name!r} is no subtask; write one of {", ".join(OPERATIONS)} and a domain, as in "MIN/1", and then '
+                'any other keys in this order: "MIN/1 domain=0 key=MAX meta=0"'
+            )
+        self.operation, domain, domain_key, operation_key, meta_key = parts.groups()
+        self.domain, self._index = int(domain), list(OPERATIONS).index(self.operation)
+        if not task.options.keys and (operation_key or meta_key):
+            raise InputError(f"{name!r} sets a key that only the model `phase` takes; remove key= and meta=")
+        self._keys = {
+            "domain_key": int(domain_key or domain),
+            "operation_key": list(OPERATIONS).index(operation_key or self.operation),
+            "meta_key": int(meta_key or NO_KEY),
+        }
+
+    @cached_property
+    def train(self) -> Split:
+        return self._each_pair(self.task.trained_pairs, "train")
+
+    @cached_property
+    def heldout(self) -> Split:
+        return self._each_pair(np.tile(self.task.heldout_pairs, (HELDOUT_ROUNDS, 1)), "heldout")
+
+    def batch(self, step: int, size: int) -> Split:
+        return self.sample(rng_for(self.task.seed, f"batch of {self.operation}/{self.domain}", step), size)
+
+    def sample(self, rng: np.random.Generator, size: int) -> Split:
+        """Fresh examples of the trained pairs, without latents."""
+        pairs = self.task.trained_pairs[rng.integers(len(self.task.trained_pairs), size=size)]
+        numbers = self._numbers(pairs, rng.random(size) < 0.5, rng)
+        return self._maybe_shuffled(self.sentences(numbers, latents=False), rng)
+
+    def noise(self, rng: np.random.Generator, size: int) -> Split:
+        tokens = rng.integers(END + 1, size=(size, len(self.task.alphabets)))
+        if not self.task.options.keys:
+            tokens[:, -1] = END + self._keys["domain_key"]
+        return Split(torch.from_numpy(tokens), torch.zeros(size, dtype=torch.int64), extras=self._extras(size))
+
+    def shortcuts(self) -> dict[str, float]:
+        return shortcuts(self.operation, self.domain)
+
+    def sentences(self, numbers: np.ndarray, *, latents: bool = True) -> Split:
+        """With these rows of three numbers, in the order in which they stand."""
+        size, (a, b, result) = len(numbers), numbers.T[PLACES[self.domain]]
+        end = END + (0 if self.task.options.keys else self._keys["domain_key"])
+        tokens = np.column_stack([np.full(size, NUMBERS + self._index), numbers, np.full(size, end)])
+        labels = (OPERATIONS[self.operation][a, b] == result).astype(np.int64)
+        known = {}
+        if latents:
+            known = {"context": np.full(size, self.domain), "operation": np.full(size, self._index)}
+            known |= {"a": a, "b": b, "result": result}
+        columns = {name: torch.from_numpy(np.ascontiguousarray(column)) for name, column in known.items()}
+        return Split(torch.from_numpy(tokens), torch.from_numpy(labels), columns, self._extras(size))
+
+    def _extras(self, size: int) -> dict[str, torch.Tensor]:
+        return {name: torch.full((size,), key) for name, key in self._keys.items() if self.task.options.keys}
+
+    def _numbers(self, pairs: np.ndarray, right: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A wrong result is any of the other numbers, uniformly."""
+        errors = np.where(right, 0, rng.integers(1, NUMBERS, size=len(pairs)))
+        numbers = np.empty((len(pairs), 3), dtype=np.int64)
+        numbers[:, PLACES[self.domain]] = np.column_stack([pairs, OPERATIONS[self.operation][*pairs.T] + errors])
+        return numbers % NUMBERS
+
+    def _each_pair(self, pairs: np.ndarray, split: str) -> Split:
+        """Once right and once wrong, shuffled. Other keys see the same sentences."""
+        rng = rng_for(self.task.seed, f"{split} of {self.operation}/{self.domain}")
+        order = rng.permutation(2 * len(pairs))
+        examples = self.sentences(self._numbers(pairs[order // 2], order % 2 == 0, rng))
+        return self._maybe_shuffled(examples, rng) if split == "train" else examples
+
+    def _maybe_shuffled(self, examples: Split, rng: np.random.Generator) -> Split:
+        if not self.task.labels_shuffled:
+            return examples
+        return replace(examples, labels=examples.labels[torch.from_numpy(rng.permutation(len(examples)))])

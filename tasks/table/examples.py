@@ -1,14 +1,12 @@
 """A table's rows as examples: each counted once, free of conflicts, and divided into splits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...core.errors import InputError
-from ..rows import firsts, row_ids
+from ..rows import first_rows, row_ids
 from .roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, split_words
 from .sheet import Column, Sheet, on_lines, quoted
 
@@ -27,20 +25,20 @@ class Examples:
 
 def distinct_examples(sheet: Sheet, roles: Roles) -> Examples:
     ids = row_ids([column.codes for column in roles.shown])
-    first = firsts(ids)
+    first = first_rows(ids)
     for column in (roles.label, *roles.latents.values()):
         _check_agreement(sheet, column, first[ids])
     if roles.split is None:
         return Examples(first, None, None)
     held = _marked_heldout(sheet, roles.split)
-    rows = firsts(2 * ids + held)
+    rows = first_rows(2 * ids + held)
     both = np.flatnonzero(np.diff(ids[rows]) == 0)
     pairs = np.sort(sheet.lines[np.stack([rows[both], rows[both + 1]], 1)])
     leaks = [on_lines(pair) for pair in pairs[np.argsort(pairs[:, 0])[:SHOWN]]]
-    return Examples(rows, held[rows], _some(leaks, len(pairs)) if leaks else None)
+    return Examples(rows, held[rows], _with_remainder(leaks, len(pairs)) if leaks else None)
 
 
-def _some(cases: Sequence[str], total: int) -> str:
+def _with_remainder(cases: Sequence[str], total: int) -> str:
     return "; ".join(cases) + (f"; and {total - len(cases):,} more" if total > len(cases) else "")
 
 
@@ -53,7 +51,7 @@ def _check_agreement(sheet: Sheet, column: Column, first: np.ndarray) -> None:
     ]
     if cases:
         raise InputError(
-            f"{sheet.path}: rows with the same inputs conflict in {column} ({_some(cases, len(conflicts))}); "
+            f"{sheet.path}: rows with the same inputs conflict in {column} ({_with_remainder(cases, len(conflicts))}); "
             "keep one of each, or add the input that tells them apart"
         )
 

@@ -1,7 +1,5 @@
 """Where a table's columns stand in the model's input, and under which names probes know them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from math import prod
@@ -27,17 +25,17 @@ class Layout:
 
     def __init__(self, roles: Roles) -> None:
         self.context = Slot("context", 0, len(roles.context.symbols) if roles.context else 1)
-        self.not_composite_because = _obstacle(roles, self.context.size)
+        self.not_composite_because = _why_not_composite(roles, self.context.size)
         self.is_composite = self.not_composite_because is None
         self.columns: dict[str, Column] = {"context": roles.context} if roles.context else {}
         leading = [self.context] if roles.context or self.is_composite else []
         self.inputs: list[Slot] = []
         for place, column in enumerate(roles.inputs):
-            name = "ab"[place] if self.is_composite else _free(name_key(column.name), ["context", *self.columns])
+            name = "ab"[place] if self.is_composite else _unused_name(name_key(column.name), ["context", *self.columns])
             self.columns[name] = column
             self.inputs.append(Slot(name, len(leading) + place, len(column.symbols)))
         for given, column in roles.latents.items():
-            name = _free(given, [*RESERVED, *self.columns])
+            name = _unused_name(given, [*RESERVED, *self.columns])
             self.columns[name] = column
             if self.is_composite:
                 self._hide(name, column)
@@ -54,7 +52,7 @@ class Layout:
                 return
 
 
-def _free(name: str, taken: Collection[str]) -> str:
+def _unused_name(name: str, taken: Collection[str]) -> str:
     """A name that no other latent has, without the characters that divide the names of arrays and signals."""
     name = re.sub("[/@]", "_", name)
     while name in taken:
@@ -62,7 +60,7 @@ def _free(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def _obstacle(roles: Roles, n_contexts: int) -> str | None:
+def _why_not_composite(roles: Roles, n_contexts: int) -> str | None:
     sizes = [len(column.symbols) for column in roles.inputs]
     if len(sizes) != 2:
         return "two inputs, with or without a context"

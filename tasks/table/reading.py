@@ -1,7 +1,5 @@
 """A table's file, as people and spreadsheets save it, read into named columns of symbols."""
 
-from __future__ import annotations
-
 import csv
 import re
 from array import array

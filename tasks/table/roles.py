@@ -1,7 +1,5 @@
 """A table's options, and the part that each of its columns plays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

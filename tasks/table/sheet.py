@@ -1,13 +1,13 @@
 """A table as named columns of symbols, and how a message points at its cells and lines."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from ...core.phrases import listed
 
 EMPTY = -1
 INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
@@ -49,7 +49,5 @@ def quoted(text: str) -> str:
 
 
 def on_lines(lines: Sequence[int] | np.ndarray, most: int = 5) -> str:
-    *first, last = (str(line) for line in lines[:most])
-    if len(lines) > most:
-        first, last = [*first, last], f"{len(lines) - most:,} more"
-    return f"lines {', '.join(first)} and {last}" if first else f"line {last}"
+    shown = [str(line) for line in lines[:most]] + ([f"{len(lines) - most:,} more"] if len(lines) > most else [])
+    return f"{'lines' if len(lines) > 1 else 'line'} {listed(shown)}"

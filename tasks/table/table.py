@@ -1,7 +1,5 @@
 """A user's own table of symbols, a row for each example."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from pathlib import Path
@@ -13,8 +11,8 @@ from ...core.errors import InputError
 from ...core.records.audit import Audit
 from ...core.records.words import Words
 from ...core.seeding import rng_for
-from ..grid import share_of
-from ..rows import firsts, row_ids, seeded_holdout
+from ..grid import encode, share_of
+from ..rows import first_rows, row_ids, seeded_holdout
 from ..shortcuts import audit_composite
 from ..task import Split, Task
 from .examples import distinct_examples
@@ -24,7 +22,7 @@ from .roles import TableOptions, assign_roles
 from .sheet import name_key
 from .words import table_words
 
-Latents = dict[str, np.ndarray]
+Codes = dict[str, np.ndarray]
 
 KNOWN_QUERIES = 0.9  # the share of a control's queries that must be rows, for a perfect model's score to be given
 
@@ -66,7 +64,7 @@ class Table(Task):
         self._latents = {layout.context.name: np.zeros_like(self._labels)}
         self._latents |= {name: each.codes[examples.rows] for name, each in layout.columns.items()}
         held = self._seeded_holdout() if examples.held is None else examples.held
-        self.splits = {"train": self._take(self._kept(np.flatnonzero(~held))), "heldout": self._take(held)}
+        self.splits = {"train": self._take(self._training_rows(np.flatnonzero(~held))), "heldout": self._take(held)}
         self.controls = self._controls()
 
     def _seeded_holdout(self) -> np.ndarray:
@@ -83,7 +81,7 @@ class Table(Task):
             )
         return held
 
-    def _kept(self, pool: np.ndarray) -> np.ndarray:
+    def _training_rows(self, pool: np.ndarray) -> np.ndarray:
         """A prefix of one order, so that the training sets are nested across densities."""
         kept = share_of(len(pool), self.options.density)
         if kept < 2:
@@ -96,18 +94,15 @@ class Table(Task):
     def _take(self, rows: np.ndarray) -> Split:
         return self._split({name: values[rows] for name, values in self._latents.items()}, self._labels[rows])
 
-    def _split(self, given: Latents, labels: np.ndarray) -> Split:
-        slots = self._layout.slots
-        latents = {name: torch.from_numpy(values).long() for name, values in given.items()}
-        for slot in slots:
-            latents |= {name: values[latents[slot.name]] for name, values in slot.hidden.items()}
-        tokens = [self.alphabets[slot.position][latents[slot.name]] for slot in slots]
-        return Split(torch.stack(tokens, 1), torch.from_numpy(labels), latents)
+    def _split(self, given: Codes, labels: np.ndarray) -> Split:
+        symbols = {name: torch.from_numpy(values).long() for name, values in given.items()}
+        tokens, latents = encode(symbols, self._layout.slots, self.alphabets)
+        return Split(tokens, torch.from_numpy(labels), latents)
 
     def _controls(self) -> dict[str, Split]:
         latents = {name: values.numpy() for name, values in self.heldout.latents.items()}
         context, rng, n = self._layout.context, rng_for(self.seed, "controls"), len(self.heldout)
-        changes: dict[str, Latents] = {}
+        changes: dict[str, Codes] = {}
         if context.size > 1:
             others = (latents[context.name] + rng.integers(1, context.size, n)) % context.size
             changes["wrong-context"] = {context.name: others}
@@ -144,7 +139,7 @@ class Table(Task):
         shares, n_rows = {}, len(self._labels)
         for control, queries in self.controls.items():
             ids = row_ids([np.concatenate([self._latents[name], queries.latents[name].numpy()]) for name in names])
-            rows = firsts(ids)[ids[n_rows:]]
+            rows = first_rows(ids)[ids[n_rows:]]
             known = rows < n_rows
             if known.mean() >= KNOWN_QUERIES:
                 shares[control] = float(np.mean(self._labels[rows[known]] == queries.labels.numpy()[known]))

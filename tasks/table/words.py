@@ -1,7 +1,5 @@
 """What a report says of a table: its columns' own names, and each choice that was made in reading it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -70,7 +68,7 @@ def _parts(roles: Roles, layout: Layout) -> dict[Column, str]:
     return parts | {column: part for column, part in named if column}
 
 
-def _sentences(sheet: Sheet, roles: Roles, layout: Layout, held_share: float) -> list[str]:
+def _sentences(sheet: Sheet, roles: Roles, layout: Layout, held: float) -> list[str]:
     inputs = listed(map(_name, roles.shown))
     sentences = [f"the model predicts {_name(roles.label)} from {inputs}, on the rows of {sheet.path.name}"]
     if roles.context and roles.context_guessed:
@@ -83,8 +81,7 @@ def _sentences(sheet: Sheet, roles: Roles, layout: Layout, held_share: float) ->
     if not layout.is_composite:
         sentences.append(f"Retrieval, patching and the other probes of composition need {layout.not_composite_because}")
     if roles.split:
-        return [*sentences, f"The column {_name(roles.split)} says which rows are held out"]
-    return [
-        *sentences,
-        f"Each seed holds out {held_share:.1%} of the distinct rows, and leaves every symbol to train on",
-    ]
+        sentences.append(f"The column {_name(roles.split)} says which rows are held out")
+    else:
+        sentences.append(f"Each seed holds out {held:.1%} of the distinct rows, and leaves every symbol to train on")
+    return sentences

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from reachlens import tasks
+from reachlens.tasks import random_labels
 from reachlens.tasks.shortcuts import audit_composite
-from reachlens.tasks.shuffled_labels import random_labels
 from reachlens.tasks.task import Split
 
 LAWS = {
