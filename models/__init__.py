@@ -31,14 +31,35 @@ MODELS.add("cnn", ".baselines.cnn:CNN", "A hooked CNN whose filters match the tr
 def define(function: Callable[..., Any]) -> Definition:
     """Make a model of a function that builds one for `task`. Parameters with defaults are its options.
 
-    It returns a TransformerLens model, or an `nn.Sequential` of an embedding, some blocks and a read-out.
+    Args:
+        function: Returns a TransformerLens model, or an `nn.Sequential` of an embedding, blocks and a read-out.
+
+    Example:
+        >>> from reachlens import models
+        >>> from torch import nn
+        >>> @models.define
+        ... def tiny(task, width=16):
+        ...     mixer = nn.Sequential(nn.Flatten(), nn.Linear(len(task.alphabets) * width, width), nn.ReLU())
+        ...     return nn.Sequential(nn.Embedding(task.n_tokens, width), mixer, nn.Linear(width, task.n_classes))
     """
     return Definition("model", function, {})
 
 
 @briefly
 def create(name: str | Definition, task: Task, seed: int = 0, **options: Any) -> Any:
-    """An untrained hooked model that fits `task`: step 0 of a run with this seed."""
+    """An untrained hooked model that fits `task`: step 0 of a run with this seed.
+
+    Args:
+        name: A built-in model, as `reachlens list` shows it, or what `define` returned.
+        task: It sets the numbers of tokens, positions and classes.
+        seed: The seed of the initial weights.
+        **options: The keys of a study's `[model]` table.
+
+    Example:
+        >>> from reachlens import models, tasks
+        >>> models.create("mlp", tasks.create("fixed"), d_model=16).cfg.d_model
+        16
+    """
     from ..core.options import parse_options
     from ..core.plugins.finder import Finder
 

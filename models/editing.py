@@ -1,8 +1,6 @@
 """Running a model with one activation replaced, and doing so through the hooks of any hooked model."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +11,13 @@ from torch import Tensor
 
 from ..tasks.task import Split, Task
 
+Hook = tuple[str, Callable[..., Any]]
+
 BLOCK_SITES = ("hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_resid_mid", "hook_mlp_out", "hook_resid_post")
+
+
+def residual_sites(n_layers: int) -> tuple[str, ...]:
+    return ("hook_embed", *(f"blocks.{layer}.hook_resid_post" for layer in range(n_layers)))
 
 
 def block_sites(n_layers: int, mlps: bool = True) -> tuple[str, ...]:
@@ -25,10 +29,6 @@ def block_sites(n_layers: int, mlps: bool = True) -> tuple[str, ...]:
 def key_site(key: str) -> str:
     """The angles by which a key rotates the stream."""
     return f"keys.{key}.hook_angles"
-
-
-def pattern_sites(n_layers: int) -> list[str]:
-    return [f"blocks.{layer}.attn.hook_pattern" for layer in range(n_layers)]
 
 
 def is_residual(site: str) -> bool:
@@ -82,19 +82,40 @@ def frozen(model: torch.nn.Module, weights: bool = True) -> Iterator[None]:
             parameter.requires_grad_(required)
 
 
+def trial_examples(task: Task, count: int) -> Split:
+    return task.heldout.take(torch.linspace(0, len(task.heldout) - 1, count).long())
+
+
+def inputs_for(model: Any, split: Split) -> tuple[Tensor, dict[str, Tensor]]:
+    device = next(model.parameters()).device
+    return split.tokens.to(device), {name: extra.to(device) for name, extra in split.extras.items()}
+
+
+def run_hooked(model: Any, split: Split, hooks: list[Hook], readout: int) -> Float[Tensor, "example cls"]:
+    tokens, extras = inputs_for(model, split)
+    with model.hooks(fwd_hooks=hooks):
+        return model(tokens, **extras)[:, readout].to("cpu", torch.float32, copy=True)
+
+
+def recording(seen: dict[str, Tensor], site: str) -> Hook:
+    def keep(activation: Any, hook: Any) -> None:
+        if isinstance(activation, Tensor) and activation.is_floating_point():
+            seen[site] = activation.detach().to("cpu", torch.float32, copy=True)
+
+    return site, keep
+
+
 class HookEditor:
     """Offers the sites at which a trial shows that an edit reaches the logits. The model's own hooks stay on."""
 
     def __init__(self, model: Any, task: Task) -> None:
         self._model, self._readout = model, task.readout_from_end
-        self._device = next(model.parameters()).device
         layers, points = model.cfg.n_layers, model.hook_dict
         self._last = f"blocks.{layers - 1}.hook_resid_post"
-        self._patterns = [site for site in pattern_sites(layers) if site in points]
+        self._patterns = [site for n in range(layers) if (site := f"blocks.{n}.attn.hook_pattern") in points]
         keys = [key_site(name.removesuffix("_key")) for name in task.train.extras]
         self.sites = tuple(site for site in (*keys, *block_sites(layers)) if site in points)
-        rows = torch.linspace(0, len(task.heldout) - 1, 4).long()
-        trial = self.trace(task.heldout.take(rows))
+        trial = self.trace(trial_examples(task, 4))
         self.sites = tuple(site for site in trial.activations if self._takes_edits(site, trial))
 
     @torch.no_grad()
@@ -110,15 +131,11 @@ class HookEditor:
         before, added = base.activations.get(site.replace("_mid", "_pre")), base.activations[_written_at(site)]
         return before is None or torch.allclose(before + added, base.activations[site], rtol=1e-2, atol=1e-3)
 
-    def _forward(self, split: Split, hooks: Sequence[tuple[str, Callable[..., Any]]]) -> Tensor:
-        extras = {name: extra.to(self._device) for name, extra in split.extras.items()}
-        with self._model.hooks(fwd_hooks=list(hooks)):
-            return self._model(split.tokens.to(self._device), **extras)[:, self._readout].float().cpu()
-
     @torch.no_grad()
     def trace(self, split: Split) -> Trace:
         seen: dict[str, Tensor] = {}
-        logits = self._forward(split, [(site, _keep(seen, site)) for site in (*self.sites, *self._patterns)])
+        hooks = [recording(seen, site) for site in (*self.sites, *self._patterns)]
+        logits = run_hooked(self._model, split, hooks, self._readout)
         activations, patterns = ({s: seen[s] for s in sites if s in seen} for sites in (self.sites, self._patterns))
         return Trace(split, logits, activations, patterns)
 
@@ -126,17 +143,10 @@ class HookEditor:
         target, seen = _written_at(site), dict[str, Tensor]()
         if target != site:
             value = trace.activations[target] + (value - trace.activations[site])
-        write, read = (target, lambda old, hook: value.to(old, copy=True)), (self._last, _keep(seen, self._last))
-        return Outcome(self._forward(trace.split, [write, read]), seen[self._last])
+        hooks = [(target, lambda old, hook: value.to(old, copy=True)), recording(seen, self._last)]
+        return Outcome(run_hooked(self._model, trace.split, hooks, self._readout), seen[self._last])
 
 
 def _written_at(site: str) -> str:
     """A write to TransformerLens's hook_resid_mid reaches the MLP and not the skip path, so we add to attention."""
     return site.replace("hook_resid_mid", "hook_attn_out")
-
-
-def _keep(seen: dict[str, Tensor], site: str) -> Callable[..., None]:
-    def keep(activation: Tensor, hook: Any) -> None:
-        seen[site] = activation.detach().to("cpu", torch.float32, copy=True)
-
-    return keep

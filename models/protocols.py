@@ -17,8 +17,9 @@ Row = Float[Tensor, " weight"]
 """One run's weights, or their gradient, as an engine lays them out."""
 
 Rows = Float[Tensor, "run weight"]
+Stream = Float[Tensor, "example pos d"]
 
-Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Float[Tensor, "example pos d"]]]]
+Reader = Callable[[Split], tuple[Float[Tensor, "example cls"], Mapping[str, Stream]]]
 """Runs examples through one model: the logits at the read-out, and the activations by site, on the CPU."""
 
 
@@ -48,9 +49,12 @@ class Engine(Protocol):
 class EchoEngine(Engine, Protocol):
     """It can also pull the final stream toward a target."""
 
-    def stream(self, row: Row, inputs: Split) -> Float[Tensor, "example pos d"]: ...
+    reals_per_dimension: int
+    """2 for a complex stream, whose squared error is that of both parts."""
 
-    def echo_gradient(self, row: Row, inputs: Split, target: Float[Tensor, "example pos d"]) -> Row:
+    def stream(self, row: Row, inputs: Split) -> Stream: ...
+
+    def echo_gradient(self, row: Row, inputs: Split, target: Stream) -> Row:
         """Of the mean squared error, over the stream's real numbers."""
 
 
@@ -69,7 +73,8 @@ class Probeable(Protocol):
 class Runnable(Protocol):
     """For a checkpoint, which reads and edits the model at given weights."""
 
-    def build(self, weights: Weights) -> Any: ...
+    def build(self, weights: Weights) -> Any:
+        """An ordinary hooked model, on the CPU, holding a copy of `weights`."""
 
     def reader(self, weights: Weights, execution: Execution) -> Reader: ...
 
@@ -83,7 +88,8 @@ class Trainable(Protocol):
 
     def initial_weights(self, seed: int) -> Weights: ...
 
-    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine: ...
+    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
+        """For a stack of runs on `tasks`, which all have the shape of this one's."""
 
     def echo_engine(self, execution: Execution) -> EchoEngine: ...
 
@@ -91,23 +97,22 @@ class Trainable(Protocol):
 class Plannable(Probeable, Protocol):
     """For planning a study and estimating its memory, before any weight is drawn."""
 
-    @property
-    def width(self) -> int: ...
-
-    def sizes(self) -> Mapping[str, int]: ...
-
-    def layer_floats(self, n_examples: int, execution: Execution) -> int: ...
-
-
-@runtime_checkable
-class HasTunedPath(Protocol):
-    """For planning: it has a faster way to run than hooks and autograd."""
-
     stackable: bool
-    """Whether that gains from training several runs at once."""
+    """Whether its tuned path gains from training several runs at once."""
+
+    @property
+    def width(self) -> int:
+        """The real numbers at one position of the stream."""
 
     def untuned_because(self) -> str | None:
-        """Why these options or this task rule it out, or None."""
+        """Why only the plain path can run this model, or None if it has a tuned one."""
+
+    def shapes(self) -> Mapping[str, Sequence[int]]: ...
+
+    def n_weights(self) -> int: ...
+
+    def layer_floats(self, n_examples: int, execution: Execution) -> int:
+        """Roughly the activations that one layer holds for the backward pass."""
 
 
 @runtime_checkable
@@ -133,3 +138,7 @@ class Transplantable(Protocol):
 
     embedding: str
     """The weight that has a row for each token."""
+
+
+def is_tuned(model: Plannable, execution: Execution) -> bool:
+    return execution.tuned and not model.untuned_because()

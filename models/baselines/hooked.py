@@ -1,60 +1,82 @@
-"""The MLPs as hooked modules. They keep a residual stream under a transformer's names, so the same probes fit."""
+"""The MLPs and the CNN as hooked modules. Their sites have a transformer's names, so that the same probes fit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
+from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
+from ..protocols import Stream, Weights
+
 
 @dataclass(frozen=True)
-class HookedMLPConfig:
+class Config:
     d_vocab: int
     d_vocab_out: int
     n_ctx: int
     d_model: int
-    d_mlp: int
     n_layers: int
+
+
+@dataclass(frozen=True)
+class MLPConfig(Config):
+    d_mlp: int
     paths: Sequence[tuple[list[int], int, int]]
-    """For each output: the positions that it reads, the one that it is written to, and its classes."""
+    """As `MLP.paths` gives them."""
+
+
+@dataclass(frozen=True)
+class CNNConfig(Config):
+    filter_size: int
+
+
+class HookedBaseline(HookedRootModule):
+    def __init__(self, cfg: Config, block: type[nn.Module]) -> None:
+        super().__init__()
+        self.cfg: Any = cfg
+        self.embed, self.hook_embed = nn.Embedding(cfg.d_vocab, cfg.d_model), HookPoint()
+        self.blocks = nn.Sequential(*(block(cfg) for _ in range(cfg.n_layers)))
+
+    def holding(self, weights: Weights) -> Self:
+        self.load_state_dict({name: weight.clone() for name, weight in weights.items()}, assign=True)
+        return self
 
 
 class Path(nn.Module):
-    def __init__(self, cfg: HookedMLPConfig, reads: list[int]) -> None:
+    def __init__(self, cfg: MLPConfig, reads: list[int]) -> None:
         super().__init__()
         self.reads = reads
         self.up, self.hook_post = nn.Linear(len(reads) * cfg.d_model, cfg.d_mlp), HookPoint()
         self.down = nn.Linear(cfg.d_mlp, cfg.d_model, bias=False)
 
-    def forward(self, x: Float[Tensor, "example pos d"]) -> Float[Tensor, "example d"]:
+    def forward(self, x: Stream) -> Float[Tensor, "example d"]:
         seen = x if len(self.reads) == x.shape[1] else x[:, self.reads]
         return self.down(self.hook_post(self.up(seen.flatten(1)).relu()))
 
 
-class Block(nn.Module):
-    def __init__(self, cfg: HookedMLPConfig) -> None:
+class MLPBlock(nn.Module):
+    def __init__(self, cfg: MLPConfig) -> None:
         super().__init__()
         self.paths = nn.ModuleList(Path(cfg, reads) for reads, _, _ in cfg.paths)
         self.writes = [writes for _, writes, _ in cfg.paths]
         self.hook_resid_post = HookPoint()
 
-    def forward(self, x: Float[Tensor, "example pos d"]) -> Float[Tensor, "example pos d"]:
+    def forward(self, x: Stream) -> Stream:
         after = x.clone()
         for path, position in zip(self.paths, self.writes, strict=True):
             after[:, position] += path(x)
         return self.hook_resid_post(after)
 
 
-class HookedMLP(HookedRootModule):
+class HookedMLP(HookedBaseline):
     """With two outputs, a pair's logit is the sum of its parts'. So its loss is the sum of their losses."""
 
-    def __init__(self, cfg: HookedMLPConfig) -> None:
-        super().__init__()
-        self.cfg = cfg
-        self.embed, self.hook_embed = nn.Embedding(cfg.d_vocab, cfg.d_model), HookPoint()
-        self.blocks = nn.Sequential(*(Block(cfg) for _ in range(cfg.n_layers)))
+    def __init__(self, cfg: MLPConfig) -> None:
+        super().__init__(cfg, MLPBlock)
         self.unembeds = nn.ModuleList(nn.Linear(cfg.d_model, classes, bias=False) for *_, classes in cfg.paths)
         self.setup()
 
@@ -67,3 +89,27 @@ class HookedMLP(HookedRootModule):
         for other in others:
             logits = (logits[:, :, None] + other[:, None]).flatten(1)
         return logits[:, None].expand(-1, tokens.shape[1], -1)
+
+
+class CNNBlock(nn.Module):
+    """The stride is the filter's size. There is no skip path: `hook_resid_post` is just the block's output."""
+
+    def __init__(self, cfg: CNNConfig) -> None:
+        super().__init__()
+        self.size = cfg.filter_size
+        self.filter = nn.Linear(cfg.filter_size * cfg.d_model, cfg.d_model)
+        self.hook_resid_post = HookPoint()
+
+    def forward(self, x: Stream) -> Float[Tensor, "example node d"]:
+        patches = rearrange(x, "example (node child) d -> example node (child d)", child=self.size)
+        return self.hook_resid_post(self.filter(patches).relu())
+
+
+class HookedCNN(HookedBaseline):
+    def __init__(self, cfg: CNNConfig) -> None:
+        super().__init__(cfg, CNNBlock)
+        self.unembed = nn.Linear(cfg.d_model, cfg.d_vocab_out, bias=False)
+        self.setup()
+
+    def forward(self, tokens: Int[Tensor, "example pos"]) -> Float[Tensor, "example 1 cls"]:
+        return self.unembed(self.blocks(self.hook_embed(self.embed(tokens))))

@@ -1,8 +1,5 @@
 """Models without attention: a compact MLP over all positions, and one path for each of two outputs."""
 
-from __future__ import annotations
-
-from math import prod
 from typing import Any, ClassVar
 
 import torch
@@ -12,8 +9,8 @@ from ...core.errors import InputError
 from ...core.options import Options
 from ...tasks.alien.routing import TwoOutputs
 from ...tasks.task import Task
-from ..architecture import Architecture, normal
-from ..plain import residual_sites
+from ..architecture import EMBEDDING, Architecture, normal
+from ..editing import residual_sites
 from ..protocols import Execution, Weights
 
 
@@ -25,9 +22,10 @@ class MLPOptions(Options):
 
 class MLP(Architecture):
     Options: ClassVar[type[Options]] = MLPOptions
+    embedding = EMBEDDING
 
     def __init__(self, options: MLPOptions, task: Task) -> None:
-        self.options, self.task = options, task
+        self.options, self.task, self.width = options, task, options.d_model
         self.sites = self.editable = residual_sites(options.n_layers)
         self._paths = self.paths()
 
@@ -35,9 +33,9 @@ class MLP(Architecture):
         """For each output: the positions that it reads, the one that it is written to, and its classes."""
         return [(list(range(len(self.task.alphabets))), self.task.readout, self.task.n_classes)]
 
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> dict[str, tuple[int, ...]]:
         width, hidden = self.width, self.options.d_hidden
-        shapes: dict[str, tuple[int, ...]] = {"embed.weight": (self.task.n_tokens, width)}
+        shapes: dict[str, tuple[int, ...]] = {EMBEDDING: (self.task.n_tokens, width)}
         for path, (reads, _, n_classes) in enumerate(self._paths):
             for name in (f"blocks.{layer}.paths.{path}" for layer in range(self.options.n_layers)):
                 shapes[f"{name}.up.weight"] = hidden, len(reads) * width
@@ -48,28 +46,18 @@ class MLP(Architecture):
     def initial_weights(self, seed: int) -> Weights:
         return {
             name: normal(seed, name, shape[1] ** -0.5, *shape) if shape[1:] else torch.zeros(shape)
-            for name, shape in self._shapes().items()
+            for name, shape in self.shapes().items()
         }
-
-    def sizes(self) -> dict[str, int]:
-        return {name: prod(shape) for name, shape in self._shapes().items()}
-
-    @property
-    def width(self) -> int:
-        return self.options.d_model
 
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         return 2 * n_examples * (len(self.task.alphabets) * self.width + len(self._paths) * self.options.d_hidden)
 
     def build(self, weights: Weights) -> Any:
-        from .hooked_mlp import HookedMLP, HookedMLPConfig  # TransformerLens takes seconds to import
+        from .hooked import HookedMLP, MLPConfig  # TransformerLens takes seconds to import
 
-        task, options = self.task, self.options
-        sizes = (task.n_tokens, task.n_classes, len(task.alphabets), options.d_model, options.d_hidden)
+        sizes = self.task.n_tokens, self.task.n_classes, len(self.task.alphabets), self.width, self.options.n_layers
         with torch.device("meta"):  # draws nothing from the caller's generator
-            model = HookedMLP(HookedMLPConfig(*sizes, options.n_layers, self._paths))
-        model.load_state_dict({name: weight.clone() for name, weight in weights.items()}, assign=True)
-        return model
+            return HookedMLP(MLPConfig(*sizes, self.options.d_hidden, self._paths)).holding(weights)
 
     def untuned_because(self) -> str | None:
         return "an MLP has no tuned path"

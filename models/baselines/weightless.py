@@ -1,7 +1,5 @@
 """The absence of a model, for checks that learn nothing. Its runs have step 0 alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +13,7 @@ from ..architecture import Architecture
 from ..protocols import Engine, Execution, Reader, Weights
 
 
-class _Idle:
+class _IdleEngine:
     def flatten(self, weights: Weights) -> Tensor:
         return torch.zeros(0)
 
@@ -44,7 +42,7 @@ class Weightless(Architecture):
         return None
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
-        return _Idle()
+        return _IdleEngine()
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         return lambda split: (torch.zeros(len(split), self.task.n_classes), {})

@@ -5,27 +5,27 @@ from typing import Any
 import torch
 
 from ...tasks.task import Task
-from ..editing import Editor
+from ..editing import Editor, trial_examples
 from ..transformer.editor import TunedEditor
 from ..transformer.network import MOST_POSITIONS, Network
-from .foreign import Foreign
+from .user_model import UserModel
 
 TRIAL_EXAMPLES = 64
 
 
 def editor_for(model: Any, task: Task) -> Editor:
     """The tuned editor if the model has our transformer's weights, no hooks, and the same activations in a trial."""
-    hooked = Foreign(model, task).editor()
-    tuned = _twin(model, task)
+    hooked = UserModel(model, task).editor()
+    tuned = _tuned_editor(model, task)
     if tuned is None or tuned.sites != hooked.sites:
         return hooked
-    trial = task.heldout.take(torch.linspace(0, len(task.heldout) - 1, TRIAL_EXAMPLES).long())
+    trial = trial_examples(task, TRIAL_EXAMPLES)
     ours, theirs = ([trace.logits, *trace.activations.values()] for trace in (tuned.trace(trial), hooked.trace(trial)))
     agree = all(torch.allclose(a, b, rtol=1e-4, atol=1e-4) for a, b in zip(ours, theirs, strict=True))
     return tuned if agree else hooked
 
 
-def _twin(model: Any, task: Task) -> TunedEditor | None:
+def _tuned_editor(model: Any, task: Task) -> TunedEditor | None:
     cfg, n_positions = getattr(model, "cfg", None), len(task.alphabets)
     if cfg is None or getattr(cfg, "d_vocab_out", None) != task.n_classes:
         return None

@@ -1,7 +1,5 @@
 """A model from a function that builds it: any hooked model, or a sequence of plain torch layers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, ClassVar
@@ -15,11 +13,11 @@ from ...core.global_generators import seeded
 from ...core.plugins.parameters import options_of, own_options, wanted
 from ...core.plugins.plugin import Definition
 from ...tasks.task import Split, Task
-from ..architecture import Architecture
-from ..editing import Editor, frozen
+from ..architecture import EMBEDDING, Architecture
+from ..editing import Editor
 from ..plain import PlainEngine
 from ..protocols import Engine, Execution, Reader, Weights
-from .foreign import Foreign
+from .user_model import UserModel
 
 OFFERED = ("task",)
 
@@ -32,44 +30,43 @@ class FunctionModel(Architecture):
 
     def __init__(self, options: options.Options, task: Task) -> None:
         self.options, self.task = options, task
-        model = self._made(task.seed)
-        seen = self.seen(model)
-        with frozen(model):
-            self.sites, self.editable = seen.sites, seen.editor().sites if seen.is_standard else ()
+        model = self._new_model(task.seed)
+        wrapped = self._wrapped(model)
+        self.sites, self.editable = wrapped.sites, wrapped.editable
         self._trained = self._trained_names(model)
-        self._check_state(model, seen)
+        self._check_state(wrapped)
+        if EMBEDDING in self._trained:
+            self.embedding = EMBEDDING
 
-    def seen(self, model: Any) -> Foreign:
-        return Foreign(model, self.task, f"model {self.definition.name}")
+    def _wrapped(self, model: Any) -> UserModel:
+        return UserModel(model, self.task, f"model {self.definition.name}")
 
     def initial_weights(self, seed: int) -> Weights:
-        state = self._made(seed).state_dict()
+        state = self._new_model(seed).state_dict()
         return {name: state[name].clone(memory_format=torch.contiguous_format) for name in self._trained}
 
     def build(self, weights: Weights) -> Any:
-        model = self._made(self.task.seed)
+        model = self._new_model(self.task.seed)
         state = model.state_dict()
         for name, weight in weights.items():
             state[name].copy_(weight)
         return model
 
-    def on_device(self, weights: Weights, execution: Execution) -> Any:
-        model = self.build(weights)
-        return model if execution.device == "cpu" else model.to(execution.device)
-
     def untuned_because(self) -> str | None:
         return f"{self.definition.name} is a plug-in"
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
-        return _Engine(self, execution)
+        weights = self.initial_weights(0)
+        model = self._wrapped(self._on_device(weights, execution))
+        return _TrainingEngine(self.definition, model, weights, execution)
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        return self.seen(self.on_device(weights, execution)).read
+        return self._wrapped(self._on_device(weights, execution)).read
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
-        return self.seen(self.on_device(weights, execution).requires_grad_(False)).editor()
+        return self._wrapped(self._on_device(weights, execution).requires_grad_(False)).editor()
 
-    def _made(self, seed: int) -> Any:
+    def _new_model(self, seed: int) -> Any:
         definition = self.definition
         given = dict.fromkeys(wanted(definition, OFFERED), self.task)
         with definition.blamed(), seeded(seed):
@@ -94,16 +91,19 @@ class FunctionModel(Architecture):
                 raise self.definition.refusal(f"{name} is no float32 tensor of its state_dict(); make it one")
         if not trained:
             raise self.definition.refusal("it has nothing to train; leave some parameters unfrozen")
-        if {each.data_ptr() for each in self._made(0).parameters()} & {each.data_ptr() for each in trained.values()}:
+        if {each.data_ptr() for each in self._new_model(0).parameters()} & {
+            each.data_ptr() for each in trained.values()
+        }:
             raise self.definition.refusal("it gives the same weights on every call; build the layers inside it")
         return list(dict.fromkeys(by_place[each.data_ptr(), each.shape] for each in trained.values()))
 
     @torch.no_grad()
-    def _check_state(self, model: Any, seen: Foreign) -> None:
+    def _check_state(self, wrapped: UserModel) -> None:
+        model = wrapped.model
         before, batch = {name: each.clone() for name, each in model.named_buffers()}, self.task.batch(0, 0, 8)
         with seeded(0):
             model.train()
-            seen(batch.tokens, **batch.extras)
+            wrapped(batch.tokens, **batch.extras)
         for name, each in model.named_buffers():
             if name in before and not torch.equal(before[name], each):
                 raise self.definition.refusal(
@@ -112,14 +112,11 @@ class FunctionModel(Architecture):
                 )
 
 
-class _Engine(PlainEngine):
-    def __init__(self, architecture: FunctionModel, execution: Execution) -> None:
-        super().__init__(architecture, execution)
-        self._blamed, self._seen = architecture.definition.blamed, architecture.seen(self._model)
-        self._model.train()
-
-    def _logits(self, tokens: Tensor, extras: dict[str, Tensor]) -> Tensor:
-        return self._seen(tokens, **extras)
+class _TrainingEngine(PlainEngine):
+    def __init__(self, definition: Definition, wrapped: UserModel, like: Weights, execution: Execution) -> None:
+        super().__init__(wrapped, like, wrapped.task, execution, wrapped.sites[-1])
+        self._blamed = definition.blamed
+        wrapped.model.train()
 
     def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
         """Dropout is drawn from the batch and the weights, so that a resumed run draws the same."""

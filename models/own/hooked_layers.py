@@ -1,18 +1,13 @@
 """A sequence of plain torch layers as a hooked module, with the sites that the probes know."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from types import SimpleNamespace
 
 from einops import repeat
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
-
-
-@dataclass(frozen=True)
-class HookedLayersConfig:
-    n_layers: int
 
 
 class Block(nn.Module):
@@ -26,7 +21,7 @@ class HookedLayers(HookedRootModule):
 
     def __init__(self, layers: Sequence[nn.Module], readout: int) -> None:
         super().__init__()
-        self.cfg, self._readout = HookedLayersConfig(len(layers) - 2), readout
+        self.cfg, self._readout = SimpleNamespace(n_layers=len(layers) - 2), readout
         self.embed, self.hook_embed = layers[0], HookPoint()
         self.blocks = nn.ModuleList(map(Block, layers[1:-1]))
         self.unembed = layers[-1]

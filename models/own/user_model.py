@@ -1,5 +1,6 @@
 """Any hooked model, seen as the probes expect one: with sites to read, and one logit per class."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import count, takewhile
 from types import SimpleNamespace
@@ -12,30 +13,19 @@ from torch import Tensor
 from ...core.errors import InputError
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
-from ..editing import HookEditor, frozen
-from ..plain import residual_sites
+from ..editing import HookEditor, frozen, recording, residual_sites, run_hooked
 
 TRIAL_EXAMPLES = 5
 
 
-class Foreign:
+class UserModel:
     """It stands in for the model, which it does not change. Of a larger vocabulary, class k is logit k."""
 
-    model: Any
-    hook_dict: Any
-    hooks: Any
-
     def __init__(self, model: Any, task: Task, name: str = "model") -> None:
-        if not (isinstance(model, torch.nn.Module) and hasattr(model, "hook_dict") and hasattr(model, "hooks")):
-            raise InputError(
-                f"{name}: a {type(model).__name__} has no TransformerLens hooks; give a TransformerBridge, "
-                "or a HookedRootModule that has called setup()"
-            )
-        if next(model.parameters(), None) is None:
-            raise InputError(f"{name}: it has no weights; give it some")
         _check_fits(model, task, name)
-        self.model, self.hook_dict, self.hooks, self.parameters = model, model.hook_dict, model.hooks, model.parameters
-        self.task, self._name = task, name
+        self.model, self.task, self._name = model, task, name
+        self.hook_dict, self.hooks = model.hook_dict, model.hooks
+        self.parameters, self.state_dict = model.parameters, model.state_dict
         with frozen(model):
             stream = self._stream()
         self.sites = tuple(stream)
@@ -76,19 +66,9 @@ class Foreign:
             )
         return HookEditor(self, self.task)
 
-    def _run(self, split: Split, sites: Any) -> tuple[Tensor, dict[str, Tensor]]:
-        device, seen = next(self.parameters()).device, {}
-
-        def keeper(site: str) -> Any:
-            def keep(activation: Any, hook: Any) -> None:
-                if isinstance(activation, Tensor) and activation.is_floating_point():
-                    seen[site] = activation.detach().to("cpu", torch.float32, copy=True)
-
-            return keep
-
-        with self.hooks(fwd_hooks=[(site, keeper(site)) for site in sites]):
-            logits = self(split.tokens.to(device), **{key: each.to(device) for key, each in split.extras.items()})
-        return logits[:, self.task.readout_from_end].to("cpu", torch.float32, copy=True), seen
+    def _run(self, split: Split, sites: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
+        seen: dict[str, Tensor] = {}
+        return run_hooked(self, split, [recording(seen, site) for site in sites], self.task.readout_from_end), seen
 
     @torch.no_grad()
     def _stream(self) -> dict[str, Tensor]:
@@ -96,7 +76,7 @@ class Foreign:
         layers = len(list(takewhile(lambda layer: f"blocks.{layer}.hook_resid_post" in self.hook_dict, count())))
         trial = self.task.heldout.take(torch.arange(TRIAL_EXAMPLES) % len(self.task.heldout))
         usual = residual_sites(layers) if layers and "hook_embed" in self.hook_dict else ()
-        seen = self._run(trial, usual or list(self.hook_dict))[1]
+        seen = self._run(trial, usual or self.hook_dict)[1]
         if missing := [site for site in usual if site not in seen]:
             raise InputError(f"{self._name}: it never calls its hook {missing[0]}; pass the activations through it")
         shapes = (tuple(trial.tokens.shape), (TRIAL_EXAMPLES,))
@@ -109,7 +89,14 @@ class Foreign:
 
 
 def _check_fits(model: Any, task: Task, name: str) -> None:
-    """Refuse a model whose config says that it is too small for the task."""
+    """Refuse a model without hooks or weights, or whose config says that it is too small for the task."""
+    if not (isinstance(model, torch.nn.Module) and hasattr(model, "hook_dict") and hasattr(model, "hooks")):
+        raise InputError(
+            f"{name}: a {type(model).__name__} has no TransformerLens hooks; give a TransformerBridge, "
+            "or a HookedRootModule that has called setup()"
+        )
+    if next(model.parameters(), None) is None:
+        raise InputError(f"{name}: it has no weights; give it some")
     needs = {"d_vocab": task.n_tokens, "d_vocab_out": task.n_classes, "n_ctx": len(task.alphabets)}
     for key, needed in needs.items():
         if 0 < (size := getattr(getattr(model, "cfg", None), key, None) or needed) < needed:

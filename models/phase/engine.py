@@ -16,8 +16,8 @@ from torch.nn.functional import cross_entropy, one_hot, pad
 
 from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Split
-from ..plain import Layout
-from ..protocols import Execution, Weights
+from ..plain import FlatWeights, stacked
+from ..protocols import Execution, Row, Rows, Stream, Weights
 
 TINY = 1e-30  # a modulus of exactly 0 gets the gradient 0, as in autograd
 
@@ -74,28 +74,25 @@ class _Pass(NamedTuple):
     hidden: Tensor
 
 
-class PhaseEngine(Layout):
+class PhaseEngine(FlatWeights):
+    reals_per_dimension = 2
+
     def __init__(self, weights: Weights, execution: Execution) -> None:
         super().__init__(weights)
         self._loss_dtype = getattr(torch, execution.loss_precision)
 
     @torch.inference_mode()
-    def gradients(
-        self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
-    ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
-        losses, gradients = zip(*map(self._differentiate, rows, batches), strict=True)
-        return torch.stack(losses), torch.stack(gradients)
+    def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
+        return stacked(map(self._differentiate, rows, batches))
 
     @torch.inference_mode()
-    def stream(self, row: Float[Tensor, " weight"], inputs: Split) -> Float[Tensor, "example pos d"]:
+    def stream(self, row: Row, inputs: Split) -> Stream:
         weights = self._weights(row)
         seen = self._forward(weights, inputs)
         return _flat(seen.second + seen.hidden @ weights["down"])
 
     @torch.inference_mode()
-    def echo_gradient(
-        self, row: Float[Tensor, " weight"], inputs: Split, target: Float[Tensor, "example pos d"]
-    ) -> Float[Tensor, " weight"]:
+    def echo_gradient(self, row: Row, inputs: Split, target: Stream) -> Row:
         weights = self._weights(row)
         seen = self._forward(weights, inputs)
         error = _complex(_flat(seen.second + seen.hidden @ weights["down"]).sub_(target).mul_(2 / target.numel()))
@@ -116,9 +113,8 @@ class PhaseEngine(Layout):
         moduli = _modulus(pooled)
         logits = class_logits(torch.addmm(weights["bias"], moduli, weights["unembed"])).to(self._loss_dtype)
 
-        errors = (logits.softmax(1) - one_hot(labels, logits.shape[1])).float()[:, -len(weights["bias"]) :] / len(
-            labels
-        )
+        errors = (logits.softmax(1) - one_hot(labels, logits.shape[1])).float()
+        errors = errors[:, -len(weights["bias"]) :] / len(labels)
         of_pooled = pooled * (errors @ weights["unembed"].T / moduli.clamp(min=TINY))
         found = {"unembed": moduli.T @ errors, "bias": errors.sum(0), "down": _outer(hidden, of_pooled)}
         of_stream = of_pooled[:, None] / seen.first.shape[1]

@@ -1,6 +1,7 @@
 """The phase-keyed model as a hooked module. A hook sees each complex number as its real and then its imaginary part."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from einops import rearrange, repeat
@@ -65,12 +66,6 @@ class Key(Map):
         return self.hook_angles(self.hook_key(codes.clone()) @ self.weight)
 
 
-class Keys(nn.Module):
-    def __init__(self, weights: Weights) -> None:
-        super().__init__()
-        self.domain, self.operation, self.meta = (Key(weights, name) for name in KEYS)
-
-
 class Attention(nn.Module):
     def __init__(self, weights: Weights) -> None:
         super().__init__()
@@ -125,7 +120,7 @@ class HookedPhase(HookedRootModule):
         super().__init__()
         self.embed, self.pos_embed, self.unembed = (Map(weights, name) for name in ("embed", "pos_embed", "unembed"))
         self.unembed.bias = nn.Parameter(weights["unembed.bias"].clone())
-        self.keys = Keys(weights)
+        self.keys: Any = nn.ModuleDict({name: Key(weights, name) for name in KEYS})
         self.hook_embed, self.blocks = HookPoint(), nn.ModuleList([Layer(weights), Pooling()])
         width, n_logits = self.unembed.weight.shape
         self.cfg = HookedPhaseConfig(len(self.embed.weight), max(2, n_logits), len(self.pos_embed.weight), 2 * width)

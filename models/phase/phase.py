@@ -1,8 +1,5 @@
 """The phase-keyed model: one complex-valued layer, whose stream is rotated by keys."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +13,10 @@ from ...core.options import Options
 from ...core.seeding import rng_for
 from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Task
-from ..architecture import Architecture
-from ..editing import block_sites, key_site
-from ..plain import residual_sites
-from ..protocols import EchoEngine, Engine, Execution, Weights
+from ..architecture import EMBEDDING, Architecture
+from ..editing import block_sites, key_site, residual_sites
+from ..plain import PlainEngine
+from ..protocols import EchoEngine, Execution, Weights
 from .engine import PhaseEngine
 
 
@@ -33,12 +30,11 @@ class Phase(Architecture):
     """A complex weight is stored with a last axis of two: its real part, and its imaginary part."""
 
     Options = PhaseOptions
-    takes_extras, stackable, reals_per_dimension = True, False, 2
+    takes_extras, stackable, embedding = True, False, EMBEDDING
     sites = residual_sites(2)
-    final_site = sites[1]
 
     def __init__(self, options: PhaseOptions, task: Task) -> None:
-        self.options, self.task = options, task
+        self.options, self.task, self.width = options, task, 2 * options.d_model
         keys = [key_site(key) for key in KEYS if f"{key}_key" in task.train.extras]
         self.editable = (*keys, *block_sites(1), self.sites[-1])
         self.penalised = ("keys.domain.weight", "keys.operation.weight") if options.orthogonality else ()
@@ -65,10 +61,6 @@ class Phase(Architecture):
         weights = {f"{name}.weight": torch.from_numpy(values).float() for name, values in drawn.items()}
         return weights | {"unembed.bias": torch.from_numpy(uniform("unembed.bias", (d, n_logits))[0]).float()}
 
-    @property
-    def width(self) -> int:
-        return 2 * self.options.d_model
-
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         return n_examples * len(self.task.alphabets) * (10 * self.width + 4 * self.options.d_mlp)
 
@@ -85,8 +77,10 @@ class Phase(Architecture):
             key, plain = ("compile", "false") if execution.compile else ("precision", '"float32"')
             raise InputError(f"train.{key}: the model phase has no such path; use {plain}")
 
-    def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
-        return self.echo_engine(execution)
-
     def echo_engine(self, execution: Execution) -> EchoEngine:
-        return PhaseEngine(self.initial_weights(0), execution) if execution.tuned else super().echo_engine(execution)
+        """It trains too. The echo holds the stream before the pooling."""
+        weights = self.initial_weights(0)
+        if execution.tuned:
+            return PhaseEngine(weights, execution)
+        model = self._on_device(weights, execution)
+        return PlainEngine(model, weights, self.task, execution, self.sites[1], PhaseEngine.reals_per_dimension)

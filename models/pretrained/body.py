@@ -1,6 +1,4 @@
-"""A language model without its vocabulary, and copies of it that speak a task's tokens."""
-
-from __future__ import annotations
+"""A language model without its vocabulary, and copies of it that take a task's tokens."""
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -30,7 +28,7 @@ class Body:
         """Of an embedding, and of what the read-out reads."""
         return self.model.get_input_embeddings().weight.shape[1], self.model.get_output_embeddings().weight.shape[1]
 
-    def speaking(self, embedding: Float[Tensor, "token d"], readout: Float[Tensor, "cls d"], *, shared: bool) -> Any:
+    def with_vocabulary(self, embedding: Tensor, readout: Tensor, *, shared: bool) -> Any:
         """A transformers model with this vocabulary. If `shared`, the other weights are the body's own, frozen."""
         same = {id(weight): nn.Parameter(weight.data, False) for weight in self.model.parameters()} if shared else {}
         model = deepcopy(self.model, same)
@@ -41,7 +39,7 @@ class Body:
         """The same as a TransformerLens model."""
         from transformer_lens.model_bridge.sources import build_bridge_from_module
 
-        model = self.speaking(embedding, readout, shared=shared)
+        model = self.with_vocabulary(embedding, readout, shared=shared)
         with torch.random.fork_rng(devices=[]):  # splitting attention's weights draws some, and discards them
             bridge = build_bridge_from_module(
                 model, type(model).__name__, hf_config=model.config, model_name=self.source

@@ -67,13 +67,10 @@ def _from_folder(folder: Path) -> ModelFiles:
         problem = f"holds no {CONFIG}" if exists(folder) and not is_file(folder) else "is no folder"
         raise InputError(f"model.source: {folder} {problem}; give a folder that save_pretrained wrote, or a hub name")
     causal_config(str(folder), folder)
-    files = [folder / CONFIG, *_weight_files(str(folder), lambda name: _if_present(folder / name))]
+    weights = _weight_files(str(folder), lambda name: path if (path := folder / name).is_file() else None)
+    files = (folder / CONFIG, *weights)
     versions = tuple((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, files))
-    return ModelFiles(str(folder), folder, _digest(tuple(files), versions))
-
-
-def _if_present(path: Path) -> Path | None:
-    return path if path.is_file() else None
+    return ModelFiles(str(folder), folder, _digest(files, versions))
 
 
 @cache

@@ -1,7 +1,5 @@
 """A pretrained causal language model that learns a task's invented tokens."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,15 +14,15 @@ from ...core.errors import InputError
 from ...core.options import Options
 from ...core.seeding import rng_for
 from ...tasks.task import Split, Task
-from ..architecture import Architecture, normal
-from ..editing import Editor, HookEditor
-from ..plain import PlainEngine, hooked_reader, residual_sites
-from ..protocols import Engine, Execution, Reader, Weights
+from ..architecture import EMBEDDING, Architecture, normal, to_device
+from ..editing import Editor, HookEditor, residual_sites
+from ..plain import hooked_reader
+from ..protocols import Engine, Execution, Reader, Weights, is_tuned
 from .body import Body, load_body, random_body
 from .files import EXAMPLE, causal_config, locate, refusing, resolved_source
 from .shared_prefixes import MOST_POSITIONS, SharedPrefixes
 
-EMBEDDING, READOUT = "embed.weight", "unembed.weight"
+READOUT = "unembed.weight"
 USUAL_DEVIATION = 0.02
 TRIAL_EXAMPLES = 16
 TOLERANCE = 2e-3  # of the largest value; Pythia's attention scores are large enough to magnify rounding
@@ -64,8 +62,8 @@ class Trial:
     """What running the model showed. A config cannot be trusted to say it."""
 
     editable: tuple[str, ...]
-    live: dict[str, int]
-    """The size of each weight that reaches the logits. A bridge also keeps fused ones that it has split."""
+    live: dict[str, torch.Size]
+    """The shape of each weight that reaches the logits. A bridge also keeps fused ones that it has split."""
     shares_prefixes: bool
 
 
@@ -104,7 +102,8 @@ class Pretrained(Architecture):
                 trials[shape] = self._try_out()
         self._trial = trials[shape]
         self.editable = self._trial.editable
-        self.starts_afresh = options.weights != "pretrained" and options.trained == "all"
+        if options.weights != "pretrained" and options.trained == "all":  # or a host would keep the donor's body
+            self.embedding = EMBEDDING
 
     def initial_weights(self, seed: int) -> Weights:
         """Pretrained and random bodies start from the same embeddings and read-out, so that seeds pair."""
@@ -114,17 +113,17 @@ class Pretrained(Architecture):
         state = self._body(seed).hooked(*ends, shared=True).state_dict()
         return {name: state[name].clone(memory_format=torch.contiguous_format) for name in self._trial.live}
 
-    def sizes(self) -> dict[str, int]:
+    def shapes(self) -> dict[str, torch.Size]:
         names = self._trial.live if self.options.trained == "all" else (EMBEDDING, READOUT)
         return {name: self._trial.live[name] for name in names}
 
     def build(self, weights: Weights) -> Any:
         return self._hooked(weights, shared=False)
 
-    def on_device(self, weights: Weights, execution: Execution) -> Any:
-        if not self.is_tuned(execution):
+    def _on_device(self, weights: Weights, execution: Execution) -> Any:
+        if not is_tuned(self, execution):
             return self._hooked_on(weights, execution.device)
-        model = self._own_body.speaking(weights[EMBEDDING], weights[READOUT], shared=True)
+        model = self._own_body.with_vocabulary(weights[EMBEDDING], weights[READOUT], shared=True)
         return SharedPrefixes(model).to(execution.device)
 
     def untuned_because(self) -> str | None:
@@ -136,12 +135,12 @@ class Pretrained(Architecture):
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         runs = [self if task is self.task else Pretrained(self.options, task) for task in tasks]
-        return SeparateEngines([PlainEngine(run, execution) for run in runs])
+        return SeparateEngines([run.echo_engine(execution) for run in runs])
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        if not self.is_tuned(execution):
+        if not is_tuned(self, execution):
             return super().reader(weights, execution)
-        return self.on_device(weights, execution).reader(self.sites, self.task.readout_from_end)
+        return self._on_device(weights, execution).reader(self.sites, self.task.readout_from_end)
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
         return HookEditor(self._hooked_on(weights, execution.device).requires_grad_(False), self.task)
@@ -164,7 +163,7 @@ class Pretrained(Architecture):
         return embedding, normal(seed, READOUT, USUAL_DEVIATION, task.n_classes, body.widths[1])
 
     def _hooked_on(self, weights: Weights, device: str) -> Any:
-        return self._hooked(weights, shared=self.options.trained == "embeddings").to(device, print_details=False)
+        return to_device(self._hooked(weights, shared=self.options.trained == "embeddings"), device)
 
     def _hooked(self, weights: Weights, *, shared: bool) -> Any:
         model = self._own_body.hooked(weights[EMBEDDING], weights[READOUT], shared=shared)
@@ -190,7 +189,7 @@ class Pretrained(Architecture):
         if tokens.shape[1] > 1 and not _close(model(other_end)[:, :-1], logits[:, :-1]):
             raise InputError(f"model.source: {source} reads later tokens, so it is not causal; give one, {EXAMPLE}")
         reached = (name for name, gradient in zip(state, gradients, strict=True) if gradient is not None)
-        live = {name: state[name].numel() for name in {id(state[name]): name for name in reached}.values()}
+        live = {name: state[name].shape for name in {id(state[name]): name for name in reached}.values()}
         if not {EMBEDDING, READOUT} <= set(live):
             raise LookupError(f"it has no {EMBEDDING} and {READOUT}")
         model.requires_grad_(False)
@@ -202,7 +201,7 @@ class Pretrained(Architecture):
         if split.tokens.shape[1] > MOST_POSITIONS:
             return False
         try:
-            tuned = SharedPrefixes(self._loaded.speaking(*ends, shared=True))
+            tuned = SharedPrefixes(self._loaded.with_vocabulary(*ends, shared=True))
             own_logits, own_streams = tuned.reader(self.sites, self.task.readout_from_end)(split)
             return _close(own_logits, logits) and all(_close(own_streams[site], streams[site]) for site in self.sites)
         except Exception:  # an architecture whose attention cannot be replaced fails in its own way

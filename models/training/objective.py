@@ -5,19 +5,16 @@ from contextlib import contextmanager
 from functools import cached_property
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from torch import Tensor
 
 from ...core.errors import InputError
-from ..architecture import Architecture
-from ..protocols import Execution, Weights
+from ..protocols import Execution, HasPenalty, Plannable, Rows, Trainable, Weights
 from .retention import RETENTIONS, Retention, places
 from .stage import Stage, old_subtasks, stage_key
 
-Rows = Float[Tensor, "run weight"]
 
-
-def check_stages(architecture: Architecture, stages: Sequence[Stage]) -> None:
+def check_stages(architecture: Plannable, stages: Sequence[Stage]) -> None:
     """Refuse a subtask that the task lacks, a part that the model lacks, and a retention of nothing."""
     for place, stage in enumerate(stages):
         where = f"{stage_key(place)}.mix: "
@@ -26,7 +23,7 @@ def check_stages(architecture: Architecture, stages: Sequence[Stage]) -> None:
                 architecture.task.subtask(name)
             where = f"{stage_key(place)}."
             if stage.freezes:
-                stage.frozen_weights(architecture.sizes())
+                stage.frozen_weights(architecture.shapes())
             if place and stage.retention != "none" and not old_subtasks(architecture.task, stages, place):
                 raise InputError("retention: there is nothing to retain; give this stage a mix of its own")
         except InputError as error:
@@ -34,9 +31,10 @@ def check_stages(architecture: Architecture, stages: Sequence[Stage]) -> None:
 
 
 class Objective:
-    def __init__(self, runs: Sequence[Architecture], stages: Sequence[Stage], place: int, execution: Execution) -> None:
+    def __init__(self, runs: Sequence[Trainable], stages: Sequence[Stage], place: int, execution: Execution) -> None:
         self.stage = stage = stages[place]
-        self._runs, self._device, self._penalised = runs, execution.device, () if place else runs[0].penalised
+        self._model, self._device = runs[0], execution.device
+        self._penalised = runs[0] if isinstance(runs[0], HasPenalty) and runs[0].penalised and not place else None
         self.engine = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
         self._mixes = [[run.task.subtask(name) for name in stage.mix] for run in runs]
         method = RETENTIONS[stage.retention] if place else Retention
@@ -49,7 +47,7 @@ class Objective:
         if self._penalised:
             gradients = gradients.clone()  # an engine's own may be an inference tensor
             for row, gradient in zip(rows, gradients, strict=True):
-                self._add_penalty(row, gradient)
+                self._add_penalty(self._penalised, row, gradient)
         return gradients
 
     @contextmanager
@@ -65,15 +63,15 @@ class Objective:
         torch.where(self._frozen, before, rows, out=rows)
 
     @torch.enable_grad()
-    def _add_penalty(self, row: Tensor, gradient: Tensor) -> None:
-        weights = {name: row[self._places[name]].requires_grad_() for name in self._penalised}
-        parts = torch.autograd.grad(self._runs[0].penalty(weights), list(weights.values()))
+    def _add_penalty(self, model: HasPenalty, row: Tensor, gradient: Tensor) -> None:
+        weights = {name: row[self._places[name]].requires_grad_() for name in model.penalised}
+        parts = torch.autograd.grad(model.penalty(weights), list(weights.values()))
         for name, part in zip(weights, parts, strict=True):
             gradient[self._places[name]] += part
 
     @cached_property
     def _places(self) -> Weights:
-        return places(self._runs[0], self.engine, self._device)
+        return places(self._model, self.engine, self._device)
 
     @cached_property
     def _frozen(self) -> Bool[Tensor, " weight"]:

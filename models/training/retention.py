@@ -4,28 +4,24 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from ...core.seeding import rng_for
 from ...tasks.task import Split
-from ..architecture import Architecture
-from ..protocols import EchoEngine, Engine, Execution, Weights
+from ..protocols import EchoEngine, Engine, Execution, Rows, Trainable, Weights
 from .stage import Stage
 
-Rows = Float[Tensor, "run weight"]
 
-
-def places(architecture: Architecture, engine: Engine, device: str) -> Weights:
+def places(model: Trainable, engine: Engine, device: str) -> Weights:
     """For each weight, where its entries stand in the engine's row."""
-    return engine.unflatten(torch.arange(len(engine.flatten(architecture.initial_weights(0))), device=device))
+    return engine.unflatten(torch.arange(len(engine.flatten(model.initial_weights(0))), device=device))
 
 
 class Retention:
     """None at all, which the others vary."""
 
     def __init__(
-        self, runs: Sequence[Architecture], old: Sequence[str], stage: Stage, engine: Engine, execution: Execution
+        self, runs: Sequence[Trainable], old: Sequence[str], stage: Stage, engine: Engine, execution: Execution
     ) -> None:
         self._runs, self._stage, self._engine, self._execution = runs, stage, engine, execution
         self._old = [[run.task.subtask(name) for name in old] for run in runs]
@@ -60,24 +56,24 @@ class Echo(Retention):
         assert kept is not None
         gradients = torch.empty_like(rows)
         for run, row in enumerate(rows):
-            found = self._echoing.echo_gradient(row.index_select(0, self._order), *self._lesson(run, kept[run], step))
+            noise, target = self._noise_and_target(run, kept[run], step)
+            found = self._echo_engine.echo_gradient(row.index_select(0, self._order), noise, target)
             gradients[run].index_copy_(0, self._order, found)
-        return gradients.mul_(self._stage.echo_weight * self._runs[0].reals_per_dimension)
+        return gradients.mul_(self._stage.echo_weight * self._echo_engine.reals_per_dimension)
 
-    def _lesson(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
-        """Noise, and the stream that it should give."""
+    def _noise_and_target(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
         rng = rng_for(self._runs[run].task.seed, "noise", step)
         noise = self._old[run][self._rehearsed(run, step)].noise(rng, self._stage.batch_size)
-        return noise, self._echoing.stream(kept.clone(), noise)
+        return noise, self._echo_engine.stream(kept.clone(), noise)
 
     @cached_property
-    def _echoing(self) -> EchoEngine:
+    def _echo_engine(self) -> EchoEngine:
         return self._runs[0].echo_engine(self._execution)
 
     @cached_property
     def _order(self) -> Tensor:
         """The two engines may lay their rows out differently."""
-        return self._echoing.flatten(places(self._runs[0], self._engine, self._execution.device))
+        return self._echo_engine.flatten(places(self._runs[0], self._engine, self._execution.device))
 
 
 class BankEcho(Echo):
@@ -86,10 +82,10 @@ class BankEcho(Echo):
     def keep(self, rows: Rows) -> Tensor:
         by_run = zip(rows, self._banks, strict=True)
         return torch.stack(
-            [torch.stack([self._echoing.stream(row[self._order], noise) for noise in bank]) for row, bank in by_run]
+            [torch.stack([self._echo_engine.stream(row[self._order], noise) for noise in bank]) for row, bank in by_run]
         )
 
-    def _lesson(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
+    def _noise_and_target(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
         old, rng = self._rehearsed(run, step), rng_for(self._runs[run].task.seed, "noise", step)
         chosen = torch.from_numpy(rng.integers(self._stage.bank_size, size=self._stage.batch_size))
         return self._banks[run][old].take(chosen), kept[old].index_select(0, chosen.to(kept.device))

@@ -1,7 +1,5 @@
 """The options of training: its stages, how the arithmetic is done, and when to measure and to store the model."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from itertools import accumulate
@@ -119,7 +117,7 @@ class TrainOptions(MeasuredStage):
             changes[f"stage{number}"] = own
         return changes
 
-    def for_examples(self, n_examples: int) -> TrainOptions:
+    def for_examples(self, n_examples: int) -> Self:
         """These options on so many examples: with a full batch's size, and the steps that `epochs` allows."""
         if self.full_batch and self.batch_size != n_examples:
             if n_examples > MAX_BATCH:

@@ -1,7 +1,5 @@
 """One stage of training: its optimiser's recipe, what it trains on, and how it keeps what earlier stages learnt."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Annotated, Literal
 

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ..architecture import Architecture
-from ..protocols import Execution, Weights
+from ..protocols import Execution, Trainable, Weights
 from .objective import Objective
 from .stage import Stage
 
@@ -41,7 +40,7 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
 
 
-def stacks_exactly(runs: Sequence[Architecture], stage: Stage, execution: Execution) -> bool:
+def stacks_exactly(runs: Sequence[Trainable], stage: Stage, execution: Execution) -> bool:
     """Whether each run's gradient in this stack is, bit for bit, its gradient alone.
 
     A BLAS picks its kernel by shape and alignment, and for some (one head, five classes) stacking changes the
@@ -72,7 +71,7 @@ class Trainer:
 
     def __init__(
         self,
-        runs: Sequence[Architecture],
+        runs: Sequence[Trainable],
         stages: Sequence[Stage],
         execution: Execution,
         starts: Sequence[Weights] | None = None,

@@ -1,7 +1,5 @@
 """The transformer's forward pass, resumed at the edited site, with the last layer at the read-out alone."""
 
-from __future__ import annotations
-
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -9,11 +7,9 @@ from torch.nn import functional
 
 from ...tasks.task import Split
 from ..editing import Outcome, Trace, block_sites
-from ..protocols import Weights
+from ..protocols import Stream, Weights
 from .layers import NORM_EPS
 from .network import Network
-
-Stream = Float[Tensor, "example pos d"]
 
 
 class TunedEditor:

@@ -1,7 +1,6 @@
 """The tuned network behind the interfaces that training and probing use."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 import torch
@@ -10,51 +9,45 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ...tasks.task import Split, Task
-from ..plain import residual_sites
-from ..protocols import Execution, Reader, Weights
+from ..editing import residual_sites
+from ..plain import FlatWeights
+from ..protocols import Execution, Reader, Row, Rows, Weights
 from .network import Network
 from .prefixes import PrefixTree, Routes
 
 TABLES = ("embed.weight", "pos_embed.weight")
 
 
-def _swap_layout(name: str, weight: Tensor) -> Tensor:
+def _swap_layout(weights: Weights) -> Weights:
     """Between torch's `d_out d_in` and the `d_in d_out` that multiplies faster. It is its own inverse."""
-    return weight if name in TABLES or weight.ndim == 1 else weight.T
+    return {name: weight if name in TABLES or weight.ndim == 1 else weight.T for name, weight in weights.items()}
 
 
-class TunedEngine:
-    def __init__(self, network: Network, tasks: Sequence[Task], batch_size: int, how: Execution) -> None:
+class TunedEngine(FlatWeights):
+    def __init__(self, network: Network, tasks: Sequence[Task], batch_size: int, execution: Execution) -> None:
+        like = {name: torch.empty(shape, device="meta") for name, shape in network.state_shapes().items()}
+        super().__init__(_swap_layout(like))
         self._network = network
-        self._tree = PrefixTree(tasks, batch_size, how.device)
-        self._dtype, self._loss_dtype = getattr(torch, how.precision), getattr(torch, how.loss_precision)
-        self._heads = network.heads().to(how.device, self._dtype)
-        self._shapes = {
-            name: _swap_layout(name, torch.empty(shape, device="meta")).shape
-            for name, shape in network.state_shapes().items()
-        }
-        self._sizes = [prod(shape) for shape in self._shapes.values()]
+        self._tree = PrefixTree(tasks, batch_size, execution.device)
+        self._dtype, self._loss_dtype = getattr(torch, execution.precision), getattr(torch, execution.loss_precision)
+        self._heads = network.heads().to(execution.device, self._dtype)
         self._pass = self._differentiate
-        if how.compile:
+        if execution.compile:
             # Each shape compiles anew, and past eight of them torch would stop compiling without a word.
             torch._dynamo.config.cache_size_limit = 256
             self._pass = torch.compile(self._differentiate, dynamic=False)
         self._viewed: Tensor | None = None
         self._views: Weights = {}
 
-    def flatten(self, weights: Weights) -> Float[Tensor, " weight"]:
-        return torch.cat([_swap_layout(name, weights[name]).flatten() for name in self._shapes])
+    def flatten(self, weights: Weights) -> Row:
+        return super().flatten(_swap_layout(weights))
 
-    def unflatten(self, row: Float[Tensor, " weight"]) -> Weights:
-        return {
-            name: _swap_layout(name, part.view(shape)).clone(memory_format=torch.contiguous_format)
-            for (name, shape), part in zip(self._shapes.items(), row.split(self._sizes), strict=True)
-        }
+    def unflatten(self, row: Row) -> Weights:
+        weights = _swap_layout(super().unflatten(row))
+        return {name: weight.clone(memory_format=torch.contiguous_format) for name, weight in weights.items()}
 
     @torch.inference_mode()
-    def gradients(
-        self, rows: Float[Tensor, "run weight"], batches: Sequence[Split]
-    ) -> tuple[Float[Tensor, " run"], Float[Tensor, "run weight"]]:
+    def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
         if rows is not self._viewed:  # the optimiser works in place, so the views outlive a step
             self._viewed = rows
             self._views = {
@@ -71,7 +64,7 @@ class TunedEngine:
 
 
 def tuned_reader(network: Network, weights: Weights, task: Task, device: str) -> Reader:
-    stack = {name: torch.atleast_2d(_swap_layout(name, w))[None].to(device) for name, w in weights.items()}
+    stack = {name: torch.atleast_2d(weight)[None].to(device) for name, weight in _swap_layout(weights).items()}
     heads = network.heads().to(device)
     trees: dict[int, PrefixTree] = {}
 

@@ -1,10 +1,7 @@
 """The tiny transformer: TransformerLens's native model, with an initialisation of our own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate
-from math import prod
 from operator import mul
 from typing import Any, ClassVar, Literal, Self
 
@@ -13,10 +10,9 @@ from pydantic import Field, PositiveInt, model_validator
 
 from ...core.options import Options
 from ...tasks.task import Task
-from ..architecture import Architecture, normal
-from ..editing import Editor, block_sites
-from ..plain import residual_sites
-from ..protocols import Engine, Execution, Reader, Weights
+from ..architecture import EMBEDDING, Architecture, normal
+from ..editing import Editor, block_sites, residual_sites
+from ..protocols import Engine, Execution, Reader, Weights, is_tuned
 from .editor import TunedEditor
 from .engine import TunedEngine, tuned_reader
 from .network import MOST_POSITIONS, Network
@@ -57,9 +53,10 @@ class TransformerOptions(Options):
 
 class Transformer(Architecture):
     Options: ClassVar[type[TransformerOptions]] = TransformerOptions
+    embedding = EMBEDDING
 
     def __init__(self, options: TransformerOptions, task: Task) -> None:
-        self.options, self.task = options, task
+        self.options, self.task, self.width = options, task, options.d_model
         self.sites = residual_sites(options.n_layers)
         self.editable = block_sites(options.n_layers, not options.attn_only)
         d_mlp = 4 * options.d_model if options.d_mlp == "auto" else options.d_mlp
@@ -83,7 +80,7 @@ class Transformer(Architecture):
         """
         deviation = self.options.init_scale / self.options.d_model**0.5
         weights = {}
-        for name, shape in self._shapes().items():
+        for name, shape in self.shapes().items():
             if len(shape) == 1:
                 weights[name] = torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)
                 continue
@@ -94,20 +91,13 @@ class Transformer(Architecture):
             weights[name] = normal(seed, name, scale, *shape)
         return weights
 
-    def sizes(self) -> dict[str, int]:
-        return {name: prod(shape) for name, shape in self._shapes().items()}
-
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> dict[str, tuple[int, ...]]:
         absent = "pos_embed.weight" if self.options.positions == "rotary" else None
         return {name: shape for name, shape in self.network.state_shapes().items() if name != absent}
 
-    @property
-    def width(self) -> int:
-        return self.options.d_model
-
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         hidden, n_positions = self.network.d_mlp, self.network.n_positions
-        if not self.is_tuned(execution):
+        if not is_tuned(self, execution):
             return n_examples * n_positions * (20 * self.width + 3 * hidden + 8 * n_positions)
         # Examples share their prefixes, and attention holds a vector for each pair of positions.
         prefixes = accumulate(map(len, self.task.alphabets[:-1]), mul)
@@ -140,9 +130,6 @@ class Transformer(Architecture):
         model.load_state_dict({"unembed.bias": torch.zeros(network.n_classes)} | weights)
         return model
 
-    def on_device(self, weights: Weights, execution: Execution) -> Any:
-        return self.build(weights).to(execution.device, print_details=False)
-
     def untuned_because(self) -> str | None:
         if self.options.positions == "rotary":
             return 'the tuned path lacks model.positions = "rotary"'
@@ -153,17 +140,17 @@ class Transformer(Architecture):
         return None
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
-        if not self.is_tuned(execution):
+        if not is_tuned(self, execution):
             return super().engine(tasks, batch_size, execution)
         return TunedEngine(self.network, tasks, batch_size, execution)
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        if not self.is_tuned(execution):
+        if not is_tuned(self, execution):
             return super().reader(weights, execution)
         return tuned_reader(self.network, weights, self.task, execution.device)
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
-        if not self.is_tuned(execution):
+        if not is_tuned(self, execution):
             return super().editor(weights, execution)
         return TunedEditor(self.network, weights, execution.device)
 

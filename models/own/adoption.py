@@ -1,0 +1,1 @@
+from .fastest_editor import editor_for as editor_for

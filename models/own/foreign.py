@@ -1,0 +1,3 @@
+from .user_model import UserModel
+
+Foreign = UserModel
