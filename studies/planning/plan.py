@@ -12,6 +12,7 @@ from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
 from ...models import MODELS
 from ...models.architecture import Architecture
+from ...models.protocols import LimitsExecution
 from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED, PROBES
@@ -168,7 +169,8 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
         raise InputError(f'model.name: task {settings.names["task"]} has nothing to learn; use "none"')
     if not settings.training.steps:
         raise InputError(f"train.steps: got 0; use {TrainOptions.model_fields['steps'].description}")
-    architecture.check_execution(settings.training.execution)
+    if isinstance(architecture, LimitsExecution):
+        architecture.check_execution(settings.training.execution)
     check_stages(architecture, settings.training.stages)
     return settings.training.for_examples(len(architecture.task.train))
 

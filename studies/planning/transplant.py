@@ -7,6 +7,7 @@ import torch
 from ...core.errors import InputError
 from ...core.seeding import rng_for
 from ...models.architecture import Architecture, Weights
+from ...models.protocols import Transplantable
 from ...models.training.schedule import TrainOptions
 from ...models.training.trainer import Trainer
 from ...probes.behaviour import Behaviour
@@ -28,13 +29,14 @@ class Transplant(Regime):
     def check(self, architecture: Architecture) -> None:
         if not isinstance(architecture.task, Composite):
             raise InputError(f"controls: a transplant needs {Composite.__doc__}; remove it or change task.name")
-        if not architecture.starts_afresh:
+        if not isinstance(architecture, Transplantable):
             raise InputError(
-                "controls: a transplant needs a host with fresh weights, and this model would keep the body that "
-                "the embeddings were trained in; remove the control or change model.name"
+                "controls: a transplant needs a host with fresh weights, and this model trains no embed.weight or "
+                "would keep the body that the embeddings were trained in; remove the control or change model.name"
             )
 
     def start(self, architecture: Architecture, training: TrainOptions) -> tuple[Weights, dict[str, Any]]:
+        assert isinstance(architecture, Transplantable)
         task, name = architecture.task, architecture.embedding
         donor, audit = Trainer([architecture], training.stages, training.execution), task.audit()
         bar, examples = (audit["floor"] + audit["ceiling"]) / 2, Examples(task)
