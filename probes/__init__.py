@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..core.plugins.plugin import Definition, briefly
-from ..core.registry import Registry
+from .catalogue import PROBES as PROBES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,34 +17,20 @@ __all__ = ["define", "measure"]
 
 ALWAYS_MEASURED = "behaviour"
 
-PROBES = Registry("probe", __name__, adapter=".function_probe:kind_of")
-PROBES.add(ALWAYS_MEASURED, ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
-PROBES.add("reachability", ".reach.reachability:Reachability", "Target and retrieval margins, and separation")
-PROBES.add("targets", ".reach.targets:Targets", "The target margin alone, for any task")
-PROBES.add("subtasks", ".subtasks:Subtasks", "Accuracy, shortcuts and target margins of each subtask, for stages")
-PROBES.add("rounds", ".reach.rounds:Rounds", "Retrieval repeated on its own result, and whose errors the model shares")
-PROBES.add("support", ".reach.support:Support", "Does an example's success follow its own constituents' support?")
-PROBES.add("fourier", ".directions.fourier:Fourier", "How much of the geometry of `modular` lies in a few frequencies")
-PROBES.add("proof", ".reach.proof:Proof", "The error of snapping to a grid, beside its bound")
-PROBES.add(
-    "directions",
-    ".directions.directions:Directions",
-    "Linear probes, subspace ranks and angles, additivity, logit lens",
-)
-PROBES.add("erasure", ".interventions.erasure:Erasure", "Does the model use a variable? LEACE beside a random subspace")
-PROBES.add(
-    "steering", ".interventions.steering:Steering", "Mean-difference vectors by dose, and learned subspaces by rank"
-)
-PROBES.add("patching", ".interventions.patching:Patching", "Patching the context, A and B by layer, position and head")
-PROBES.add("ancestors", ".trees.ancestors:Ancestors", "Linear probes for every ancestor in a tree, and swaps of them")
-PROBES.add("invariance", ".trees.invariance:Invariance", "Sensitivity to a subtree redrawn under the same symbol")
-
 
 def define(function: Callable[..., Any] | None = None, /, *, margin: bool = False, ideal: float | None = None) -> Any:
     """Make a probe of a function of `train`, `heldout`, `site`, `task` or `model`. Other parameters are its options.
 
-    It returns a number, one for each held-out example, or a dict of those. It gives a signal if it is a `margin`,
-    positive on the examples that it gets right, or if it has an `ideal` value to move towards.
+    Args:
+        function: It returns a number, one for each held-out example, or a dict of those.
+        margin: Whether it is positive on the held-out examples that it gets right. That makes it a signal.
+        ideal: The value that it should move towards. That makes a signal of what is no margin.
+
+    Example:
+        >>> from reachlens import probes
+        >>> @probes.define(ideal=0)
+        ... def size(heldout):
+        ...     return heldout.activations.norm(dim=-1).mean()
     """
 
     def mark(function: Callable[..., Any]) -> Definition:
@@ -55,9 +41,18 @@ def define(function: Callable[..., Any] | None = None, /, *, margin: bool = Fals
 
 @briefly
 def measure(name: str | Definition, model: Any, task: Task, **options: Any) -> pd.DataFrame:
-    """Run one probe on one hooked model, which is left as it was.
+    """Run one probe on one model. The columns are those of a study's measurements from `probe` on.
 
-    `options` are the keys of `[probe.NAME]`. The columns are those of a study's measurements from `probe` on.
+    Args:
+        name: A built-in probe's name, `"module:function"`, or what `define` returned.
+        model: A hooked model. It is left as it was.
+        task: What `tasks.create` returned, or a run's `.task`.
+        **options: The keys of `[probe.NAME]`.
+
+    Example:
+        >>> from reachlens import models, probes, tasks
+        >>> task = tasks.create("fixed", seed=0)
+        >>> rows = probes.measure("targets", models.create("transformer", task), task)
     """
     from ..core.plugins.finder import Finder
     from .measuring import measure_model

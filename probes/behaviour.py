@@ -3,12 +3,12 @@
 from torch.nn.functional import cross_entropy
 
 from .checkpoint import Checkpoint
-from .margin import margin, share_positive
 from .probe import Measurement, Probe, Row
+from .scores import margin, share_positive
 
 
 class Behaviour(Probe):
-    """Accuracy (0 to 1; the audit's floor means nothing learnt), loss (nats) and logit margin (logits)."""
+    """Accuracy, loss and logit margin. It is measured at every checkpoint of every run that has a model."""
 
     name = "behaviour"
 

@@ -1,19 +1,21 @@
-"""Every built-in probe's metrics. Reports read them, so this module imports no torch.
+"""Every built-in probe, with its metrics. Reports read those, so this module imports no torch.
 
 Probes that emit the same metric share its declaration, which then lists the controls of them all.
 """
 
-from collections.abc import Mapping
-
 from ..core.records.measures import QUERY_CONTROLS, Metric, Uses
+from ..core.registry import Registry
 
-OUTPUTS, INTERNALS, HIDDEN = Uses.OUTPUTS, Uses.INTERNALS, Uses.HIDDEN_VARIABLES
-LABELS = Uses.HELDOUT_LABELS
+PROBES = Registry("probe", "reachlens.probes", adapter=".function_probe:kind_of")
+DECLARED: dict[str, tuple[Metric, ...]] = {}
+
+OUTPUTS, INTERNALS, LABELS, HIDDEN = Uses.OUTPUTS, Uses.INTERNALS, Uses.HELDOUT_LABELS, Uses.HIDDEN_VARIABLES
 SCORED = OUTPUTS | LABELS
 READ = INTERNALS | LABELS
 DECODED = READ | HIDDEN
 EDITED = DECODED | OUTPUTS
 
+# Controls.
 _SHORTCUTS = ("floor", "repeated-token", "order-blind", "comparisons", "unchanged-rule")
 _RETRIEVAL = (*QUERY_CONTROLS, "data-only")
 _GRID = ("wrong-context", "random")
@@ -35,107 +37,128 @@ _LINEAR_PROBE = (
 _VARIANCE = Metric("variance", "variance of the activations", "activation²", 0, INTERNALS)
 _PAIRS = Metric("pairs", "pairs that differ in the variable alone", "pairs", None, LABELS | HIDDEN)
 
-DECLARED: Mapping[str, tuple[Metric, ...]] = {
-    "behaviour": (
-        Metric("train_accuracy", "training accuracy", "share", "floor", OUTPUTS),
-        Metric("train_loss", "training loss", "nats", None, OUTPUTS),
-        Metric("validation_loss", "validation loss", "nats", None, SCORED),
-        Metric("heldout_accuracy", "held-out accuracy", "share", "floor", SCORED, QUERY_CONTROLS),
-        Metric("heldout_loss", "held-out loss", "nats", None, SCORED, QUERY_CONTROLS),
-        Metric("logit_margin", "logit margin", "logits", 0, SCORED, QUERY_CONTROLS),
-    ),
-    "reachability": (
-        *_TARGETS,
-        Metric("retrieval_margin", "retrieval margin", "vote share", 0, READ, _RETRIEVAL),
-        Metric("retrieval_accuracy", "accuracy of retrieval", "share", "floor", READ, _RETRIEVAL),
-        Metric("leave_one_out_accuracy", "leave-one-out accuracy of retrieval", "share", "floor", INTERNALS),
-        Metric("temperature", "temperature of retrieval", "cosine", None, INTERNALS),
-        Metric("separation", "separation of symbols by hidden value", "ratio", 0, INTERNALS | HIDDEN),
-    ),
-    "targets": _TARGETS,
-    "subtasks": (
-        Metric("subtask_train_accuracy", "a subtask's training accuracy", "share", None, OUTPUTS),
-        Metric("subtask_accuracy", "a subtask's held-out accuracy", "share", None, SCORED),
-        Metric("subtask_logit_margin", "a subtask's logit margin", "logits", 0, SCORED),
-        Metric("subtask_target_accuracy", "a subtask's accuracy of the nearest centroid", "share", None, READ),
-        Metric("subtask_target_margin", "a subtask's target margin", "spreads", 0, READ),
-        Metric("shortcut", "accuracy of a rule that does without the task's law", "share", None, LABELS, _SHORTCUTS),
-    ),
-    "rounds": (
-        Metric("round_accuracy", "accuracy of a round of retrieval", "share", "floor", READ, ("data-only",)),
-        Metric("shared_errors", "errors with the model's wrong answer", "share", None, READ | OUTPUTS, ("data-only",)),
-    ),
-    "support": (
-        Metric("group_accuracy", "held-out accuracy of a fifth, by support", "share", "floor", SCORED, ("permuted",)),
-        Metric("group_support", "mean support of that fifth", "examples", None, Uses(0), ("permuted",)),
-    ),
-    "fourier": (
-        Metric("top_share", "variance in the strongest frequencies", "share", None, INTERNALS),
-        Metric("frequencies", "frequencies that hold nine tenths of the variance", "frequencies", None, INTERNALS),
-    ),
-    "proof": (
-        Metric("bound", "bound on the error of snapping to the grid", "distance", None, Uses(0)),
-        Metric("mean_error", "mean error of snapping to the grid", "distance", None, HIDDEN, _GRID),
-        Metric("max_error", "largest error of snapping to the grid", "distance", None, HIDDEN, _GRID),
-        Metric("error_deviation", "standard deviation of that error", "distance", None, HIDDEN, _GRID),
-        Metric("solved", "queries within the tolerance", "share", None, HIDDEN, _GRID),
-    ),
-    "directions": (
-        *_LINEAR_PROBE,
-        _VARIANCE,
-        Metric("selectivity", "probe accuracy above its control task's", "share", 0, DECODED, ("one-hot",)),
-        Metric("probe_rank", "rank of a linear probe's weights", "dimensions", None, INTERNALS | HIDDEN),
-        Metric("subspace_rank", "rank of a variable's own effect", "dimensions", 0, INTERNALS),
-        Metric("smallest_angle", "smallest angle of two subspaces", "degrees", None, INTERNALS, ("random-subspace",)),
-        Metric("mean_angle", "mean angle of two subspaces", "degrees", None, INTERNALS, ("random-subspace",)),
-        Metric("additivity", "variance explained by one vector per variable", "share", None, INTERNALS, ("shuffled",)),
-        Metric("lens_accuracy", "accuracy of the logit lens", "share", "floor", READ | OUTPUTS, QUERY_CONTROLS),
-        Metric("lens_margin", "margin of the logit lens", "logits", 0, READ | OUTPUTS, QUERY_CONTROLS),
-    ),
-    "erasure": (
-        _VARIANCE,
-        Metric("unedited_accuracy", "held-out accuracy before erasure", "share", "floor", SCORED),
-        Metric("accuracy_drop", "accuracy lost by erasure", "share", 0, EDITED, _ERASED),
-        Metric("erased_rank", "rank of what was erased", "dimensions", 0, INTERNALS | HIDDEN, _ERASED),
-        Metric("erased_variance", "variance that was erased", "activation²", 0, INTERNALS | HIDDEN, _ERASED),
-    ),
-    "steering": (
-        _PAIRS,
-        Metric(
-            "success", "edits that give the source's answer", "share", None, EDITED, (*_STEERED, "arbitrary-target")
-        ),
-        Metric("transfer", "success from a donor with only the variable", "share", None, EDITED, ("arbitrary-target",)),
-        Metric("logit_margin_change", "change of the logit margin", "logits", 0, EDITED, _STEERED),
-        Metric("target_margin_change", "change of the target margin", "spreads", 0, EDITED, _STEERED),
-        Metric("retrieval_margin_change", "change of the retrieval margin", "vote share", 0, EDITED, _STEERED),
-    ),
-    "patching": (
-        _PAIRS,
-        Metric("logit_gap", "logit difference between source and base", "logits", 0, SCORED | HIDDEN),
-        Metric("recovery", "logit difference recovered", "ratio", 0, EDITED, ("unrelated-source",)),
-        Metric(
-            "source_accuracy", "patches that give the source's answer", "share", None, EDITED, ("unrelated-source",)
-        ),
-    ),
-    "ancestors": (
-        *_LINEAR_PROBE,
-        Metric(
-            "best_accuracy", "probe accuracy at the best place", "share", None, DECODED, (*_UNSEEN, "control-grammar")
-        ),
-        Metric("unseen_probe_accuracy", "probe accuracy on unseen expansions", "share", None, DECODED, ("one-hot",)),
-        Metric(
-            "unseen_converged", "whether that probe's fit converged", "0 or 1", None, INTERNALS | HIDDEN, ("one-hot",)
-        ),
-        Metric("unseen_best_accuracy", "best probe accuracy on unseen expansions", "share", None, DECODED, _UNSEEN),
-        Metric("swap_pairs", "pairs of sentences for the swap", "pairs", None, HIDDEN),
-        Metric("posterior_gap", "distance between a pair's exact posteriors", "total variation", 0, HIDDEN),
-        Metric("posterior_shift", "part of that distance that a swap gains", "ratio", 0, EDITED, _SWAPPED),
-    ),
-    "invariance": (
-        Metric("sensitivity", "sensitivity to a subtree redrawn under its symbol", "ratio", 1, INTERNALS | HIDDEN),
-        Metric("symbol_change", "squared change when the symbol is redrawn too", "activation²", 0, INTERNALS | HIDDEN),
-    ),
-}
+PROBES.add("behaviour", ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
+DECLARED["behaviour"] = (
+    Metric("train_accuracy", "training accuracy", "share", "floor", OUTPUTS),
+    Metric("train_loss", "training loss", "nats", None, OUTPUTS),
+    Metric("validation_loss", "validation loss", "nats", None, SCORED),
+    Metric("heldout_accuracy", "held-out accuracy", "share", "floor", SCORED, QUERY_CONTROLS),
+    Metric("heldout_loss", "held-out loss", "nats", None, SCORED, QUERY_CONTROLS),
+    Metric("logit_margin", "logit margin", "logits", 0, SCORED, QUERY_CONTROLS),
+)
+
+PROBES.add("reachability", ".reach.reachability:Reachability", "Target and retrieval margins, and separation")
+DECLARED["reachability"] = (
+    *_TARGETS,
+    Metric("retrieval_margin", "retrieval margin", "vote share", 0, READ, _RETRIEVAL),
+    Metric("retrieval_accuracy", "accuracy of retrieval", "share", "floor", READ, _RETRIEVAL),
+    Metric("leave_one_out_accuracy", "leave-one-out accuracy of retrieval", "share", "floor", INTERNALS),
+    Metric("temperature", "temperature of retrieval", "cosine", None, INTERNALS),
+    Metric("separation", "separation of symbols by hidden value", "ratio", 0, INTERNALS | HIDDEN),
+)
+
+PROBES.add("targets", ".reach.targets:Targets", "The target margin alone, for any task")
+DECLARED["targets"] = _TARGETS
+
+PROBES.add("subtasks", ".subtasks:Subtasks", "Accuracy, shortcuts and target margins of each subtask, for stages")
+DECLARED["subtasks"] = (
+    Metric("subtask_train_accuracy", "a subtask's training accuracy", "share", None, OUTPUTS),
+    Metric("subtask_accuracy", "a subtask's held-out accuracy", "share", None, SCORED),
+    Metric("subtask_logit_margin", "a subtask's logit margin", "logits", 0, SCORED),
+    Metric("subtask_target_accuracy", "a subtask's accuracy of the nearest centroid", "share", None, READ),
+    Metric("subtask_target_margin", "a subtask's target margin", "spreads", 0, READ),
+    Metric("shortcut", "accuracy of a rule that does without the task's law", "share", None, LABELS, _SHORTCUTS),
+)
+
+PROBES.add("rounds", ".reach.rounds:Rounds", "Retrieval repeated on its own result, and whose errors the model shares")
+DECLARED["rounds"] = (
+    Metric("round_accuracy", "accuracy of a round of retrieval", "share", "floor", READ, ("data-only",)),
+    Metric("shared_errors", "errors with the model's wrong answer", "share", None, READ | OUTPUTS, ("data-only",)),
+)
+
+PROBES.add("support", ".reach.support:Support", "Does an example's success follow its own constituents' support?")
+DECLARED["support"] = (
+    Metric("group_accuracy", "held-out accuracy of a fifth, by support", "share", "floor", SCORED, ("permuted",)),
+    Metric("group_support", "mean support of that fifth", "examples", None, Uses(0), ("permuted",)),
+)
+
+PROBES.add("fourier", ".directions.fourier:Fourier", "How much of the geometry of `modular` lies in a few frequencies")
+DECLARED["fourier"] = (
+    Metric("top_share", "variance in the strongest frequencies", "share", None, INTERNALS),
+    Metric("frequencies", "frequencies that hold nine tenths of the variance", "frequencies", None, INTERNALS),
+)
+
+PROBES.add("proof", ".reach.proof:Proof", "The error of snapping to a grid, beside its bound")
+DECLARED["proof"] = (
+    Metric("bound", "bound on the error of snapping to the grid", "distance", None, Uses(0)),
+    Metric("mean_error", "mean error of snapping to the grid", "distance", None, HIDDEN, _GRID),
+    Metric("max_error", "largest error of snapping to the grid", "distance", None, HIDDEN, _GRID),
+    Metric("error_deviation", "standard deviation of that error", "distance", None, HIDDEN, _GRID),
+    Metric("solved", "queries within the tolerance", "share", None, HIDDEN, _GRID),
+)
+
+PROBES.add(
+    "directions", ".directions.decoding:Directions", "Linear probes, subspace ranks and angles, additivity, logit lens"
+)
+DECLARED["directions"] = (
+    *_LINEAR_PROBE,
+    _VARIANCE,
+    Metric("selectivity", "probe accuracy above its control task's", "share", 0, DECODED, ("one-hot",)),
+    Metric("probe_rank", "rank of a linear probe's weights", "dimensions", None, INTERNALS | HIDDEN),
+    Metric("subspace_rank", "rank of a variable's own effect", "dimensions", 0, INTERNALS),
+    Metric("smallest_angle", "smallest angle of two subspaces", "degrees", None, INTERNALS, ("random-subspace",)),
+    Metric("mean_angle", "mean angle of two subspaces", "degrees", None, INTERNALS, ("random-subspace",)),
+    Metric("additivity", "variance explained by one vector per variable", "share", None, INTERNALS, ("shuffled",)),
+    Metric("lens_accuracy", "accuracy of the logit lens", "share", "floor", READ | OUTPUTS, QUERY_CONTROLS),
+    Metric("lens_margin", "margin of the logit lens", "logits", 0, READ | OUTPUTS, QUERY_CONTROLS),
+)
+
+PROBES.add("erasure", ".interventions.erasure:Erasure", "Does the model use a variable? LEACE beside a random subspace")
+DECLARED["erasure"] = (
+    _VARIANCE,
+    Metric("unedited_accuracy", "held-out accuracy before erasure", "share", "floor", SCORED),
+    Metric("accuracy_drop", "accuracy lost by erasure", "share", 0, EDITED, _ERASED),
+    Metric("erased_rank", "rank of what was erased", "dimensions", 0, INTERNALS | HIDDEN, _ERASED),
+    Metric("erased_variance", "variance that was erased", "activation²", 0, INTERNALS | HIDDEN, _ERASED),
+)
+
+PROBES.add(
+    "steering", ".interventions.steering:Steering", "Mean-difference vectors by dose, and learned subspaces by rank"
+)
+DECLARED["steering"] = (
+    _PAIRS,
+    Metric("success", "edits that give the source's answer", "share", None, EDITED, (*_STEERED, "arbitrary-target")),
+    Metric("transfer", "success from a donor with only the variable", "share", None, EDITED, ("arbitrary-target",)),
+    Metric("logit_margin_change", "change of the logit margin", "logits", 0, EDITED, _STEERED),
+    Metric("target_margin_change", "change of the target margin", "spreads", 0, EDITED, _STEERED),
+    Metric("retrieval_margin_change", "change of the retrieval margin", "vote share", 0, EDITED, _STEERED),
+)
+
+PROBES.add("patching", ".interventions.patching:Patching", "Patching the context, A and B by layer, position and head")
+DECLARED["patching"] = (
+    _PAIRS,
+    Metric("logit_gap", "logit difference between source and base", "logits", 0, SCORED | HIDDEN),
+    Metric("recovery", "logit difference recovered", "ratio", 0, EDITED, ("unrelated-source",)),
+    Metric("source_accuracy", "patches that give the source's answer", "share", None, EDITED, ("unrelated-source",)),
+)
+
+PROBES.add("ancestors", ".trees.ancestors:Ancestors", "Linear probes for every ancestor in a tree, and swaps of them")
+DECLARED["ancestors"] = (
+    *_LINEAR_PROBE,
+    Metric("best_accuracy", "probe accuracy at the best place", "share", None, DECODED, (*_UNSEEN, "control-grammar")),
+    Metric("unseen_probe_accuracy", "probe accuracy on unseen expansions", "share", None, DECODED, ("one-hot",)),
+    Metric("unseen_converged", "whether that probe's fit converged", "0 or 1", None, INTERNALS | HIDDEN, ("one-hot",)),
+    Metric("unseen_best_accuracy", "best probe accuracy on unseen expansions", "share", None, DECODED, _UNSEEN),
+    Metric("swap_pairs", "pairs of sentences for the swap", "pairs", None, HIDDEN),
+    Metric("posterior_gap", "distance between a pair's exact posteriors", "total variation", 0, HIDDEN),
+    Metric("posterior_shift", "part of that distance that a swap gains", "ratio", 0, EDITED, _SWAPPED),
+)
+
+PROBES.add("invariance", ".trees.invariance:Invariance", "Sensitivity to a subtree redrawn under the same symbol")
+DECLARED["invariance"] = (
+    Metric("sensitivity", "sensitivity to a subtree redrawn under its symbol", "ratio", 1, INTERNALS | HIDDEN),
+    Metric("symbol_change", "squared change when the symbol is redrawn too", "activation²", 0, INTERNALS | HIDDEN),
+)
 
 
 def plugin_metric(name: str) -> Metric:

@@ -1,7 +1,5 @@
 """A probe from a function. Its parameters' names say what it is given."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -17,15 +15,15 @@ from ..core.plugins.plugin import Definition
 from ..core.records.measures import Metric, Signal
 from .catalogue import plugin_metric
 from .checkpoint import Checkpoint, Reading
-from .margin import share_positive
 from .probe import Measurement, Probe, ProbeOptions, Row
+from .scores import share_positive
 
 BY_SITE = ("train", "heldout", "site")
 OFFERED = (*BY_SITE, "task", "model")
 
 
 @dataclass(frozen=True)
-class Seen:
+class SiteActivations:
     """Examples with one site's activations. All are copies, so a probe may change them in place."""
 
     activations: Float[Tensor, "example pos d"]
@@ -35,11 +33,13 @@ class Seen:
     latents: dict[str, Tensor]
 
     @staticmethod
-    def at(reading: Reading, site: str) -> Seen:
+    def at(reading: Reading, site: str) -> "SiteActivations":
         split = reading.split
         tensors = (reading.activations[site], reading.logits, split.tokens, split.labels)
         activations, logits, tokens, labels = (each.clone() for each in tensors)
-        return Seen(activations, logits, tokens, labels, {name: each.clone() for name, each in split.latents.items()})
+        return SiteActivations(
+            activations, logits, tokens, labels, {name: each.clone() for name, each in split.latents.items()}
+        )
 
 
 class FunctionProbe(Probe):
@@ -51,9 +51,9 @@ class FunctionProbe(Probe):
         self._taken = wanted(self.definition, OFFERED)
         self._is_margin, self._ideal = (self.definition.settings[key] for key in ("margin", "ideal"))
         self._key = "margin" if self._is_margin else "value"
-        self._places: dict[Any, tuple[str, str]] = {None: ("", "")}
+        self._places: dict[str | None, tuple[str, str]] = {None: ("", "")}
         if set(self._taken) & set(BY_SITE):
-            self._places = {site: (f"@{name}", f" at {words}") for site, (name, words) in self.places().items()}
+            self._places = {site: (f"@{name}", f" at {words}") for site, name, words in self.site_names()}
 
     def declaration(self, metric: str) -> Metric:
         return plugin_metric(metric)
@@ -85,8 +85,8 @@ class FunctionProbe(Probe):
 
     def _call(self, checkpoint: Checkpoint, heldout: Any, site: Any) -> Any:
         offered = {
-            "train": lambda: Seen.at(checkpoint.train, site),
-            "heldout": lambda: Seen.at(heldout, site),
+            "train": lambda: SiteActivations.at(checkpoint.train, site),
+            "heldout": lambda: SiteActivations.at(heldout, site),
             "site": lambda: site,
             "task": lambda: self.task,
             "model": lambda: checkpoint.model,
@@ -97,7 +97,8 @@ class FunctionProbe(Probe):
 
     def _numbers(self, returned: Any) -> dict[str, Tensor]:
         named = returned if isinstance(returned, Mapping) else {self._key: returned}
-        if (self.signals() and self._key not in named) or not named or (self._is_margin and "accuracy" in named):
+        is_signal = self._is_margin or self._ideal is not None
+        if (is_signal and self._key not in named) or not named or (self._is_margin and "accuracy" in named):
             spare = ", and leave `accuracy` to reachlens" if self._is_margin else ""
             raise self.definition.refusal(f"it gave the keys {list(named)}; give one named `{self._key}`{spare}")
         return {str(key): self._checked(key, value) for key, value in named.items()}

@@ -7,7 +7,7 @@ from einops import einsum
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from .margin import margin
+from .scores import margin
 
 
 def group_means(
@@ -31,7 +31,7 @@ def stratified_means(
 
 
 @dataclass(frozen=True)
-class Regions:
+class ClassRegions:
     """Each class's centroid, relative to `origin`, and the mean distance of its members to it."""
 
     origin: Float[Tensor, " d"]
@@ -40,7 +40,7 @@ class Regions:
     spread: float
 
     @classmethod
-    def fit(cls, points: Float[Tensor, "example d"], labels: Int[Tensor, " example"], n: int) -> "Regions":
+    def fit(cls, points: Float[Tensor, "example d"], labels: Int[Tensor, " example"], n: int) -> "ClassRegions":
         origin = points.mean(0)  # distances from dot products lose digits far from the origin
         points = points - origin
         centroids, known = group_means(points, labels, n)

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, cast
 
 from pydantic import Field
 from torch import Tensor
 
-from ..core import options
 from ..core.errors import InputError, suggest
+from ..core.options import Options, OptionsT
 from ..core.records.measures import Metric, Signal
 from ..models.training.schedule import Count, Steps
 from ..tasks.task import Task
@@ -22,6 +22,7 @@ from .checkpoint import Checkpoint
 if TYPE_CHECKING:
     import pandas as pd
 
+DECLARE = "add it to probes/catalogue.py"
 DTYPES = {"string": "str", "integer": "Int64", "boolean": "boolean"}  # by pandas's inference; else a float
 
 Checkpoints = Annotated[
@@ -31,7 +32,7 @@ Checkpoints = Annotated[
 MainOnly = Annotated[bool, Field(description="true (skip the control regimes' runs) or false")]
 
 
-class ProbeOptions(options.Options):
+class ProbeOptions(Options):
     checkpoints: Checkpoints = "all"
     main_only: MainOnly = False
 
@@ -59,7 +60,7 @@ class Measurement:
     arrays: dict[str, Tensor] = field(default_factory=dict)
 
 
-class Probe(ABC):
+class Probe(ABC, Generic[OptionsT]):
     """Made once per run, and shown each checkpoint. It carries nothing from one checkpoint to the next."""
 
     name: ClassVar[str]
@@ -72,14 +73,14 @@ class Probe(ABC):
     """False for a probe of the task alone."""
 
     def __init__(
-        self, task: Task, sites: Sequence[str], editable: Sequence[str] = (), options: ProbeOptions | None = None
+        self, task: Task, sites: Sequence[str], editable: Sequence[str] = (), options: OptionsT | None = None
     ) -> None:
         """`sites` are the residual stream's, which can be read. `editable` are all that the model can edit."""
         for protocol in self.needs:
             if not isinstance(task, protocol):
                 raise InputError(f"probes: {self.name} needs {protocol.__doc__}; remove the probe or change task.name")
-        self.task: Any = task
-        self.options: Any = options or self.Options()
+        self.task: Any = task  # a Task that also satisfies `needs`, which no annotation can say
+        self.options = cast(OptionsT, options or self.Options())
         self.sites, self.editable = tuple(sites), tuple(editable)
         self.prepare()
 
@@ -88,7 +89,7 @@ class Probe(ABC):
         """What a checkpoint's arrays take for each held-out example, so that a study too large can be refused."""
         return 0
 
-    def prepare(self) -> None:  # noqa: B027 (optional)
+    def prepare(self) -> None:
         """Refuse options that do not fit. It runs for every point of a sweep before training, so keep it quick."""
 
     @abstractmethod
@@ -105,47 +106,37 @@ class Probe(ABC):
         for declared in self.metrics:
             if declared.name == metric:
                 return declared
-        raise ValueError(f"probe {self.name}: the metric {metric!r} is not declared; add it to probes/catalogue.py")
+        raise ValueError(f"probe {self.name}: the metric {metric!r} is not declared; {DECLARE}")
 
     def checked_measure(self, checkpoint: Checkpoint) -> Measurement:
         """`measure`, refusing what a report would miss or count twice: an undeclared name, or a repeated row."""
         found, seen = self.measure(checkpoint), set()
-        for metric, control in dict.fromkeys(
-            [*self._raced_metrics, *((row.metric, row.control) for row in found.rows)]
-        ):
+        for metric, control in self._raced_curves | {(row.metric, row.control) for row in found.rows}:
             if control not in ("none", *self.declaration(metric).controls):
-                mend = "add it to probes/catalogue.py"
-                raise ValueError(f"probe {self.name}: the control {control!r} of {metric} is not declared; {mend}")
+                raise ValueError(f"probe {self.name}: the control {control!r} of {metric} is not declared; {DECLARE}")
         for row in found.rows:
-            key = (
-                row.metric,
-                row.site,
-                row.position,
-                row.variable,
-                row.control,
-                *sorted((row.coordinates or {}).items()),
-            )
-            if key in seen:
+            further = frozenset((row.coordinates or {}).items())
+            if (key := (row.metric, row.site, row.position, row.variable, row.control, further)) in seen:
                 raise ValueError(f"probe {self.name}: it gave {row} twice; tell the two apart by `coordinates`")
             seen.add(key)
         return found
 
     @cached_property
-    def _raced_metrics(self) -> list[tuple[str, str]]:
-        return [(signal.metric, "none") for signal in self.signals()]
+    def _raced_curves(self) -> set[tuple[str, str]]:
+        return {(signal.metric, "none") for signal in self.signals()}
 
-    def places(self) -> dict[str, tuple[str, str]]:
+    def site_names(self) -> list[tuple[str, str, str]]:
         """Each residual site, with its name in a signal and its words."""
-        names = [("embedding", "the embedding")]
-        names += [(f"layer{layer}", f"layer {layer}") for layer in range(len(self.sites) - 2)]
-        return dict(zip(self.sites, [*names, ("last", "the last layer")], strict=False))
+        inner = [(f"layer{layer}", f"layer {layer}") for layer in range(len(self.sites) - 2)]
+        names = [("embedding", "the embedding"), *inner, ("last", "the last layer")]
+        return [(site, *name) for site, name in zip(self.sites, names, strict=False)]
 
-    def chosen(self, key: str, valid: Sequence[str], default: Sequence[str] | None = None) -> list[str]:
+    def names_from_option(self, key: str, valid: Sequence[str], default: Sequence[str] | None = None) -> list[str]:
         """The names that the option `key` lists, or else `default`, or else all that are valid."""
         given = getattr(self.options, key)
-        return self.checked(key, (valid if default is None else default) if given == "auto" else given, valid)
+        return self.check_names(key, (valid if default is None else default) if given == "auto" else given, valid)
 
-    def checked(self, key: str, names: Sequence[str], valid: Sequence[str]) -> list[str]:
+    def check_names(self, key: str, names: Sequence[str], valid: Sequence[str]) -> list[str]:
         for name in names:
             if name not in valid:
                 mend = suggest(name, valid) if valid else "this model offers none"

@@ -1,8 +1,13 @@
-"""The one form that every margin takes."""
+"""The one form that every margin takes, and how values by example are summed up."""
+
+from math import nan
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+
+STANDARD_ERRORS = 4.0  # more than usual, since pairs share symbols and so are not independent
+ROUNDING = 1e-5
 
 
 def margin(scores: Float[Tensor, "query cls ..."], labels: Int[Tensor, "query ..."]) -> Tensor:
@@ -14,3 +19,11 @@ def margin(scores: Float[Tensor, "query cls ..."], labels: Int[Tensor, "query ..
 def share_positive(margins: Tensor) -> float:
     """A tie or a NaN counts as a miss."""
     return int((margins > 0).sum()) / margins.numel()
+
+
+def significant_mean(values: Float[Tensor, " pair"]) -> float:
+    """Their mean, or NaN where it cannot be told from zero, so that a ratio over it is null."""
+    if len(values) < 2:
+        return nan
+    mean, error = float(values.mean()), float(values.std()) / len(values) ** 0.5
+    return mean if abs(mean) > max(STANDARD_ERRORS * error, ROUNDING) else nan

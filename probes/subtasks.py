@@ -10,9 +10,9 @@ from ..core.options import Choice
 from ..core.records.measures import Signal
 from ..tasks.subtasks import Subtask
 from .checkpoint import Checkpoint, sample
-from .geometry import Regions
-from .margin import margin, share_positive
+from .geometry import ClassRegions
 from .probe import Measurement, Probe, ProbeOptions, Row
+from .scores import margin, share_positive
 
 
 class SubtaskOptions(ProbeOptions):
@@ -20,12 +20,8 @@ class SubtaskOptions(ProbeOptions):
     examples: int = Field(1024, ge=2, le=65536, description="a most examples of each split, from 2 to 65,536")
 
 
-class Subtasks(Probe):
-    """By subtask: accuracy on its trained and its held-out examples, beside its shortcuts', and the logit margin.
-
-    After each layer, the target margin of the held-out examples, with centroids fitted on the subtask's own
-    training examples. A margin of 0 or less means that the answer is out of reach there.
-    """
+class Subtasks(Probe[SubtaskOptions]):
+    """Behaviour and target margins by subtask, whose own training examples the centroids are fitted on."""
 
     name = "subtasks"
     Options = SubtaskOptions
@@ -41,7 +37,7 @@ class Subtasks(Probe):
     def signals(self) -> list[Signal]:
         return [
             Signal(f"subtask_margin@{place}", f"target margin at {words}", "falling", "subtask_target_accuracy", site)
-            for site, (place, words) in list(self.places().items())[1:]
+            for site, place, words in self.site_names()[1:]
         ]
 
     @torch.inference_mode()
@@ -62,7 +58,7 @@ class Subtasks(Probe):
             Row("shortcut", value, variable=name, control=rule) for rule, value in self._shortcuts[name].items()
         )
         for site in self.sites[1:]:
-            regions = Regions.fit(train.activations[site], train.split.labels, self.task.n_classes)
+            regions = ClassRegions.fit(train.activations[site], train.split.labels, self.task.n_classes)
             margins = regions.score(heldout.activations[site], heldout.split.labels)[1]
             yield Row("subtask_target_accuracy", share_positive(margins), site, variable=name)
             yield Row("subtask_target_margin", float(margins.nanmean()), site, variable=name)

@@ -16,10 +16,10 @@ from ...tasks.pairs import slots
 from ...tasks.task import Contextual, Split
 from ..checkpoint import Checkpoint, Examples, Reading, sample
 from ..geometry import group_means
-from ..margin import margin, share_positive
 from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..scores import margin, share_positive
 from .linear import fit_linear
-from .subspaces import Additive, angles, span
+from .subspaces import AdditiveModel, angles, span
 from .variables import Variable, variables
 
 FOLDS = 4
@@ -35,9 +35,7 @@ class Decoded(NamedTuple):
 
 
 class Directions(Probe):
-    """At each residual site and position. `selectivity` is a linear probe's accuracy minus that on its control
-    task, and 0 means nothing there. Angles are in degrees, and `additivity` is a share of variance.
-    """
+    """Linear probes, subspaces and additivity at each residual site and position, and the logit lens."""
 
     name = "directions"
     Options = CostlyOptions
@@ -45,8 +43,8 @@ class Directions(Probe):
     edits = True
 
     def prepare(self) -> None:
-        self.checked("sites", self.sites[-1:], self.editable)
-        self._variables = variables(self.task, self.task.n_classes, self.task.seed).values()
+        self.check_names("sites", self.sites[-1:], self.editable)
+        self._variables = variables(self.task).values()
         self._places = list(product(self.sites, range(len(self.task.alphabets))))
 
     @torch.no_grad()
@@ -77,12 +75,8 @@ class Directions(Probe):
         return Examples(self.task).train
 
     @cached_property
-    def _additive(self) -> Additive:
-        return Additive(list(slots(self.task).values()), self._train)
-
-    @cached_property
-    def _one_hot_rows(self) -> list[Row]:
-        return list(self._one_hot(self._train))
+    def _additive(self) -> AdditiveModel:
+        return AdditiveModel(list(slots(self.task).values()), self._train)
 
     def _features(self, reading: Reading) -> Float[Tensor, "place example d"]:
         stacked = [reading.activations[site] for site in self.sites]
@@ -121,17 +115,19 @@ class Directions(Probe):
             yield Row("selectivity", float(accuracy[0] - accuracy[1]), *where)
             yield Row("probe_rank", span(weights).shape[1], *where)
 
-    def _one_hot(self, train: Split) -> Iterator[Row]:
-        parts = slots(self.task).values()
+    @cached_property
+    def _one_hot_rows(self) -> list[Row]:
+        parts, rows = slots(self.task).values(), []
         known, unknown = (
             torch.cat([one_hot(split.latents[slot.name], slot.size) for slot in parts], 1)[None].float()
-            for split in (train, self._heldout)
+            for split in (self._train, self._heldout)
         )
         for variable in self._variables:
-            accuracy, converged, _ = self._decode(variable, train, known, unknown)
+            accuracy, converged, _ = self._decode(variable, self._train, known, unknown)
             values = {"probe_accuracy": accuracy[0, 0], "selectivity": accuracy[0, 0] - accuracy[0, 1]}
             for metric, value in (values | {"converged": converged.all()}).items():
-                yield Row(metric, float(value), variable=variable.name, control="one-hot")
+                rows.append(Row(metric, float(value), variable=variable.name, control="one-hot"))
+        return rows
 
     def _subspace_rows(self, place: tuple[str, int], fitted: Tensor, scored: Tensor) -> Iterator[Row]:
         parts = self._additive.fit(fitted)

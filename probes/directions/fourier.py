@@ -31,11 +31,10 @@ def spectrum(points: Float[Tensor, "residue d"]) -> Float[Tensor, " frequency"]:
     return (frequencies.bincount(power)[1:] / power.sum()).float()
 
 
-class Fourier(Probe):
+class Fourier(Probe[FourierOptions]):
     """The spectrum over A of its embedding, and at each later site of the read-out, with B held fixed.
 
-    `top_share` is the share of variance in the strongest few frequencies; in noise it is little more than their
-    share of all frequencies. They are this checkpoint's own strongest, so nothing here has hindsight or uses a label.
+    The strongest frequencies are this checkpoint's own, so nothing here has hindsight or uses a label.
     """
 
     name = "fourier"
@@ -49,7 +48,7 @@ class Fourier(Probe):
     def signals(self) -> list[Signal]:
         return [
             Signal(f"fourier_share@{place}", f"Fourier concentration at {words}", "scale", "top_share", site)
-            for site, (place, words) in self.places().items()
+            for site, place, words in self.site_names()
         ]
 
     @torch.inference_mode()

@@ -47,26 +47,23 @@ class LinearProbes:
 
 @torch.no_grad()
 def fit_linear(
-    features: Float[Tensor, "place example d"],
-    labels: Int[Tensor, "target example"],
-    n_classes: int,
-    iterations: int = MOST_ITERATIONS,
+    features: Float[Tensor, "place example d"], labels: Int[Tensor, "target example"], n_classes: int
 ) -> LinearProbes:
     """Every statistic comes from these examples alone."""
     together = max(1, CHUNK_CELLS // (n_classes * labels.shape[1]))
     by_target = []
     for targets in labels.split(together):
         places = features.split(max(1, together // len(targets)))
-        by_target.append(LinearProbes.join([_fit(each, targets, n_classes, iterations) for each in places], 0))
+        by_target.append(LinearProbes.join([_fit(each, targets, n_classes) for each in places], 0))
     return LinearProbes.join(by_target, 1)
 
 
-def _fit(features: Tensor, labels: Tensor, n_classes: int, iterations: int) -> LinearProbes:
+def _fit(features: Tensor, labels: Tensor, n_classes: int) -> LinearProbes:
     mean = features.double().mean(1, keepdim=True).float()
     spread, size = (each.square().mean((1, 2), keepdim=True).sqrt() for each in (features - mean, features))
     scale = torch.where(spread > SILENT * size, 1 / spread, 0)
     inputs = torch.cat([(features - mean) * scale, torch.ones_like(features[..., :1])], -1)
-    parameters, converged = _minimise(inputs, labels, n_classes, iterations)
+    parameters, converged = _minimise(inputs, labels, n_classes)
     weights = parameters[..., :-1] * scale[..., None]
     return LinearProbes(weights, parameters[..., -1] - (weights * mean[:, None]).sum(-1), converged)
 
@@ -75,7 +72,7 @@ def _dot(first: Tensor, second: Tensor) -> Float[Tensor, "place target 1 1"]:
     return (first * second).sum((2, 3), keepdim=True)
 
 
-def _minimise(inputs: Tensor, labels: Tensor, n_classes: int, iterations: int) -> tuple[Parameters, Tensor]:
+def _minimise(inputs: Tensor, labels: Tensor, n_classes: int) -> tuple[Parameters, Tensor]:
     n_places, n, width = inputs.shape
     truth = rearrange(one_hot(labels, n_classes), "target example cls -> target cls example").float()
     penalty = torch.cat([torch.full((width - 1,), 1 / n), torch.zeros(1)])
@@ -99,7 +96,7 @@ def _minimise(inputs: Tensor, labels: Tensor, n_classes: int, iterations: int) -
     loss, gradient = evaluate(parameters)
     history: list[tuple[Tensor, Tensor, Tensor]] = []
     gain = torch.ones_like(loss)
-    for _ in range(iterations):
+    for _ in range(MOST_ITERATIONS):
         active = gradient.abs().amax((2, 3), keepdim=True) > TOLERANCE
         if not active.any():
             break

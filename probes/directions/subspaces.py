@@ -1,7 +1,5 @@
 """An activation as a sum of one vector per variable, and the subspaces that those vectors span."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
@@ -35,7 +33,15 @@ def angles(first: Float[Tensor, "d rank"], second: Float[Tensor, "d other"]) -> 
     return float(found.min()), float(found.mean())
 
 
-class Additive:
+@dataclass(frozen=True)
+class AdditiveFit:
+    mean: Float[Tensor, " d"]
+    vectors: Float[Tensor, "symbol d"]
+    spans: dict[str, Float[Tensor, "d rank"]]
+    """Of rank 0 for a slot whose vectors are no larger than the fit's own noise."""
+
+
+class AdditiveModel:
     """Least squares on the slots' one-hot codes. Fitted jointly, no variable takes up another's chance imbalance."""
 
     def __init__(self, slots: Sequence[Slot], train: Split) -> None:
@@ -48,7 +54,7 @@ class Additive:
     def _codes(self, split: Split) -> Float[Tensor, "example symbol"]:
         return torch.cat([one_hot(split.latents[slot.name], slot.size) for slot in self._slots], 1).double()
 
-    def fit(self, points: Float[Tensor, "example d"]) -> Parts:
+    def fit(self, points: Float[Tensor, "example d"]) -> AdditiveFit:
         mean = points.double().mean(0)
         centred = points.double() - mean
         vectors = self._inverse @ (self._train.T @ centred)
@@ -60,19 +66,11 @@ class Additive:
             chance = noise * float((1 / counts).mean())
             real = own.var(0, correction=0).sum() > max(NOISE_FACTOR * chance, ROUNDING * points.square().sum(1).mean())
             spans[slot.name] = span(own) if real else own[:0].T
-        return Parts(mean, vectors, spans)
+        return AdditiveFit(mean, vectors, spans)
 
-    def explained(self, parts: Parts, split: Split, points: Float[Tensor, "example d"]) -> tuple[float, float]:
+    def explained(self, parts: AdditiveFit, split: Split, points: Float[Tensor, "example d"]) -> tuple[float, float]:
         """The share of other examples' variance that the sum explains (NaN if they have none), and that variance."""
         errors = points - parts.mean - (self._codes(split) - self._centre) @ parts.vectors
         variance = float(points.double().var(0, correction=0).sum())
         real = variance > ROUNDING * float(points.square().sum(1).mean())
         return 1 - float(errors.square().sum(1).mean()) / variance if real else nan, variance
-
-
-@dataclass(frozen=True)
-class Parts:
-    mean: Float[Tensor, " d"]
-    vectors: Float[Tensor, "symbol d"]
-    spans: dict[str, Float[Tensor, "d rank"]]
-    """Of rank 0 for a slot whose vectors are no larger than the fit's own noise."""

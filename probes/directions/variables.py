@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...core.seeding import rng_for
 from ...tasks.pairs import OwnPairs, slots
-from ...tasks.task import Composite, Slot, Split
+from ...tasks.task import Composite, Slot, Split, Task
 
 ANSWER = "answer"
 
@@ -34,8 +34,9 @@ class Variable:
         return hidden[split.latents[self.carrier.name]]
 
 
-def variables(task: Composite | OwnPairs, n_classes: int, seed: int) -> dict[str, Variable]:
-    found = [Variable(slot.name, slot.size, seed) for slot in slots(task).values()]
+def variables(task: Task) -> dict[str, Variable]:
+    assert isinstance(task, Composite | OwnPairs)
+    found = [Variable(slot.name, slot.size, task.seed) for slot in slots(task).values()]
     for slot in slots(task).values():
-        found += [Variable(name, int(values.max()) + 1, seed, slot) for name, values in slot.hidden.items()]
-    return {variable.name: variable for variable in (*found, Variable(ANSWER, n_classes, seed))}
+        found += [Variable(name, int(values.max()) + 1, task.seed, slot) for name, values in slot.hidden.items()]
+    return {variable.name: variable for variable in (*found, Variable(ANSWER, task.n_classes, task.seed))}

@@ -22,8 +22,8 @@ from ...tasks.task import Contextual, Split
 from ..checkpoint import Checkpoint, sample
 from ..directions.subspaces import ROUNDING
 from ..directions.variables import Variable, variables
-from ..margin import margin, share_positive
 from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..scores import margin, share_positive
 
 MOST_SCORED = 512
 RANDOM_DRAWS = 3
@@ -47,7 +47,7 @@ class Eraser:
         return points - ((points - self.mean) @ self.removal).float()
 
 
-class Cloud:
+class EraserFitter:
     """Training activations at one site and position."""
 
     def __init__(self, points: Float[Tensor, "example d"]) -> None:
@@ -101,10 +101,7 @@ class Cloud:
 
 
 class Erasure(Probe):
-    """`accuracy_drop` on held-out examples when a variable is erased at one position of a site, or at all.
-
-    0 means that the model does without it there. It is null where the erased rank passes half the width.
-    """
+    """Erases at one position of a site, or at all. The drop is null where the erased rank passes half the width."""
 
     name = "erasure"
     Options = ErasureOptions
@@ -112,9 +109,9 @@ class Erasure(Probe):
     edits = True
 
     def prepare(self) -> None:
-        every = variables(self.task, self.task.n_classes, self.task.seed)
-        self._variables = [every[name] for name in self.chosen("variables", list(every))]
-        self._erased = self.chosen("sites", list(filter(is_residual, self.editable)), self.sites)
+        every = variables(self.task)
+        self._variables = [every[name] for name in self.names_from_option("variables", list(every))]
+        self._erased = self.names_from_option("sites", list(filter(is_residual, self.editable)), self.sites)
 
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
@@ -122,11 +119,11 @@ class Erasure(Probe):
         trace = editor.trace(self._heldout)
         rows = [Row("unedited_accuracy", share_positive(margin(trace.logits, trace.split.labels)))]
         for site, activations in checkpoint.trace(train, self._erased).items():
-            clouds = [Cloud(points) for points in activations.unbind(1)]
-            rows += [Row("variance", cloud.variance, site, position) for position, cloud in enumerate(clouds)]
+            fitters = [EraserFitter(points) for points in activations.unbind(1)]
+            rows += [Row("variance", fitter.variance, site, position) for position, fitter in enumerate(fitters)]
             for variable in self._variables:
-                for control, draws in self._erasers(clouds, variable, train).items():
-                    for position, values in self._effects(editor, trace, site, clouds, draws):
+                for control, draws in self._erasers(fitters, variable, train).items():
+                    for position, values in self._effects(editor, trace, site, fitters, draws):
                         rows += [Row(*item, site, position, variable.name, control) for item in values.items()]
         return Measurement(rows)
 
@@ -134,31 +131,31 @@ class Erasure(Probe):
     def _heldout(self) -> Split:
         return sample(self.task.heldout, MOST_SCORED, self.task.seed)
 
-    def _erasers(self, clouds: list[Cloud], variable: Variable, train: Split) -> dict[str, list[list[Eraser]]]:
+    def _erasers(self, fitters: list[EraserFitter], variable: Variable, train: Split) -> dict[str, list[list[Eraser]]]:
         """By control, then by draw, then by position."""
-        real = [cloud.leace(variable.values(train), variable.n_values) for cloud in clouds]
+        real = [fitter.leace(variable.values(train), variable.n_values) for fitter in fitters]
         rng = rng_for(self.task.seed, f"random subspace for {variable.name}")
         random = [
-            [cloud.random_like(eraser, rng) for cloud, eraser in zip(clouds, real, strict=True)]
+            [fitter.random_like(eraser, rng) for fitter, eraser in zip(fitters, real, strict=True)]
             for _ in range(RANDOM_DRAWS)
         ]
         erasers = {"none": [real], "random-subspace": random}
         if variable.carrier:
             permuted = variable.permuted(train)
-            erasers["permuted-labels"] = [[cloud.leace(permuted, variable.n_values) for cloud in clouds]]
+            erasers["permuted-labels"] = [[fitter.leace(permuted, variable.n_values) for fitter in fitters]]
         return erasers
 
     def _effects(
-        self, editor: Editor, trace: Trace, site: str, clouds: list[Cloud], draws: list[list[Eraser]]
+        self, editor: Editor, trace: Trace, site: str, fitters: list[EraserFitter], draws: list[list[Eraser]]
     ) -> Iterator[tuple[int | None, dict[str, float]]]:
         old, labels = trace.activations[site], trace.split.labels
         before = share_positive(margin(trace.logits, labels))
         erased = [torch.stack([eraser(old[:, at]) for at, eraser in enumerate(draw)], 1) for draw in draws]
-        for position in [*range(len(clouds)), None]:
-            chosen = [at for at in range(len(clouds)) if position in (at, None)]
+        for position in [*range(len(fitters)), None]:
+            chosen = [at for at in range(len(fitters)) if position in (at, None)]
             rank, after = max(draws[0][at].rank for at in chosen), nan
             if rank <= old.shape[-1] / 2:
                 values = [old.index_copy(1, torch.tensor(chosen), new[:, chosen]) for new in erased]
                 after = fmean([share_positive(margin(editor.run(trace, site, v).logits, labels)) for v in values])
-            removed = fmean([sum(clouds[at].removed(draw[at]) for at in chosen) for draw in draws])
+            removed = fmean([sum(fitters[at].removed(draw[at]) for at in chosen) for draw in draws])
             yield position, {"accuracy_drop": before - after, "erased_rank": rank, "erased_variance": removed}

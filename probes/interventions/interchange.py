@@ -1,7 +1,7 @@
 """Learned interchange subspaces (distributed alignment search), fitted by TransformerLens."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from jaxtyping import Float, Int
@@ -19,7 +19,7 @@ BATCH = 64
 LEARNING_RATE = 0.05
 
 
-class _Rest(HookedRootModule):
+class _ModelFromSite(HookedRootModule):
     """The model from one site on. An input is a row of `trace`, whose activation there is already known."""
 
     def __init__(self, editor: Editor, trace: Trace, site: str) -> None:
@@ -38,33 +38,26 @@ class _Rest(HookedRootModule):
         return self._editor.run(part, self._site, self.hook_site(part.activations[self._site])).logits
 
 
-@dataclass(frozen=True)
-class Lessons:
-    """Training pairs. Half the donors are the source itself, and half share only the variable with it.
-
-    With the first kind alone, a subspace that carries the finished answer would do as well as the variable's.
-    """
-
-    pairs: Pairs
-    donors: Split
-
-
 def learned_bases(
     editor: Editor,
     site: str,
     positions: Sequence[int],
-    lessons: Lessons,
+    pairs: Pairs,
+    donors: Split,
     n_classes: int,
     ranks: Sequence[int],
     steps: int,
     seed: int,
 ) -> Iterator[tuple[int, str, Float[Tensor, "d rank"]]]:
     """For each rank and control, one subspace that all the positions share."""
-    _check_gradients(editor, site, lessons.donors.take(torch.arange(1)))
-    trace, n = editor.trace(Split.join([lessons.pairs.base, lessons.donors])), len(lessons.pairs)
+    _check_gradients(editor, site, donors.take(torch.arange(1)))
+    trace, n = editor.trace(Split.join([pairs.base, donors])), len(pairs)
     needed = {name: trace.activations[name] for name in (site, site.replace("resid_mid", "attn_out"))}
-    rest, where = _Rest(editor, replace(trace, activations=needed), site), torch.tensor([positions]).expand(n, -1)
-    answers = lessons.pairs.source.labels
+    rest, where = (
+        _ModelFromSite(editor, replace(trace, activations=needed), site),
+        torch.tensor([positions]).expand(n, -1),
+    )
+    answers = pairs.source.labels
     for rank in ranks:
         for control, targets in (("none", answers), ("arbitrary-target", arbitrary(answers, n_classes))):
             with torch.enable_grad():
@@ -94,9 +87,3 @@ def _check_gradients(editor: Editor, site: str, example: Split) -> None:
 def arbitrary(answers: Int[Tensor, " pair"], n_classes: int) -> Int[Tensor, " pair"]:
     """Another class for each answer. Labels are randomly numbered, so the next one is as good as any."""
     return (answers + 1) % n_classes
-
-
-def interchanged(
-    base: Float[Tensor, "pair pos d"], donor: Float[Tensor, "pair pos d"], basis: Float[Tensor, "d rank"]
-) -> Float[Tensor, "pair pos d"]:
-    return interchange.SubspaceInterchange(basis)(base, donor)

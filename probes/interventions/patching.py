@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import torch
 from jaxtyping import Float
@@ -16,9 +16,8 @@ from ...tasks.pairs import Pairs, counterfactuals, paired, sharing
 from ...tasks.task import Contextual, Split
 from ..checkpoint import Checkpoint
 from ..geometry import group_means
-from ..margin import margin, share_positive
 from ..probe import CostlyOptions, Measurement, Probe, Row
-from ..ratios import told_from_zero
+from ..scores import margin, share_positive, significant_mean
 
 Cell = tuple[int | None, int | None]
 """A position and a head. None is every position, or a site without heads."""
@@ -30,7 +29,10 @@ class PairOptions(CostlyOptions):
     pairs: int = Field(256, ge=2, le=4096, description="a most pairs of examples, from 2 to 4,096")
 
 
-class PairProbe(Probe):
+PairOptionsT = TypeVar("PairOptionsT", bound=PairOptions)
+
+
+class PairProbe(Probe[PairOptionsT]):
     """A probe that intervenes between a trained example and a held-out one."""
 
     Options: ClassVar[type[PairOptions]] = PairOptions
@@ -38,7 +40,7 @@ class PairProbe(Probe):
     edits = True
 
     def prepare(self) -> None:
-        self.variables = self.chosen("variables", paired(self.task))
+        self.variables = self.names_from_option("variables", paired(self.task))
 
     @cached_property
     def pairs(self) -> dict[str, Pairs]:
@@ -74,7 +76,7 @@ def logit_difference(logits: Float[Tensor, "pair cls"], pairs: Pairs) -> Float[T
     return (logits.gather(1, pairs.source.labels[:, None]) - logits.gather(1, pairs.base.labels[:, None]))[:, 0]
 
 
-class Patching(PairProbe):
+class Patching(PairProbe[PairOptions]):
     """`recovery` of the logit difference, as a ratio of means: 0 is the base's, and 1 the source's.
 
     The control `unrelated-source` patches from an example with the base's value of the variable and random
@@ -85,7 +87,7 @@ class Patching(PairProbe):
 
     def prepare(self) -> None:
         super().prepare()
-        self._patched = self.chosen("sites", self.editable)
+        self._patched = self.names_from_option("sites", self.editable)
 
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
@@ -106,7 +108,7 @@ class Patching(PairProbe):
         base, source, unrelated_source = map(editor.trace, (pairs.base, pairs.source, unrelated))
         before = logit_difference(base.logits, pairs)
         gaps = logit_difference(source.logits, pairs) - before
-        gap = told_from_zero(gaps)
+        gap = significant_mean(gaps)
         yield Row("logit_gap", float(gaps.mean()), variable=variable, coordinates={"direction": direction})
         for site in self._patched:
             for control, donor in (("none", source), ("unrelated-source", unrelated_source)):

@@ -1,9 +1,9 @@
 """Can a direction move the model from a trained example's answer to its held-out partner's?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -14,15 +14,16 @@ from ...core.options import Choice
 from ...core.seeding import rng_for
 from ...models.editing import Editor, Trace, is_residual, key_site
 from ...tasks.pairs import Pairs, counterfactuals, sharing, slots
-from ...tasks.task import Composite, Split
+from ...tasks.task import Composite, Split, Task
 from ..checkpoint import Checkpoint
-from ..margin import margin, share_positive
+from ..geometry import ClassRegions
 from ..probe import Checkpoints, Measurement, Row
-from ..reach.symbols import Aim, Reach, Symbols
+from ..reach.symbols import ActivationRetrieval, Symbols
+from ..scores import margin, share_positive
 from .patching import PairOptions, PairProbe
 from .shifts import Shift, as_long_as, class_means, only_at, random_like
 
-LESSONS = 2048
+TRAINING_PAIRS = 2048
 
 Doses = Annotated[list[float], Field(min_length=1, max_length=64)]
 Ranks = Annotated[list[Annotated[int, Field(ge=1)]], Field(max_length=16)]
@@ -37,24 +38,33 @@ class SteeringOptions(PairOptions):
 
 
 @dataclass(frozen=True)
-class Attempt:
+class EditScorer:
     """One variable's pairs at one checkpoint, ready to score edits of the bases."""
 
     variable: str
     pairs: Pairs
     editor: Editor
     base: Trace
-    reach: Aim
     last: str
+    regions: ClassRegions
+    retrieval: ActivationRetrieval | None
+    """Both are fitted at the site `last`. Only a composite task has retrieval."""
+    readout: int
+
+    def _margins(self, stream: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        answers = self.pairs.source.labels
+        found = {"target_margin": self.regions.score(stream[:, self.readout], answers)[1]}
+        if self.retrieval:
+            found["retrieval_margin"] = self.retrieval.margins(stream, answers)
+        return found | {"logit_margin": margin(logits, answers)}
 
     @cached_property
     def _before(self) -> dict[str, Tensor]:
-        margins = self.reach.margins(self.base.activations[self.last], self.pairs.source.labels)
-        return margins | {"logit_margin": margin(self.base.logits, self.pairs.source.labels)}
+        return self._margins(self.base.activations[self.last], self.base.logits)
 
     def scores(self, site: str, value: Tensor) -> dict[str, float]:
-        outcome, answers = self.editor.run(self.base, site, value, everywhere=True), self.pairs.source.labels
-        after = self.reach.margins(outcome.stream, answers) | {"logit_margin": margin(outcome.logits, answers)}
+        outcome = self.editor.run(self.base, site, value, everywhere=True)
+        after = self._margins(outcome.stream, outcome.logits)
         changes = {f"{name}_change": float((after[name] - self._before[name]).nanmean()) for name in after}
         return {"success": share_positive(after["logit_margin"])} | changes
 
@@ -64,11 +74,9 @@ class Attempt:
         return float((margins[answers != self.pairs.base.labels] > 0).double().mean())
 
 
-class Steering(PairProbe):
-    """`success` is the share of edited bases that give the source's answer; at dose 0, nothing was edited.
+class Steering(PairProbe[SteeringOptions]):
+    """Edits leave the context's own position alone, since changing the token there proves nothing.
 
-    Beside it stand the changes of the logit margin and the last layer's reachability margins, toward that
-    answer. Edits leave the context's own position alone, since changing the token there proves nothing.
     A context that is a key has no position, and its positive control turns the key's own angles.
     """
 
@@ -79,11 +87,13 @@ class Steering(PairProbe):
         super().prepare()
         valid = list(filter(is_residual, self.editable))
         inner = [site for site in valid if site.endswith(("_mid", "_post")) and site != self.sites[-1]]
-        self._steered = self.chosen("sites", valid, inner or self.sites[-1:])
+        self._steered = self.names_from_option("sites", valid, inner or self.sites[-1:])
         between = [site for site in self._steered if site.endswith("_post")]
         named = self.options.sites != "auto"
-        self._learned = self.chosen("subspace_sites", valid, self._steered if named else between or self._steered)
-        self.checked("sites", [self.sites[0], self.sites[-1]], valid)
+        self._learned = self.names_from_option(
+            "subspace_sites", valid, self._steered if named else between or self._steered
+        )
+        self.check_names("sites", [self.sites[0], self.sites[-1]], valid)
         context, self._everywhere = self.task.context, list(range(len(self.task.alphabets)))
         self._positions = [at for at in self._everywhere if context.key or at != context.position]
         for key in ("doses", "ranks"):
@@ -92,30 +102,31 @@ class Steering(PairProbe):
 
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        editor, train, last = checkpoint.editor, checkpoint.examples.many, self.sites[-1]
-        reach = (
-            Reach(self._symbols, checkpoint.train, last) if self._symbols else Aim(self.task, checkpoint.train, last)
-        )
+        task, editor, train, last = self.task, checkpoint.editor, checkpoint.examples.many, self.sites[-1]
+        fitted = checkpoint.train
+        regions = ClassRegions.fit(fitted.activations[last][:, task.readout], fitted.split.labels, task.n_classes)
+        retrieval = ActivationRetrieval(self._symbols, fitted, last) if self._symbols else None
         entries = {variable: self._entry(variable) for variable in self.variables}
+        traced = checkpoint.trace(train, [*(site for site, _ in entries.values()), *self._steered])
         means = {
-            site: {name: class_means(values, train.latents[name], s.size) for name, s in slots(self.task).items()}
-            for site, values in checkpoint.trace(
-                train, [*(site for site, _ in entries.values()), *self._steered]
-            ).items()
+            site: {name: class_means(values, train.latents[name], slot.size) for name, slot in slots(task).items()}
+            for site, values in traced.items()
         }
         found = Measurement()
         for variable, pairs in self.pairs.items():
             found.rows.append(Row("pairs", len(pairs), variable=variable))
             if not len(pairs):
                 continue
-            attempt = Attempt(variable, pairs, editor, editor.trace(pairs.base), reach, last)
+            scorer = EditScorer(
+                variable, pairs, editor, editor.trace(pairs.base), last, regions, retrieval, task.readout
+            )
             entry, own = entries[variable]
             shift = only_at(self._difference(means[entry], variable, pairs), self._everywhere if own is None else [own])
-            found.rows.extend(self._doses(attempt, entry, own, "positive", shift))
+            found.rows.extend(self._doses(scorer, entry, own, "positive", shift))
             for site in self._steered:
-                found.rows.extend(self._vector_rows(attempt, site, means[site]))
+                found.rows.extend(self._vector_rows(scorer, site, means[site]))
             for site in self._learned if self.options.ranks else ():
-                self._subspaces(attempt, site, found)
+                self._subspaces(scorer, site, found)
         return found
 
     def _entry(self, variable: str) -> tuple[str, int | None]:
@@ -126,13 +137,14 @@ class Steering(PairProbe):
 
     @cached_property
     def _symbols(self) -> Symbols | None:
-        return Symbols(self.task) if isinstance(self.task, Composite) else None
+        task: Task = self.task
+        return Symbols(task) if isinstance(task, Composite) else None
 
     def _difference(self, means: dict[str, Tensor], variable: str, pairs: Pairs) -> Shift:
         return means[variable][pairs.source.latents[variable]] - means[variable][pairs.base.latents[variable]]
 
-    def _vector_rows(self, attempt: Attempt, site: str, means: dict[str, Tensor]) -> Iterator[Row]:
-        variable, pairs = attempt.variable, attempt.pairs
+    def _vector_rows(self, scorer: EditScorer, site: str, means: dict[str, Tensor]) -> Iterator[Row]:
+        variable, pairs = scorer.variable, scorer.pairs
         rng = rng_for(self.task.seed, f"steering {variable}")
         wrong = next(slot for slot in slots(self.task).values() if slot.name not in (variable, "context"))
         symbols = pairs.base.latents[wrong.name]
@@ -140,51 +152,55 @@ class Steering(PairProbe):
         for position in [*self._positions, None]:
             chosen = self._positions if position is None else [position]
             shift = only_at(self._difference(means, variable, pairs), chosen)
-            yield from self._doses(attempt, site, position, "none", shift)
+            yield from self._doses(scorer, site, position, "none", shift)
             if position is None:
                 astray = as_long_as(shift, only_at(means[wrong.name][others] - means[wrong.name][symbols], chosen))
-                yield from self._doses(attempt, site, None, "wrong-constituent", astray)
-            yield from self._doses(attempt, site, position, "random-direction", random_like(shift, rng))
+                yield from self._doses(scorer, site, None, "wrong-constituent", astray)
+            yield from self._doses(scorer, site, position, "random-direction", random_like(shift, rng))
 
-    def _doses(self, attempt: Attempt, site: str, position: int | None, control: str, shift: Shift) -> Iterator[Row]:
+    def _doses(self, scorer: EditScorer, site: str, position: int | None, control: str, shift: Shift) -> Iterator[Row]:
         for dose in self.options.doses:
-            scores = attempt.scores(site, attempt.base.activations[site] + dose * shift)
+            scores = scorer.scores(site, scorer.base.activations[site] + dose * shift)
             coordinates = {"method": "mean-difference", "dose": float(dose)}
-            yield from (Row(*item, site, position, attempt.variable, control, coordinates) for item in scores.items())
+            yield from (Row(*item, site, position, scorer.variable, control, coordinates) for item in scores.items())
 
-    def _subspaces(self, attempt: Attempt, site: str, found: Measurement) -> None:
+    def _subspaces(self, scorer: EditScorer, site: str, found: Measurement) -> None:
         # Imported here because TransformerLens takes seconds, and planning a study does not need it.
-        from .interchange import Lessons, arbitrary, interchanged, learned_bases
+        from transformer_lens.tools.analysis.interchange import SubspaceInterchange
 
-        task, variable, pairs, editor = self.task, attempt.variable, attempt.pairs, attempt.editor
+        from .interchange import arbitrary, learned_bases
+
+        task, variable, pairs, editor = self.task, scorer.variable, scorer.pairs, scorer.editor
         rng = rng_for(task.seed, f"subspaces of {variable}")
-        taught = counterfactuals(task, variable, task.train, task.train, LESSONS, rng)
+        taught = counterfactuals(task, variable, task.train, task.train, TRAINING_PAIRS, rng)
         if not len(taught):
             return
         donors = Split.join([taught.source, sharing(variable, task.train, taught.source, rng)])
         rows = torch.arange(len(taught))
-        lessons = Lessons(taught, donors.take(rows + len(taught) * (rows % 2)))
+        # With only the source as donor, a subspace that carries the finished answer would do as well as the variable's.
+        # So every other donor shares only the variable with it.
+        donors = donors.take(rows + len(taught) * (rows % 2))
         stranger = sharing(variable, Split.join([task.train, task.heldout]), pairs.source, rng)
-        old = attempt.base.activations[site]
+        old = scorer.base.activations[site]
         source, unrelated = (editor.trace(split).activations[site] for split in (pairs.source, stranger))
 
         def record(rank: int, control: str, scores: dict[str, float]) -> None:
-            coordinates: dict[str, Any] = {"method": "subspace", "rank": rank}
+            coordinates = {"method": "subspace", "rank": rank}
             found.rows.extend(Row(*item, site, None, variable, control, coordinates) for item in scores.items())
 
         def moved(donor: Tensor, basis: Tensor) -> Shift:
-            return only_at(interchanged(old, donor, basis) - old, self._positions)
+            return only_at(SubspaceInterchange(basis)(old, donor) - old, self._positions)
 
-        record(old.shape[-1], "whole-site", attempt.scores(site, old + only_at(source - old, self._positions)))
-        ranks: Sequence[int] = [rank for rank in self.options.ranks if rank <= old.shape[-1]]
+        record(old.shape[-1], "whole-site", scorer.scores(site, old + only_at(source - old, self._positions)))
+        ranks = [rank for rank in self.options.ranks if rank <= old.shape[-1]]
         settings = (task.n_classes, ranks, self.options.subspace_steps, task.seed)
-        for rank, control, basis in learned_bases(editor, site, self._positions, lessons, *settings):
+        for rank, control, basis in learned_bases(editor, site, self._positions, taught, donors, *settings):
             shift, answers = moved(source, basis), pairs.source.labels
             if control == "none":
-                scores = attempt.scores(site, old + shift)
-                record(rank, "random-direction", attempt.scores(site, old + random_like(shift, rng)))
+                scores = scorer.scores(site, old + shift)
+                record(rank, "random-direction", scorer.scores(site, old + random_like(shift, rng)))
                 found.arrays[f"subspace/{site}/{variable}/{rank}"] = basis.contiguous()
             else:
                 answers = arbitrary(answers, task.n_classes)
-                scores = {"success": attempt.share(site, old + shift, answers)}
-            record(rank, control, scores | {"transfer": attempt.share(site, old + moved(unrelated, basis), answers)})
+                scores = {"success": scorer.share(site, old + shift, answers)}
+            record(rank, control, scores | {"transfer": scorer.share(site, old + moved(unrelated, basis), answers)})

@@ -9,9 +9,7 @@ from ..probe import Measurement, Probe, Row
 
 
 class Proof(Probe):
-    """`mean_error` and `max_error` are distances between features, beside the `bound` of √2 grid spacings.
-    `solved` is the share of queries within the tolerance. The controls use the wrong context, or random points.
-    """
+    """Distances between features, beside the bound of √2 grid spacings."""
 
     name = "proof"
     needs = (Gridded,)

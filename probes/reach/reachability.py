@@ -7,22 +7,17 @@ import torch
 from ...core.records.measures import Signal
 from ...tasks.task import Composite
 from ..checkpoint import Checkpoint
-from ..geometry import centred, cosines, separation
-from ..margin import share_positive
+from ..geometry import cosines, separation
 from ..probe import Measurement, Row
-from .retrieval import Retrieval
+from ..scores import share_positive
 from .symbols import Symbols
-from .targets import Targets
+from .targets import Targets, margin_signal
 
 NEIGHBOURS = 5
 
 
 class Reachability(Targets):
-    """At every residual site: target margin (in within-class spreads), retrieval margin (in vote shares)
-    and constituent separation. A margin of 0 or less means out of reach; a separation of 0, no structure.
-
-    Everything is fitted on the training split of the one checkpoint.
-    """
+    """At every residual site: the target and retrieval margins and separation, fitted on the training split."""
 
     name = "reachability"
     needs = (Composite,)
@@ -36,8 +31,8 @@ class Reachability(Targets):
 
     def signals(self) -> list[Signal]:
         signals = []
-        for site, (place, words) in self.places().items():
-            signals += [self._margin_signal(measure, site) for measure in ("retrieval", "target")]
+        for site, place, words in self.site_names():
+            signals += [margin_signal(kind, site, place, words) for kind in ("retrieval", "target")]
             for hidden in (hidden for slot in self._slots for hidden in slot.hidden):
                 name, label = f"separation.{hidden}@{place}", f"separation of {hidden} at {words}"
                 signals.append(Signal(name, label, "scale", "separation", site, hidden))
@@ -53,8 +48,7 @@ class Reachability(Targets):
 
     def _symbols(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
         similarities = []
-        for slot, (means, seen) in zip(self._slots, self._table.represent(checkpoint.train, site), strict=True):
-            symbols = centred(means, seen)
+        for slot, (symbols, seen) in zip(self._slots, self._table.represent(checkpoint.train, site), strict=True):
             similarities.append(cosines(symbols))
             distances = torch.cdist(symbols[seen], symbols[seen])
             for name, hidden in slot.hidden.items():
@@ -71,12 +65,9 @@ class Reachability(Targets):
             found.rows.extend(_retrieval_rows(margins[control], site, control))
         found.arrays[f"retrieval_margin/{site}"] = margins["none"].clone()
         if checkpoint.stored:
-            self._keep_neighbours(retrieval, site, found)
-
-    def _keep_neighbours(self, retrieval: Retrieval, site: str, found: Measurement) -> None:
-        most = min(NEIGHBOURS, self._slots[0].size * self._slots[1].size)
-        rows, weights = self._table.voters.neighbours(retrieval, self._table.queries(self.task.heldout), most)
-        found.arrays.update({f"neighbours/{site}": rows, f"neighbour_weights/{site}": weights})
+            most = min(NEIGHBOURS, self._slots[0].size * self._slots[1].size)
+            rows, weights = self._table.voters.neighbours(retrieval, self._table.queries(self.task.heldout), most)
+            found.arrays.update({f"neighbours/{site}": rows, f"neighbour_weights/{site}": weights})
 
     @cached_property
     def _data_only(self) -> list[Row]:

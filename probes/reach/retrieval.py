@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..geometry import centred, cosines
-from ..margin import margin
+from ..scores import margin
 
 TEMPERATURES = (0.03, 0.1, 0.3, 1.0)
 TUNING_SYMBOLS = 64  # A symbols on which the temperatures are chosen

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from ...tasks.task import Composite
 from ..checkpoint import Checkpoint
-from ..geometry import centred, cosines
-from ..margin import share_positive
+from ..geometry import cosines
 from ..probe import Checkpoints, CostlyOptions, Measurement, Probe, Row
+from ..scores import share_positive
 from .retrieval import Retrieval
 from .symbols import Symbols
 
@@ -21,7 +21,7 @@ class RoundsOptions(CostlyOptions):
     rounds: int = Field(4, ge=2, le=32, description="a number of rounds, from 2 to 32")
 
 
-class Rounds(Probe):
+class Rounds(Probe[RoundsOptions]):
     """Round 1 is retrieval at the embedding. Each later one compares symbols by the table that the last filled in.
 
     `round_accuracy` is a round's held-out accuracy. `shared_errors` is, of the examples that both it and the model
@@ -39,7 +39,7 @@ class Rounds(Probe):
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         voters, site, queries = self._symbols.voters, self.sites[0], self._symbols.queries(self.task.heldout)
         given = checkpoint.examples.by_control(checkpoint.queries.logits.argmax(1))["none"]
-        learnt = voters.fit(*(cosines(centred(*each)) for each in self._symbols.represent(checkpoint.train, site)))
+        learnt = voters.fit(*(cosines(symbols) for symbols, _ in self._symbols.represent(checkpoint.train, site)))
         found = Measurement()
         for control, first in (("none", learnt), ("data-only", voters.data_only())):
             for number, retrieval in enumerate(self._rounds(first), 1):

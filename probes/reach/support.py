@@ -9,17 +9,16 @@ from torch import Tensor
 from ...core.seeding import rng_for
 from ...tasks.task import Composite
 from ..checkpoint import Checkpoint
-from ..margin import margin
 from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..scores import margin
 
 GROUPS = 5
 
 
 class Support(Probe):
-    """An example's `support` is the geometric mean of its A's and its B's training examples in its context.
+    """An example's support is the geometric mean of its A's and its B's training examples in its context.
 
-    `group_accuracy` and `group_support` are means over each fifth of the held-out examples, from the least
-    supported. The control gives each symbol another's support.
+    The fifths start from the least supported. The control gives each symbol another's support.
     """
 
     name = "support"

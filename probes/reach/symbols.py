@@ -1,7 +1,6 @@
 """The geometry behind the reachability margins, fitted to one site of one checkpoint."""
 
 from functools import cached_property
-from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -9,16 +8,17 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ...core.seeding import rng_for
-from ...tasks.task import Split
+from ...tasks.task import Composite, Split, Task
 from ..checkpoint import Reading
-from ..geometry import Regions, centred, cosines, group_means, stratified_means
+from ..geometry import centred, cosines, group_means, stratified_means
 from .retrieval import Queries, Voters
 
 
 class Symbols:
     """A composite task's training split, arranged for representing its symbols and for retrieval."""
 
-    def __init__(self, task: Any) -> None:
+    def __init__(self, task: Task) -> None:
+        assert isinstance(task, Composite)
         self.task = task
 
     def queries(self, split: Split) -> Queries:
@@ -26,15 +26,16 @@ class Symbols:
         return Queries(c, a, b, split.labels)
 
     def represent(self, train: Reading, site: str) -> list[tuple[Float[Tensor, "symbol d"], Bool[Tensor, " symbol"]]]:
-        """For each slot, its symbols' mean activations at its own position, and which symbols training shows.
+        """For each slot, its symbols' centred mean activations at its own position, and which symbols training shows.
 
         By context: otherwise the sample's chance mix of contexts would pass for a symbol's own geometry.
         """
         points, context = train.activations[site], self.task.context
-        return [
-            stratified_means(points[:, slot.position], train.split.cells(slot, context), support)
-            for slot, support in zip(self.task.constituents, self._supports, strict=True)
-        ]
+        found = []
+        for slot, support in zip(self.task.constituents, self._supports, strict=True):
+            means, seen = stratified_means(points[:, slot.position], train.split.cells(slot, context), support)
+            found.append((centred(means, seen), seen))
+        return found
 
     @cached_property
     def _supports(self) -> list[Tensor]:
@@ -47,19 +48,8 @@ class Symbols:
         return Voters(self.queries(task.train), sizes, rng_for(task.seed, "temperature"))
 
 
-class Aim:
-    """The target margin of runs whose tokens no longer say what they hold."""
-
-    def __init__(self, task: Any, train: Reading, site: str) -> None:
-        self._task = task
-        self._regions = Regions.fit(train.activations[site][:, task.readout], train.split.labels, task.n_classes)
-
-    def margins(self, stream: Float[Tensor, "query pos d"], labels: Int[Tensor, " query"]) -> dict[str, Tensor]:
-        return {"target_margin": self._regions.score(stream[:, self._task.readout], labels)[1]}
-
-
-class Reach(Aim):
-    """Both margins of such runs, read from their activations alone.
+class ActivationRetrieval:
+    """Retrieval for edited runs, whose tokens no longer say what they hold: the query is read from the activations.
 
     The context is the one whose mean at the read-out is nearest. A constituent is the activation at its own
     position, less that context's mean there, and is compared with every symbol's representation.
@@ -67,13 +57,13 @@ class Reach(Aim):
 
     def __init__(self, symbols: Symbols, train: Reading, site: str) -> None:
         task, points = symbols.task, train.activations[site]
-        super().__init__(task, train, site)
+        self._task = task
         means = group_means(points.flatten(1), train.split.latents[task.context.name], task.context.size)[0]
         self._contexts = means.view(-1, *points.shape[1:])
-        self._symbols = [centred(*each) for each in symbols.represent(train, site)]
+        self._symbols = [means for means, _ in symbols.represent(train, site)]
         self._retrieval = symbols.voters.fit(*map(cosines, self._symbols))
 
-    def margins(self, stream: Float[Tensor, "query pos d"], labels: Int[Tensor, " query"]) -> dict[str, Tensor]:
+    def margins(self, stream: Float[Tensor, "query pos d"], labels: Int[Tensor, " query"]) -> Tensor:
         readout = self._task.readout
         contexts = torch.cdist(stream[:, readout], self._contexts[:, readout]).argmin(1)
         own = normalize(stream - self._contexts[contexts], dim=-1)
@@ -81,5 +71,4 @@ class Reach(Aim):
             own[:, slot.position] @ normalize(symbols, dim=1).T
             for slot, symbols in zip(self._task.constituents, self._symbols, strict=True)
         )
-        retrieval = self._retrieval.margins_near(contexts, cos_a, cos_b, labels)
-        return super().margins(stream, labels) | {"retrieval_margin": retrieval}
+        return self._retrieval.margins_near(contexts, cos_a, cos_b, labels)

@@ -4,17 +4,18 @@ import torch
 
 from ...core.records.measures import Signal
 from ..checkpoint import Checkpoint
-from ..geometry import Regions
-from ..margin import share_positive
+from ..geometry import ClassRegions
 from ..probe import Measurement, Probe, Row
+from ..scores import share_positive
+
+
+def margin_signal(kind: str, site: str, place: str, words: str) -> Signal:
+    name, label = f"{kind}_margin@{place}", f"{kind} margin at {words}"
+    return Signal(name, label, "margin", f"{kind}_accuracy", site, array=f"{kind}_margin/{site}")
 
 
 class Targets(Probe):
-    """At every residual site: the distance to the true class's centroid and the target margin, in within-class
-    spreads. A margin of 0 or less means out of reach. It asks nothing of a task but its labels.
-
-    The centroids are fitted on the training split of the one checkpoint.
-    """
+    """At every residual site, from centroids fitted on the checkpoint's training split. It needs only labels."""
 
     name = "targets"
 
@@ -23,7 +24,7 @@ class Targets(Probe):
         return 8 * n_sites
 
     def signals(self) -> list[Signal]:
-        return [self._margin_signal("target", site) for site in self.places()]
+        return [margin_signal("target", *names) for names in self.site_names()]
 
     @torch.inference_mode()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
@@ -32,14 +33,11 @@ class Targets(Probe):
             self._targets(checkpoint, site, found)
         return found
 
-    def _margin_signal(self, measure: str, site: str) -> Signal:
-        place, words = self.places()[site]
-        name, label = f"{measure}_margin@{place}", f"{measure} margin at {words}"
-        return Signal(name, label, "margin", f"{measure}_accuracy", site, array=f"{measure}_margin/{site}")
-
     def _targets(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
         train, task = checkpoint.train, self.task
-        regions = Regions.fit(train.activations[site][:, task.readout_from_end], train.split.labels, task.n_classes)
+        regions = ClassRegions.fit(
+            train.activations[site][:, task.readout_from_end], train.split.labels, task.n_classes
+        )
         scores = regions.score(checkpoint.queries.activations[site], checkpoint.queries.split.labels)
         distances, margins = map(checkpoint.examples.by_control, scores)
         for control in margins:

@@ -19,7 +19,7 @@ from ..checkpoint import Checkpoint
 from ..directions.linear import fit_linear
 from ..probe import Measurement, ProbeOptions, Row
 from .swaps import Swap
-from .tree import TreeProbe, outside_posterior, positions
+from .tree_probe import TreeProbe, outside_posterior, positions
 
 SCORED = {"validation": 512, "heldout": 1024}
 MOST_LEAVES = 64
@@ -33,12 +33,10 @@ class AncestorOptions(ProbeOptions):
     sentences: int = Field(1024, ge=64, le=65536, description="a number of sentences to fit on, from 64 to 65,536")
 
 
-class Ancestors(TreeProbe):
-    """`probe_accuracy` of a linear probe for an ancestor, at each residual site and position.
+class Ancestors(TreeProbe[AncestorOptions]):
+    """A linear probe for each ancestor, at each residual site and position. It must beat that on one-hot inputs.
 
-    Nothing is there unless it beats the same probe on one-hot inputs. `best_accuracy` is that of the place which
-    does best on validation sentences. The raced nodes are measured at every checkpoint; the others, the
-    controls and the swap, at those that are stored.
+    The raced nodes are measured at every checkpoint; the others, the controls and the swap, at those that are stored.
     """
 
     name = "ancestors"
@@ -51,7 +49,7 @@ class Ancestors(TreeProbe):
                 f"probes: ancestors fits every node at every position, and takes at most {MOST_LEAVES} tokens; "
                 f"this task has {leaves}, so remove the probe or lower task.L"
             )
-        self.checked("sites", self.sites, self.editable)
+        self.check_names("sites", self.sites, self.editable)
         self._raced = [*filter(self.is_seen, self.nearest()), Node(self.task.grammar.depth, 0)]
 
     def signals(self) -> list[Signal]:
@@ -59,7 +57,7 @@ class Ancestors(TreeProbe):
         kinds: list[tuple[str, str, str | None, str, str]]
         kinds = [("unseen", "unseen_best_accuracy", None, "best", "from unseen expansions")]
         kinds += [("decodability", "best_accuracy", None, "best", "at its best place")]
-        for site, (place, words) in list(self.places().items())[1:]:
+        for site, place, words in self.site_names()[1:]:
             kinds.append(("decodability", "probe_accuracy", site, place, f"at {words}"))
         return [
             Signal(
@@ -72,7 +70,7 @@ class Ancestors(TreeProbe):
             )
             for node, limit in zip(self._raced, limits, strict=True)
             for name, metric, site, place, words in kinds
-            for suffix, step in self.rivals()
+            for suffix, step in self.loss_steps()
         ]
 
     @torch.no_grad()
@@ -138,9 +136,8 @@ class Ancestors(TreeProbe):
             for index, (site, at) in enumerate(places):
                 yield Row(f"{kind}probe_accuracy", float(heldout[index, target]), site, at, *which)
                 yield Row(f"{kind}converged", float(fit.converged[index, target]), site, at, *which)
-            yield Row(
-                f"{kind}best_accuracy", float(heldout[validation[:, target].argmax(), target]), None, None, *which
-            )
+            best = validation[:, target].argmax()
+            yield Row(f"{kind}best_accuracy", float(heldout[best, target]), None, None, *which)
 
     def _unseen(
         self, features: Features, places: Sequence[Place], nodes: Sequence[Node], control: str = "none"

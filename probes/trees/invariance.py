@@ -13,7 +13,7 @@ from ...tasks.hierarchy.grammar import Node
 from ...tasks.task import Split
 from ..checkpoint import Checkpoint
 from ..probe import Measurement, ProbeOptions, Row
-from .tree import TreeProbe, positions
+from .tree_probe import TreeProbe, positions
 
 IGNORED = 1e-4  # of the activation's variance: a subtree that moves it less is not read there
 
@@ -22,7 +22,7 @@ class InvarianceOptions(ProbeOptions):
     sentences: int = Field(256, ge=16, le=16384, description="a number of held-out sentences, from 16 to 16,384")
 
 
-class Invariance(TreeProbe):
+class Invariance(TreeProbe[InvarianceOptions]):
     """`sensitivity` is the mean squared change when a subtree is redrawn under its own symbol, over that when
     the symbol is redrawn too. 0 is invariance, and about 1 is none. It is null where the subtree is ignored.
 
@@ -49,8 +49,8 @@ class Invariance(TreeProbe):
                 loss_step=step,
             )
             for node in filter(self.is_seen, self.nearest())
-            for site, (place, words) in list(self.places().items())[1:]
-            for suffix, step in self.rivals()
+            for site, place, words in self.site_names()[1:]
+            for suffix, step in self.loss_steps()
         ]
 
     @torch.inference_mode()

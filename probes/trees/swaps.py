@@ -1,7 +1,6 @@
 """Swap an ancestor's direction: does the prediction follow the exact posterior?"""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -10,10 +9,11 @@ from torch import Tensor
 from ...core.seeding import rng_for
 from ...models.editing import Editor
 from ...tasks.hierarchy.grammar import Node, Trees, take
+from ...tasks.hierarchy.hierarchy import Hierarchy
 from ..interventions.shifts import as_long_as, class_means, only_at, random_like
 from ..probe import Row
-from ..ratios import told_from_zero
-from .tree import outside_posterior, positions
+from ..scores import significant_mean
+from .tree_probe import outside_posterior, positions
 
 SMALLEST_MOVE = 0.05  # of the exact posterior, in total variation
 
@@ -28,7 +28,7 @@ class Swap:
     The new symbol is drawn from those that the rest of the sentence allows, so both sentences are in the language.
     """
 
-    def __init__(self, task: Any, trees: Trees, node: Node) -> None:
+    def __init__(self, task: Hierarchy, trees: Trees, node: Node) -> None:
         grammar, rng = task.grammar, rng_for(task.seed, f"swap {node.name}")
         self._task, self._node = task, node
         allowed = outside_posterior(task, trees, node)
@@ -50,7 +50,7 @@ class Swap:
         yield Row("swap_pairs", len(self._base), variable=node.name, coordinates=level)
         if not len(self._base):
             return
-        base, gap = editor.trace(self._base), told_from_zero(self._gaps)
+        base, gap = editor.trace(self._base), significant_mean(self._gaps)
         start = _distance(base.logits.softmax(1), self._goal)
 
         def shift_row(logits: Tensor, site: str | None, control: str) -> Row:

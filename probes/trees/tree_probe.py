@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from jaxtyping import Float
 from torch import Tensor
 
+from ...core.options import OptionsT
 from ...tasks.hierarchy.grammar import Node, Trees
 from ...tasks.hierarchy.hierarchy import Tree
 from ...tasks.hierarchy.inference import posteriors
@@ -24,7 +25,7 @@ def outside_posterior(task: Tree, trees: Trees, node: Node) -> Float[Tensor, "se
     return posteriors(task.grammar, trees[0], outside, [node])[:, 0]
 
 
-class TreeProbe(Probe):
+class TreeProbe(Probe[OptionsT]):
     needs = (Tree,)
 
     def nearest(self) -> list[Node]:
@@ -33,10 +34,9 @@ class TreeProbe(Probe):
         return [Node(level, grammar.s ** (grammar.depth - level) - 2) for level in range(1, grammar.depth)]
 
     def is_seen(self, node: Node) -> bool:
-        leaves = self.task.grammar.below(node)
-        return bool(leaves.stop > self.task.visible.start)
+        return bool(self.task.grammar.below(node).stop > self.task.visible.start)
 
-    def rivals(self) -> Iterator[tuple[str, int | None]]:
+    def loss_steps(self) -> Iterator[tuple[str, int | None]]:
         """What a signal is raced against, as the end of its name: each loss step that the context allows."""
         grammar = self.task.grammar
         if self.task.target.level:

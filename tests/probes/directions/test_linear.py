@@ -34,8 +34,9 @@ def test_it_finds_scikit_learns_solution(n_classes, monkeypatch):
             assert (ours.argmax(1) == expected.argmax(1)).mean() > 0.94
 
 
-def test_a_fit_that_is_stopped_early_says_so():
-    assert not fit_linear(*problems(17), 17, iterations=1).converged.any()
+def test_a_fit_that_is_stopped_early_says_so(monkeypatch):
+    monkeypatch.setattr(linear, "MOST_ITERATIONS", 1)
+    assert not fit_linear(*problems(17), 17).converged.any()
 
 
 def test_constant_features_give_the_commonest_label():

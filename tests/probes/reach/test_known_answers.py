@@ -15,7 +15,7 @@ from reachlens.models.training.trainer import Trainer
 from reachlens.models.transformer.transformer import Transformer, TransformerOptions
 from reachlens.probes.behaviour import Behaviour
 from reachlens.probes.checkpoint import Checkpoint, Examples
-from reachlens.probes.geometry import Regions, separation
+from reachlens.probes.geometry import ClassRegions, separation
 from reachlens.probes.reach.reachability import Reachability
 from reachlens.tasks import InputError
 
@@ -76,14 +76,14 @@ def test_each_measure_fires_on_its_own_structure_alone(synonyms, answers):
 
 
 def test_regions_by_hand_and_against_scikit_learn():
-    regions = Regions.fit(torch.tensor([[-2.0], [2.0], [8.0], [12.0]]), torch.tensor([0, 0, 1, 1]), 3)
+    regions = ClassRegions.fit(torch.tensor([[-2.0], [2.0], [8.0], [12.0]]), torch.tensor([0, 0, 1, 1]), 3)
     distance, margin = regions.score(torch.tensor([[4.0], [4.0], [4.0]]), torch.tensor([0, 1, 2]))
     np.testing.assert_allclose(distance, [2, 3, np.nan], rtol=1e-5)
     np.testing.assert_allclose(margin, [1, -1, np.nan], rtol=1e-5)
 
     generator, labels = torch.Generator().manual_seed(0), torch.arange(600) % 5
     points = 1000 + torch.eye(5)[labels] + torch.randn(600, 5, generator=generator)
-    margin = Regions.fit(points[:400], labels[:400], 5).score(points[400:], labels[400:])[1]
+    margin = ClassRegions.fit(points[:400], labels[:400], 5).score(points[400:], labels[400:])[1]
     nearest = NearestCentroid().fit(points[:400].double(), labels[:400]).predict(points[400:].double())
     np.testing.assert_array_equal(margin > 0, nearest == labels[400:].numpy())
 
@@ -99,8 +99,8 @@ def test_scrambling_heldout_labels_changes_no_checkpoints_fit(monkeypatch):
     labels = TASK.heldout.labels.roll(7)
     scrambled.splits = TASK.splits | {"heldout": replace(TASK.heldout, labels=labels)}
     scrambled.controls = {name: replace(split, labels=labels) for name, split in TASK.controls.items()}
-    fit, regions = Regions.fit, []
-    monkeypatch.setattr(Regions, "fit", lambda *arguments: regions.append(fit(*arguments)) or regions[-1])
+    fit, regions = ClassRegions.fit, []
+    monkeypatch.setattr(ClassRegions, "fit", lambda *arguments: regions.append(fit(*arguments)) or regions[-1])
     runs = [Transformer(TransformerOptions(), task) for task in (TASK, scrambled)]
     trainers = [Trainer([run], [Stage()], Execution()) for run in runs]
     for step in (0, 40, 160):
