@@ -91,9 +91,8 @@ class FunctionModel(Architecture):
                 raise self.definition.refusal(f"{name} is no float32 tensor of its state_dict(); make it one")
         if not trained:
             raise self.definition.refusal("it has nothing to train; leave some parameters unfrozen")
-        if {each.data_ptr() for each in self._new_model(0).parameters()} & {
-            each.data_ptr() for each in trained.values()
-        }:
+        again = self._new_model(0)
+        if {each.data_ptr() for each in again.parameters()} & {each.data_ptr() for each in trained.values()}:
             raise self.definition.refusal("it gives the same weights on every call; build the layers inside it")
         return list(dict.fromkeys(by_place[each.data_ptr(), each.shape] for each in trained.values()))
 

@@ -33,7 +33,7 @@ def class_logits(logits: Float[Tensor, "... logit"]) -> Float[Tensor, "... cls"]
     return pad(logits, (1, 0)) if logits.shape[-1] == 1 else logits
 
 
-def _flat(stream: Tensor) -> Tensor:
+def as_real(stream: Tensor) -> Tensor:
     """Each complex number as two real ones, in the same memory."""
     return parted(stream).flatten(-2)
 
@@ -89,13 +89,13 @@ class PhaseEngine(FlatWeights):
     def stream(self, row: Row, inputs: Split) -> Stream:
         weights = self._weights(row)
         seen = self._forward(weights, inputs)
-        return _flat(seen.second + seen.hidden @ weights["down"])
+        return as_real(seen.second + seen.hidden @ weights["down"])
 
     @torch.inference_mode()
     def echo_gradient(self, row: Row, inputs: Split, target: Stream) -> Row:
         weights = self._weights(row)
         seen = self._forward(weights, inputs)
-        error = _complex(_flat(seen.second + seen.hidden @ weights["down"]).sub_(target).mul_(2 / target.numel()))
+        error = _complex(as_real(seen.second + seen.hidden @ weights["down"]).sub_(target).mul_(2 / target.numel()))
         found = {name: torch.zeros_like(weights[name]) for name in ("unembed", "bias")}
         return self._backward(weights, seen, error, found | {"down": _outer(seen.hidden, error)})
 
@@ -108,8 +108,8 @@ class PhaseEngine(FlatWeights):
     def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
         weights, labels = self._weights(row), batch.labels.to(row.device)
         seen = self._forward(weights, batch)
-        hidden = _complex(_flat(seen.hidden).mean(1))
-        pooled = torch.addmm(_complex(_flat(seen.second).mean(1)), hidden, weights["down"])
+        hidden = _complex(as_real(seen.hidden).mean(1))
+        pooled = torch.addmm(_complex(as_real(seen.second).mean(1)), hidden, weights["down"])
         moduli = _modulus(pooled)
         logits = class_logits(torch.addmm(weights["bias"], moduli, weights["unembed"])).to(self._loss_dtype)
 
@@ -136,7 +136,7 @@ class PhaseEngine(FlatWeights):
         products = queries @ first.mH
         moduli = _modulus(products)
         pattern = moduli.softmax(-1)
-        second = _complex(torch.baddbmm(_flat(first), pattern, _flat(values))).mul_(after)
+        second = _complex(torch.baddbmm(as_real(first), pattern, as_real(values))).mul_(after)
         hidden = second @ weights["up"]
         parted(hidden).relu_()
         parts = first, maps, queries, values, products, moduli, pattern, second, hidden
@@ -144,16 +144,16 @@ class PhaseEngine(FlatWeights):
 
     def _backward(self, weights: Weights, seen: _Pass, of_stream: Tensor, found: Weights) -> Tensor:
         """From the final stream's gradient, which may be the same at every position."""
-        of_hidden = _complex(_flat(seen.hidden).sign().mul_(_flat(of_stream @ weights["down"].mH)))
+        of_hidden = _complex(as_real(seen.hidden).sign().mul_(as_real(of_stream @ weights["down"].mH)))
         found["up"] = _outer(seen.second, of_hidden)
         of_second = (of_hidden @ weights["up"].mH).add_(of_stream)
         later = _turning(seen.second, of_second)
 
         of_first = of_second.mul_(seen.turns[1].conj())
-        of_pattern = _flat(of_first) @ _flat(seen.values).mT
+        of_pattern = as_real(of_first) @ as_real(seen.values).mT
         of_scores = seen.pattern * (of_pattern - (of_pattern * seen.pattern).sum(-1, keepdim=True))
         of_products = seen.products * (of_scores / seen.moduli.clamp(min=TINY))
-        of_both = torch.cat([of_products @ seen.first, _complex(seen.pattern.mT @ _flat(of_first))], -1)
+        of_both = torch.cat([of_products @ seen.first, _complex(seen.pattern.mT @ as_real(of_first))], -1)
         of_first.baddbmm_(of_products.mH, seen.queries).flatten(0, 1).addmm_(of_both.flatten(0, 1), seen.maps.mH)
         of_product, found["v"] = _outer(seen.first, of_both).chunk(2, 1)
         of_product = of_product / seen.first.shape[-1] ** 0.5
@@ -161,9 +161,9 @@ class PhaseEngine(FlatWeights):
 
         of_angles = {"domain": _turning(seen.first, of_first), "operation": later, "meta": later}
         found |= {name: seen.codes[name].T @ gradient for name, gradient in of_angles.items()}
-        of_embedded = _flat(of_first.mul_(seen.turns[0].conj()))
+        of_embedded = as_real(of_first.mul_(seen.turns[0].conj()))
         found["pos_embed"] = of_embedded.sum(0)
-        table = torch.zeros_like(_flat(weights["embed"]))
+        table = torch.zeros_like(as_real(weights["embed"]))
         found["embed"] = table.index_add_(0, seen.tokens.flatten(), of_embedded.flatten(0, 1))
         in_order = (found[name] for name in weights)
         return torch.cat([(parted(part) if part.is_complex() else part).flatten() for part in in_order])

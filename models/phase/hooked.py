@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from einops import rearrange, repeat
+from einops import repeat
 from jaxtyping import Complex, Float, Int
 from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
@@ -12,7 +12,7 @@ from transformer_lens.HookedRootModule import HookedRootModule
 
 from ...tasks.syntax.syntax import KEYS
 from ..protocols import Weights
-from .engine import class_logits, key_codes
+from .engine import as_real, class_logits, key_codes
 
 Stream = Complex[Tensor, "example pos d"]
 Angles = Float[Tensor, "example pos d"]
@@ -27,10 +27,6 @@ class HookedPhaseConfig:
     """In real numbers, as the hooks show the stream: twice its complex dimensions."""
     n_layers: int = 2
     n_heads: int = 1
-
-
-def as_real(stream: Stream) -> Float[Tensor, "example pos part"]:
-    return rearrange(torch.view_as_real(stream), "... d part -> ... (d part)")
 
 
 def as_complex(parts: Float[Tensor, "example pos part"]) -> Stream:

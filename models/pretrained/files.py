@@ -166,14 +166,11 @@ def quiet_transformers() -> Iterator[None]:
     """Its progress bars and load reports would break into ours."""
     from transformers.utils import logging
 
-    verbosity, hook = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
+    verbosity = logging.get_verbosity()
+    hook = logging.set_tqdm_hook(lambda make_bar, args, kwargs: make_bar(*args, **kwargs | {"disable": True}))
     logging.set_verbosity_error()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
         logging.set_tqdm_hook(hook)
-
-
-def _no_bar(factory: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return factory(*args, **kwargs | {"disable": True})
