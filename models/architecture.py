@@ -4,7 +4,6 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from inspect import signature
 from math import prod
 from typing import Any, ClassVar
 
@@ -32,7 +31,8 @@ def normal(seed: int, name: str, deviation: float, *shape: int) -> Tensor:
 
 def to_device(model: Any, device: str) -> Any:
     """TransformerLens's own models announce a move unless told not to."""
-    return model.to(device, **({"print_details": False} if "print_details" in signature(model.to).parameters else {}))
+    quietly = {"print_details": False} if model.to.__module__.startswith("transformer_lens") else {}
+    return model.to(device, **quietly)
 
 
 class Architecture(ABC):

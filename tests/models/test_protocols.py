@@ -6,7 +6,7 @@ from torch import nn
 from reachlens import models, tasks
 from reachlens.core.plugins.finder import Finder
 from reachlens.models.own.user_model import UserModel
-from reachlens.models.protocols import HasPenalty, LimitsExecution, Transplantable
+from reachlens.models.protocols import Execution, HasPenalty, LimitsExecution, Transplantable
 
 
 def architecture(name, task):
@@ -45,3 +45,10 @@ def test_a_model_that_is_handed_over_tells_the_probes_what_its_architecture_does
     task = tasks.create("fixed")
     ours, theirs = architecture(name, task), UserModel(models.create(name, task), task)
     assert (theirs.task, theirs.sites, theirs.editable) == (ours.task, ours.sites, ours.editable)
+
+
+@pytest.mark.parametrize("name", ["transformer", "mlp"])
+def test_the_plain_path_prints_nothing(name, capsys):
+    model = architecture(name, tasks.create("fixed"))
+    model.reader(model.initial_weights(0), Execution(tuned=False))
+    assert not capsys.readouterr().out
