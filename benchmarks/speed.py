@@ -23,11 +23,11 @@ from torch.nn.functional import cross_entropy
 from torch.utils.flop_counter import FlopCounterMode
 
 from reachlens import models, probes, studies, tasks
-from reachlens.models.architecture import Execution
+from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage
 from reachlens.models.training.trainer import Trainer, keep_freed_memory, one_thread
 from reachlens.probes.interventions.patching import Patching, logit_difference
-from reachlens.probes.recorder import Recording
+from reachlens.probes.recorder import AtWeights, Recorder
 from reachlens.studies.planning.plan import plan
 from reachlens.studies.planning.probe_requests import ProbeRequest
 from reachlens.studies.running.stacking import stacks
@@ -151,11 +151,9 @@ def profile(device: str) -> None:
 def one_checkpoint(settings: dict, device: str) -> Work:
     spec = plan("quickstart", settings, device).runs[0].spec
     run = spec.architecture()
-    recording, weights = (
-        Recording(spec, run, [ProbeRequest("behaviour"), ProbeRequest("reachability")]),
-        run.initial_weights(0),
-    )
-    return lambda: recording.measure(0, weights, stored=False), 1
+    recorder = Recorder(run.task, {name: ProbeRequest(name).create(run) for name in ("behaviour", "reachability")})
+    model = AtWeights(run, run.initial_weights(0), spec.training().execution)
+    return lambda: recorder.observe(0, model), 1
 
 
 def probing(device: str) -> None:

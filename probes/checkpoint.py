@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from ..core.seeding import rng_for
-from ..models.architecture import Architecture, Execution, Reader, Weights
 from ..models.editing import Editor
-from ..models.own.adoption import editor_for
-from ..models.own.foreign import Foreign
+from ..models.protocols import Reader
 from ..tasks.task import Split, Task
 
 CHUNK_PAIRS = 4096 * 3**2  # examples × positions², which is what attention holds
@@ -128,15 +126,3 @@ class Checkpoint:
             chunks.append({site: values[:, position].contiguous() for site, values in activations.items()})
         joined = {site: torch.cat([chunk[site] for chunk in chunks]) for site in chunks[0]}
         return Reading(split, torch.cat(logits), joined)
-
-
-def at_weights(
-    examples: Examples, architecture: Architecture, weights: Weights, execution: Execution, *, stored: bool
-) -> Checkpoint:
-    reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
-    return Checkpoint(examples, reader, stored, editor, lambda: architecture.build(weights).eval())
-
-
-def of_model(examples: Examples, seen: Foreign, *, stored: bool) -> Checkpoint:
-    """A model that a user hands over. Use the checkpoint while that is `frozen`."""
-    return Checkpoint(examples, seen.read, stored, partial(editor_for, seen.model, seen.task), lambda: seen.model)

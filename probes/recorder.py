@@ -1,65 +1,83 @@
-"""What one run's probes have measured so far, and how it is stored."""
+"""Showing a model to probes, step by step. Training, stored checkpoints and a user's own models all come here."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from time import perf_counter
+from typing import NamedTuple
 
-import torch
-from safetensors.torch import save
 from torch import Tensor
 
-from ..core.plugins.plugin import digest_of
-from ..models.architecture import Architecture, Weights
-from ..studies.planning.probe_requests import ProbeRequest
-from ..studies.planning.spec import RunSpec
-from ..studies.store.run_files import RunFiles
-from .checkpoint import Checkpoint, Examples, at_weights
-from .probe import Row, rows_frame
+from ..models.editing import frozen
+from ..models.own.fastest_editor import editor_for
+from ..models.own.user_model import UserModel
+from ..models.protocols import Execution, Runnable, Weights
+from ..tasks.task import Task
+from .checkpoint import Checkpoint, Examples
+from .probe import Measurement, Probe, Row
 
 
-class Recording:
-    def __init__(self, spec: RunSpec, architecture: Architecture, probes: Sequence[ProbeRequest]) -> None:
-        self._architecture, self._execution = architecture, spec.training().execution
-        self._requests = {request.name: request for request in probes if request.steps(spec)}
-        self._steps = {name: set(request.steps(spec)) for name, request in self._requests.items()}
-        self.examples = Examples(architecture.task)
-        self._probes = {name: request.create(architecture) for name, request in self._requests.items()}
-        self.rows_so_far: dict[str, list[tuple[int, Row]]] = {name: [] for name in self._probes}
-        self.arrays_so_far: dict[tuple[str, str], dict[int, Tensor]] = {}
-        self.seconds = 0.0
+class AtWeights(NamedTuple):
+    """A model that is given as an architecture and its weights."""
 
-    def measure(self, step: int, weights: Weights, stored: bool) -> None:
-        if any(step in steps for steps in self._steps.values()):
-            self.add(step, at_weights(self.examples, self._architecture, weights, self._execution, stored=stored))
+    architecture: Runnable
+    weights: Weights
+    execution: Execution
 
-    def add(self, step: int, checkpoint: Checkpoint) -> None:
-        due = {name: probe for name, probe in self._probes.items() if step in self._steps[name]}
-        if not checkpoint.train.logits.isfinite().all():
-            raise FloatingPointError
-        for name, probe in due.items():
-            found = probe.measure(checkpoint)
-            self.rows_so_far[name].extend((step, row) for row in found.rows)
+
+class DivergedError(FloatingPointError):
+    def __init__(self, step: int) -> None:
+        super().__init__(f"diverged by step {step}: weights or logits are not finite")
+
+
+class Recorder:
+    """One run's probes, by name, and all that they have measured.
+
+    A probe that `steps` names measures only at those. At `stored` steps, probes return their bulky arrays too.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        probes: Mapping[str, Probe],
+        steps: Mapping[str, Container[int]] | None = None,
+        stored: Container[int] = (),
+    ) -> None:
+        self.probes, self.steps = probes, dict(steps or {})
+        self._examples, self._stored = Examples(task), stored
+        self.rows: dict[str, list[tuple[int, Row]]] = {name: [] for name in probes}
+        self.arrays: dict[tuple[str, str], dict[int, Tensor]] = {}
+        """By probe and array, and then by step."""
+        self.seconds: dict[str, float] = {}
+        """What each probe took last. The first to need a forward pass pays for it, and the others share it."""
+
+    def observe(self, step: int, model: AtWeights | UserModel) -> dict[str, Measurement]:
+        """Run the probes that are due, keep what they measure, and return it. The model is left as it was."""
+        due = {name: probe for name, probe in self.probes.items() if step in self.steps.get(name, [step])}
+        if not due:
+            return {}
+        measured = {}
+        with self._checkpoint(step, model) as checkpoint:
+            began = perf_counter()
+            if not checkpoint.train.logits.isfinite().all():
+                raise DivergedError(step)
+            for name, probe in due.items():
+                measured[name] = probe.checked_measure(checkpoint)
+                self.seconds[name], began = perf_counter() - began, perf_counter()
+        for name, found in measured.items():
+            self.rows[name].extend((step, row) for row in found.rows)
             for key, array in found.arrays.items():
-                self.arrays_so_far.setdefault((name, key), {})[step] = array
+                self.arrays.setdefault((name, key), {})[step] = array
+        return measured
 
-    def rows(self, probe: str) -> list[Row]:
-        return [row for _, row in self.rows_so_far[probe]]
-
-    def write(self, files: RunFiles) -> dict[str, Any]:
-        """Store rows and arrays, and return what `run.json` says about each probe."""
-        summary = {}
-        for name, probe in self._probes.items():
-            steps = [step for step, _ in self.rows_so_far[name]]
-            frame = rows_frame(str(name), self.rows(name))
-            frame.insert(0, "step", steps)
-            files.write(files.folder.rows(name), frame.to_parquet(index=False))
-            arrays = {key: by_step for (owner, key), by_step in self.arrays_so_far.items() if owner == name}
-            stacked = {key: torch.stack(list(by_step.values())) for key, by_step in arrays.items()}
-            files.write(files.folder.arrays(name), save(stacked))
-            summary[name] = {
-                "steps": sorted(set(steps)),
-                "options": self._requests[name].method,
-                "arrays": {key: list(by_step) for key, by_step in arrays.items()},
-                "signals": [asdict(signal) for signal in probe.signals()],
-            } | ({"digest": digest} if (digest := digest_of(name)) else {})
-        return summary
+    @contextmanager
+    def _checkpoint(self, step: int, model: AtWeights | UserModel) -> Iterator[Checkpoint]:
+        stored = step in self._stored
+        if isinstance(model, AtWeights):
+            architecture, weights, execution = model
+            reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
+            yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
+        else:
+            with frozen(model.model, weights=any(probe.edits for probe in self.probes.values())):
+                editor = partial(editor_for, model.model, model.task)
+                yield Checkpoint(self._examples, model.read, stored, editor, lambda: model.model)

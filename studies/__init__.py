@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..core.errors import InputError
     from .results.publishing import report
-    from .results.results import Results, Run, load
+    from .results.results import Results, load
+    from .results.run import Run
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
@@ -18,7 +19,7 @@ __all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe
 _HOMES = {
     "InputError": "..core.errors",
     "Results": ".results.results",
-    "Run": ".results.results",
+    "Run": ".results.run",
     "analyse": ".running.external",
     "estimate": ".running.estimating",
     "load": ".results.results",

@@ -1,1 +1,3 @@
 """The command line."""
+
+INTERRUPTED = "interrupted: run the same command to go on"

@@ -13,19 +13,19 @@ import typer
 
 from ... import studies, tasks
 from ...core.errors import InputError
+from ...core.phrases import count
 from ...models import MODELS
 from ...probes import PROBES
 from ..planning.regimes import REGIMES
 from ..source.reading import builtins, parse_assignments, study_text
 from ..source.table_study import is_table, table_path
+from ..store.folder import Folder
 from ..store.out_of_memory import ADVICE, is_out_of_memory
-from .launch import INTERRUPTED, main
+from . import INTERRUPTED
 
 if TYPE_CHECKING:
     from ..results.results import Results
     from ..running.estimating import Estimate
-
-__all__ = ["app", "main"]
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -190,17 +190,17 @@ def _print_estimate(estimate: Estimate) -> None:
 
 
 def _print_results(results: Results) -> None:
-    from ...core.phrases import count
+    from ..results.display import answers
     from ..results.evidence import lacking_probes
+    from ..results.stored import StoredStudy
 
-    primary = [finding for finding in results.findings if finding["primary"]]
-    for finding in primary or [finding for finding in results.findings if finding.get("headline")]:
-        typer.echo(f"{finding['verdict']}: {'' if primary else finding['claim'] + ' '}{finding['summary']}")
+    for finding in answers(results.findings):
+        typer.echo(f"{finding['verdict']}: {'' if finding['primary'] else finding['claim'] + ' '}{finding['summary']}")
     for failed in results.failed:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
         typer.echo(f"unfinished: {count(len(results.pending), 'run')}; run the study again to finish", err=True)
-    for note in lacking_probes(results):
+    for note in lacking_probes(StoredStudy(Folder(results.path))):
         typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")
     if results.failed:

@@ -6,7 +6,8 @@ import signal
 import sys
 from typing import NoReturn
 
-INTERRUPTED = "interrupted: run the same command to go on"
+from . import INTERRUPTED
+
 SHOW_CURSOR = "\x1b[?25h\n"  # the progress bar hides it
 
 

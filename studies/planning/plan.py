@@ -1,9 +1,8 @@
 """From a study as written to the list of its runs. Everything that can be refused is refused here."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from ... import tasks
 from ...core.errors import InputError, suggest
@@ -12,36 +11,23 @@ from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
 from ...models import MODELS
 from ...models.architecture import Architecture
-from ...models.protocols import LimitsExecution
+from ...models.protocols import LimitsExecution, Probeable
 from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
-from ...probes import ALWAYS_MEASURED, PROBES
 from ..source.parts import PART, PART_KEYS, part_study, pointing_to_parts, within
 from ..source.plugins import check_distinct
-from ..source.reading import SECTIONS, StudySource, read_study, study_name
-from .planned_runs import PlannedRun, Point, enumerate_runs
+from ..source.reading import StudySource, read_study, study_name
+from .planned_runs import PlannedRun, SweepPoint, enumerate_runs
 from .probe_requests import ProbeRequest, study_requests
 from .regimes import REGIMES
-from .spec import create_task
-from .study_file import (
-    DEFAULT_PRIMARY,
-    DEFAULT_PROBES,
-    USUAL_PRIMARY,
-    Settings,
-    StudyFile,
-    check_run_count,
-    idle_notes,
-    sweep_settings,
-)
-
-__all__ = ["Plan", "PlannedRun", "check_primary", "checked_signals", "plan", "with_defaults", "written_out"]
+from .spec import ResolvedStudy, create_task
+from .study_file import DEFAULT_PRIMARY, Settings, StudyFile, check_run_count, idle_notes, resolve
 
 
 @dataclass(frozen=True)
 class Plan:
     name: str
-    study: dict[str, Any]
-    """The resolved study, with every default written out."""
+    study: ResolvedStudy
     runs: list[PlannedRun]
     amount: str | None
     """The swept key, if any, that sets how much training data there is."""
@@ -99,22 +85,21 @@ def plan(
     if not parts:
         return main
     check_run_count(PART, len(runs))  # now with the controls
-    tables = {name: {key: part.study[key] for key in PART_KEYS} for name, part in parts.items()}
+    tables = {name: _as_part(part.study) for name, part in parts.items()}
     unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
     amounts = {name: part.amount for name, part in parts.items()}
     remarks = main.remarks + [f"In part {name}, {note}" for name, part in parts.items() for note in part.remarks]
     return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, remarks)
 
 
+def _as_part(study: Mapping[str, Any]) -> ResolvedStudy:
+    return cast(ResolvedStudy, {key: study[key] for key in PART_KEYS})
+
+
 def _experiment(name: str, study: StudyFile) -> Plan:
     """The main experiment or one part. Every point is checked before the slow work of making each seed's task."""
-    for key in ("probes", "probe"):
-        for probe in getattr(study, key):
-            PROBES.load(probe, key)
-    sweep = sweep_settings(study)
-    study = with_defaults(study, sweep)
-    regimes = [REGIMES.load(control, "controls")() for control in study.controls]
-    resolved = written_out(study, sweep)
+    resolved, sweep = resolve(study)
+    regimes = [REGIMES.load(control, "controls")() for control in resolved["controls"]]
     points, signals = [], set()
     for settings in sweep:
         architecture = _architecture(settings)
@@ -123,8 +108,8 @@ def _experiment(name: str, study: StudyFile) -> Plan:
         for regime in regimes:
             regime.check(architecture)
         values = {key: settings.value(key) for key in study.sweep}
-        points.append(Point(settings, values, architecture, training, requests))
-    check_primary(study.primary, sorted(signals))
+        points.append(SweepPoint(settings, values, architecture, training, requests))
+    check_primary(resolved["primary"], sorted(signals))
 
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}
     amount = next((key for key in study.sweep if key in amounts), None)
@@ -132,25 +117,12 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep))
 
 
-def with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
-    """By default, the probes and primary signals are those that the tasks allow."""
-    by_name = {settings.names["task"]: settings for settings in points}
-    made = [create_task(settings.section("task"), 0) for settings in by_name.values()]
-    fitting = [
-        name for name in DEFAULT_PROBES if all(isinstance(t, need) for need in PROBES.load(name).needs for t in made)
-    ]
-    fitting = next((list(task.usual_probes) for task in made if task.usual_probes is not None), fitting)
-    defaults = {"probes": fitting, "primary": [signal for name in fitting for signal in USUAL_PRIMARY.get(name, ())]}
-    defaults["controls"] = study.controls if all(task.n_classes > 1 for task in made) else []
-    return study.model_copy(update={key: each for key, each in defaults.items() if key not in study.model_fields_set})
-
-
-def checked_signals(requests: Sequence[ProbeRequest], architecture: Architecture, training: TrainOptions) -> set[str]:
+def checked_signals(requests: Sequence[ProbeRequest], model: Probeable, training: TrainOptions) -> set[str]:
     """The signals of these probes, once each has accepted the task, the model and its checkpoints."""
     by_probe = {}
     for request in requests:
         request.check(training)
-        by_probe[request.name] = {signal.name for signal in request.create(architecture).signals()}
+        by_probe[request.name] = {signal.name for signal in request.create(model).signals()}
     check_distinct(by_probe)
     return set().union(*by_probe.values())
 
@@ -181,31 +153,3 @@ def check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:
         if name not in signals and name not in DEFAULT_PRIMARY:
             mend = suggest(name, signals) if signals else "add the probe that measures it to `probes`"
             raise InputError(f"primary: no probe of this study gives the signal {name!r}; {mend}, or set primary=[]")
-
-
-def written_out(study: StudyFile, points: Sequence[Settings]) -> dict[str, Any]:
-    resolved: dict[str, Any] = {
-        "seeds": study.seed_list(),
-        "controls": list(dict.fromkeys(study.controls)),
-        "control_seeds": study.control_seeds,
-        "probes": [name for name in dict.fromkeys(study.probes) if name != ALWAYS_MEASURED],
-        "primary": list(dict.fromkeys(study.primary)),
-        "scorecard": study.scorecard,
-    }
-    for section in SECTIONS:
-        each = [settings.section(section) for settings in points]
-        resolved[section] = {
-            key: value
-            for key, value in ChainMap(*each).items()
-            if f"{section}.{key}" not in study.sweep and all(other.get(key, value) == value for other in each)
-        }
-    if ALWAYS_MEASURED in study.probe:
-        raise InputError(
-            f"probe.{ALWAYS_MEASURED}: it has no options, and is measured at all of train.checkpoints; remove it"
-        )
-    given = {
-        name: ProbeRequest(name, study.probe.get(name, {})).options for name in (*resolved["probes"], *study.probe)
-    }
-    resolved["probe"] = {name: given[name].model_dump() for name in resolved["probes"]}
-    resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}
-    return resolved

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from ...core.errors import InputError
+from ...core.records.runs import MAIN
 from ...models.architecture import Architecture
 from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ...probes.checkpoint import chunk_size
 from ..source.reading import SECTIONS
 from .probe_requests import ProbeRequest
-from .regimes import MAIN
-from .spec import RunSpec, create_task, digests
+from .spec import ResolvedStudy, RunSpec, control_seeds, create_task, digests
 from .study_file import Settings
 
 NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step")
@@ -25,18 +25,18 @@ NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step
 class PlannedRun:
     spec: RunSpec
     point: dict[str, Any]
-    n_weights: int
-    n_heldout: int
-    n_classes: int
-    n_sites: int
-    shape: tuple[int, ...]
-    """The sizes of its task, which runs must share to be stacked."""
-    untuned_because: str | None
     probes: tuple[ProbeRequest, ...]
+    n_weights: int = 0
+    n_heldout: int = 0
+    n_classes: int = 0
+    n_sites: int = 0
+    shape: tuple[int, ...] = ()
+    """The sizes of its task, which runs must share to be stacked."""
+    untuned_because: str | None = None
     shared: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Its point in each later part that asks for the same run."""
     stackable: bool = True
-    first_stage: str | None = None
+    first_stage: str = ""
     """An id that is the same for runs whose weights are, until their first stage ends."""
     identity: list[Any] = field(default_factory=list, compare=False)
     """What its id is the hash of."""
@@ -59,7 +59,7 @@ class PlannedRun:
         return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point})
 
 
-class Point:
+class SweepPoint:
     """What the runs at one point of a sweep share. It keeps no task, since a sweep may have thousands."""
 
     def __init__(
@@ -97,10 +97,9 @@ class Point:
         return self._planned(spec, first_stage=_first_stage(spec), identity=identity)
 
 
-def enumerate_runs(study: dict[str, Any], points: Sequence[Point], amount: str | None) -> list[PlannedRun]:
+def enumerate_runs(study: ResolvedStudy, points: Sequence[SweepPoint], amount: str | None) -> list[PlannedRun]:
     """The main runs of a resolved study, and then its controls, which run where the swept `amount` is highest."""
-    control_seeds = set(study["seeds"][: None if study["control_seeds"] == "all" else study["control_seeds"]])
-    runs, controls = [], []
+    runs, controls, controlled = [], [], set(control_seeds(study))
     fingerprints: dict[tuple[str, int], str] = {}
     for point in points:
         task = point.settings.section("task")
@@ -110,7 +109,7 @@ def enumerate_runs(study: dict[str, Any], points: Sequence[Point], amount: str |
             if which not in fingerprints:
                 fingerprints[which] = create_task(task, seed).fingerprint()
             runs.append(point.run(seed, MAIN, fingerprints[which]))
-            if densest and seed in control_seeds:
+            if densest and seed in controlled:
                 controls += [point.run(seed, regime, fingerprints[which]) for regime in study["controls"]]
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
+from ...core.records.runs import MAIN, StartFacts
 from ...core.registry import Registry
 
 if TYPE_CHECKING:
-    from ...models.architecture import Architecture, Weights
+    from ...models.architecture import Architecture
+    from ...models.protocols import Weights
     from ...models.training.schedule import TrainOptions
     from ...tasks.task import Task
-
-MAIN = "main"
 
 REGIMES = Registry("control", "reachlens.studies")
 REGIMES.add("random-labels", ".planning.regimes:RandomLabels", "Train on shuffled labels")
@@ -31,7 +31,7 @@ class Regime:
     def task(self, task: Task) -> Task:
         return task
 
-    def start(self, architecture: Architecture, training: TrainOptions) -> tuple[Weights, dict[str, Any]]:
+    def start(self, architecture: Architecture, training: TrainOptions) -> tuple[Weights, StartFacts]:
         """The weights of step 0, and facts about them for the run's record."""
         return architecture.initial_weights(architecture.task.seed), {}
 

@@ -1,9 +1,9 @@
-"""A run's specification: plain data from which a worker rebuilds its task and model."""
+"""A resolved study and its runs as plain data, from which a worker rebuilds a task and a model."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from ... import tasks
 from ...core.errors import InputError
@@ -17,8 +17,34 @@ if TYPE_CHECKING:
     from ...models.training.schedule import TrainOptions
     from ...tasks.task import Task
 
-ELSEWHERE = "trained-elsewhere"
-"""The model's name in a run that reachlens only measured."""
+EXTERNAL_MODEL = {"name": "trained-elsewhere"}
+"""The `[model]` of a run that reachlens only measured."""
+
+
+class ResolvedStudy(TypedDict, total=False):
+    """A study file with every default written out. A part has only the keys that it may set."""
+
+    seeds: list[int]
+    controls: list[str]
+    control_seeds: int | Literal["all"]
+    probes: list[str]
+    primary: list[str]
+    scorecard: bool
+    task: dict[str, Any]
+    model: dict[str, Any]
+    train: dict[str, Any]
+    probe: dict[str, dict[str, Any]]
+    sweep: dict[str, list[Any]]
+    part: dict[str, ResolvedStudy]
+
+
+def control_seeds(study: ResolvedStudy) -> list[int]:
+    limit = study.get("control_seeds", "all")
+    return study["seeds"][: None if limit == "all" else limit] if study["controls"] else []
+
+
+def is_external(model: dict[str, Any]) -> bool:
+    return model == EXTERNAL_MODEL
 
 
 def digests(task: dict[str, Any], model: dict[str, Any] | None = None) -> dict[str, str]:
@@ -51,8 +77,9 @@ class RunSpec:
     """Where it is not the run's own."""
 
     @property
-    def is_external(self) -> bool:
-        return self.model["name"] == ELSEWHERE
+    def columns(self) -> dict[str, Any]:
+        """What names it in a table."""
+        return {"run": self.id, "seed": self.seed, "regime": self.regime}
 
     def true_task(self) -> Task:
         task = create_task(self.task, self.seed if self.task_seed is None else self.task_seed)
@@ -65,7 +92,7 @@ class RunSpec:
 
     def trained_task(self) -> Task:
         """As this run's regime has it. A control that was trained elsewhere may have any name."""
-        if self.is_external and self.regime not in REGIMES.summaries:
+        if is_external(self.model) and self.regime not in REGIMES.summaries:
             return self.true_task()
         return regime(self.regime).task(self.true_task())
 

@@ -1,5 +1,6 @@
 """The keys of a study file, and the settings that each point of its sweep resolves to."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -12,10 +13,12 @@ from ...core.errors import InputError
 from ...core.options import Names, Options, parse_options
 from ...models import MODELS
 from ...models.training.schedule import TrainOptions
+from ...probes import ALWAYS_MEASURED, PROBES
 from ...tasks import TASKS
 from ..source.reading import SECTIONS
 from .devices import resolve_device
-from .spec import without_name
+from .probe_requests import ProbeRequest
+from .spec import ResolvedStudy, create_task, without_name
 
 MAX_RUNS = 10_000
 DEFAULT_PROBES = ["reachability", "ancestors", "invariance"]
@@ -90,7 +93,16 @@ class Settings:
         return self.section(section)[option]
 
 
-def sweep_settings(study: StudyFile) -> list[Settings]:
+def resolve(study: StudyFile) -> tuple[ResolvedStudy, list[Settings]]:
+    """The study with every default written out, and the settings at each point of its sweep."""
+    for key in ("probes", "probe"):
+        for name in getattr(study, key):
+            PROBES.load(name, key)
+    points = _sweep_settings(study)
+    return _written_out(_with_defaults(study, points), points), points
+
+
+def _sweep_settings(study: StudyFile) -> list[Settings]:
     for key, values in study.sweep.items():
         section, _, option = key.partition(".")
         if section not in SECTIONS or not option:
@@ -103,7 +115,7 @@ def sweep_settings(study: StudyFile) -> list[Settings]:
             raise InputError(f"sweep.{key}: a value is listed twice; list each once")
     check_run_count("sweep", study.n_main_runs)
     points = (dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values()))
-    return [_resolve(study, point) for point in points]
+    return [_settings_at(study, point) for point in points]
 
 
 def idle_notes(points: Sequence[Settings]) -> list[str]:
@@ -118,8 +130,8 @@ def idle_notes(points: Sequence[Settings]) -> list[str]:
     return notes
 
 
-def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
-    written = {section: dict(getattr(study, section)) for section in SECTIONS}
+def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
+    written: dict[str, dict[str, Any]] = {section: dict(getattr(study, section)) for section in SECTIONS}
     for key, value in point.items():
         section, _, option = key.partition(".")
         written[section][option] = value
@@ -143,3 +155,43 @@ def _resolve(study: StudyFile, point: dict[str, Any]) -> Settings:
         options[section] = parse_options(kind.Options, own, section)
     train = parse_options(TrainOptions, written["train"], "train")
     return Settings(names, options | {"train": train.model_copy(update={"device": resolve_device(train.device)})})
+
+
+def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
+    """By default, the probes and primary signals are those that the tasks allow."""
+    by_name = {settings.names["task"]: settings for settings in points}
+    made = [create_task(settings.section("task"), 0) for settings in by_name.values()]
+    fitting = [
+        name for name in DEFAULT_PROBES if all(isinstance(t, need) for need in PROBES.load(name).needs for t in made)
+    ]
+    fitting = next((list(task.usual_probes) for task in made if task.usual_probes is not None), fitting)
+    defaults = {"probes": fitting, "primary": [signal for name in fitting for signal in USUAL_PRIMARY.get(name, ())]}
+    defaults["controls"] = study.controls if all(task.n_classes > 1 for task in made) else []
+    return study.model_copy(update={key: each for key, each in defaults.items() if key not in study.model_fields_set})
+
+
+def _written_out(study: StudyFile, points: Sequence[Settings]) -> ResolvedStudy:
+    if ALWAYS_MEASURED in study.probe:
+        raise InputError(
+            f"probe.{ALWAYS_MEASURED}: it has no options, and is measured at all of train.checkpoints; remove it"
+        )
+    resolved: ResolvedStudy = {
+        "seeds": study.seed_list(),
+        "controls": list(dict.fromkeys(study.controls)),
+        "control_seeds": study.control_seeds,
+        "probes": [name for name in dict.fromkeys(study.probes) if name != ALWAYS_MEASURED],
+        "primary": list(dict.fromkeys(study.primary)),
+        "scorecard": study.scorecard,
+    }
+    for section in SECTIONS:
+        each = [settings.section(section) for settings in points]
+        resolved[section] = {
+            key: value
+            for key, value in ChainMap(*each).items()
+            if f"{section}.{key}" not in study.sweep and all(other.get(key, value) == value for other in each)
+        }
+    listed = resolved["probes"]
+    given = {name: ProbeRequest(name, study.probe.get(name, {})).options for name in (*listed, *study.probe)}
+    resolved["probe"] = {name: given[name].model_dump() for name in listed}
+    resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}
+    return resolved

@@ -1,7 +1,5 @@
 """Results, runs and findings as HTML, for Jupyter. Every word in them may be a user's, so all are escaped."""
 
-from __future__ import annotations
-
 import re
 from base64 import b64encode
 from collections.abc import Mapping
@@ -9,6 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import DictLoader, Environment, StrictUndefined
+
+from ...core.phrases import count
+from ...probes import ALWAYS_MEASURED
+from .stored import StoredRun, StoredStudy
 
 MOST_ROWS = 30
 
@@ -55,23 +57,30 @@ class Findings(list[dict[str, Any]]):
         return _PAGES.get_template("findings").render(header=header, rows=rows)
 
 
-def results_html(
-    name: str, tally: str, findings: list[dict[str, Any]], failed: list[dict[str, Any]], report: Path
-) -> str:
-    answers = [each for each in findings if each["primary"]] or [each for each in findings if each.get("headline")]
-    where = f"The report is {report}" if report.exists() else "There is no report yet; studies.report writes one."
-    facts = {"name": name, "tally": tally, "answers": answers, "failed": failed, "where": where}
-    return _PAGES.get_template("results").render(facts, figure=_first_figure(report.with_suffix(".md")))
+def answers(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The primary findings, or else the headlines."""
+    return [each for each in findings if each["primary"]] or [each for each in findings if each.get("headline")]
 
 
-def run_html(run_id: str, facts: Mapping[str, Any]) -> str:
-    return _PAGES.get_template("run").render(id=run_id, facts=facts)
+def results_html(stored: StoredStudy, findings: list[dict[str, Any]], report: Path) -> str:
+    # The figure goes in as an image, in which nothing runs, whoever wrote the folder.
+    first = [report.parent / "figures" / f"{stem}.svg" for stem in stored.folder.figures()[:1]]
+    return _PAGES.get_template("results").render(
+        name=stored.manifest["name"],
+        tally=f"{count(len(stored.runs), 'run')} finished, {len(stored.failed)} failed, {len(stored.pending)} pending",
+        answers=answers(findings),
+        figure=next((b64encode(file.read_bytes()).decode() for file in first if file.is_file()), None),
+        failed=stored.failed,
+        where=f"The report is {report}" if report.exists() else "There is no report yet; studies.report writes one.",
+    )
 
 
-def _first_figure(page: Path) -> str | None:
-    """As an image, in which nothing runs, whoever wrote the folder."""
-    text = page.read_text(encoding="utf-8", errors="replace") if page.exists() else ""
-    first = re.search(r"\((figures/[a-z0-9.-]+\.svg)\)", text)
-    if first is None or not (page.parent / first[1]).is_file():
-        return None
-    return b64encode((page.parent / first[1]).read_bytes()).decode()
+def run_html(run: StoredRun) -> str:
+    spec = run.spec
+    facts = {"seed": spec.seed, "regime": spec.regime, "task": spec.task["name"], "model": spec.model["name"]}
+    facts |= run.point | {"probes": ", ".join(run.probes), "steps": ", ".join(map(str, run.record["stored_steps"]))}
+    if ALWAYS_MEASURED in run.probes:
+        rows = run.rows(ALWAYS_MEASURED).to_pandas()
+        last = rows[(rows.step == rows.step.max()) & (rows.control == "none")]
+        facts |= {f"{row.metric} at step {row.step}": f"{row.value:.3f}" for row in last.itertuples()}
+    return _PAGES.get_template("run").render(id=spec.id, facts=facts)

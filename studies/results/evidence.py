@@ -1,33 +1,29 @@
 """What the report is told of a results folder."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-import pandas as pd
 import tomli_w
 
+from ...core.phrases import count, listed
+from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Signal, Stage
-from ...core.phrases import count, listed
+from ..planning.spec import is_external
 from ..source.parts import PART
-from ..planning.regimes import MAIN
-from .run import Run
-
-if TYPE_CHECKING:
-    from .results import Results
+from .stored import StoredRun, StoredStudy
 
 
-def lacking_probes(results: Results) -> list[str]:
+def lacking_probes(stored: StoredStudy) -> list[str]:
     """A sentence for each probe that an interrupted command left some finished runs without."""
-    tables, lacking = {None: results.study, **results.study.get(PART, {})}, defaultdict[str, set[str]](set)
-    for part, table in tables.items():
-        for name in (*table["probes"], *(() if part else results._added_probes())):
-            runs = results._runs_of(part)
+    lacking = defaultdict[str, set[str]](set)
+    for part, table in [(None, stored.study), *stored.study.get(PART, {}).items()]:
+        runs = stored.runs_of(part)
+        for name in (*table["probes"], *(() if part else stored.added_probes())):
             # Most probes skip the control regimes.
-            regimes = {MAIN, *(run.regime for run in runs if name in run.probes)}
-            lacking[name] |= {run.id for run in runs if run.regime in regimes and name not in run.probes}
+            regimes = {MAIN, *(run.spec.regime for run in runs if name in run.probes)}
+            lacking[name] |= {run.spec.id for run in runs if run.spec.regime in regimes and name not in run.probes}
     return [
         f"The probe {name} is missing from {count(len(ids), 'finished run')}; repeat the command that added it."
         for name, ids in lacking.items()
@@ -35,75 +31,69 @@ def lacking_probes(results: Results) -> list[str]:
     ]
 
 
-def _commands(results: Results) -> list[str]:
-    if any(run._spec.is_external for run in results.runs):
-        return [
-            'studies.analyse("study.toml", checkpoints, "again")  # in Python, with the same controls and task_seed'
-        ]
-    added, trust = results._added_probes(), " --trust" * any(run._spec.plugins for run in results.runs)
-    return [
-        "reachlens run study.toml --out again",
-        *[f"reachlens probe again {' '.join(added)}{trust}"] * bool(added),
-    ]
+def _commands(stored: StoredStudy) -> list[str]:
+    if any(is_external(run.spec.model) for run in stored.runs):
+        call = 'studies.analyse("study.toml", checkpoints, "again")'
+        return [f"{call}  # in Python, with the same controls and task_seed"]
+    added, trust = stored.added_probes(), " --trust" * any(run.spec.plugins for run in stored.runs)
+    probing = [f"reachlens probe again {' '.join(added)}{trust}"] if added else []
+    return ["reachlens run study.toml --out again", *probing]
 
 
-def _plugin_notes(results: Results) -> list[str]:
-    named = [f"the {held['role']} {name} (hash {held['digest']})" for name, held in results._plugins.items()]
+def _plugin_notes(stored: StoredStudy) -> list[str]:
+    named = [f"the {held['role']} {name} (hash {held['digest']})" for name, held in stored.plugins.items()]
     mend = "Put each module beside study.toml; a name without a module comes from a script or a notebook."
     return [f"This folder does not hold the code of {listed(named)}. {mend}"] if named else []
 
 
-def evidence(results: Results) -> Evidence:
-    manifest = results._manifest
-    common = {"primary": results.study["primary"], "scorecard": results.study.get("scorecard", False)}
-    return Evidence(
-        name=manifest["name"],
-        measurements=_measurements_of(results, None),
-        runs=_evidence_of(results, None),
+def evidence(stored: StoredStudy) -> Evidence:
+    manifest, amounts = stored.manifest, stored.manifest.get("part_amounts", {})
+    return _experiment(
+        stored,
+        None,
         amount=manifest["amount"],
         missing=[
-            Missing(*(entry[key] for key in ("id", "seed", "regime", "point", "state", "error")))
-            for entry in results.failed + results.pending
+            Missing(entry["id"], entry["seed"], entry["regime"], entry["point"], entry["state"], entry["error"])
+            for entry in stored.failed + stored.pending
         ],
-        study=tomli_w.dumps(results.study),
-        commands=_commands(results),
+        study=tomli_w.dumps(stored.study),
+        commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-        notes=manifest["notes"] + lacking_probes(results) + _plugin_notes(results),
-        **common,
-        parts={
-            name: Evidence(name, _measurements_of(results, name), _evidence_of(results, name), amount=amount, **common)
-            for name, amount in manifest.get("part_amounts", {}).items()
-        },
+        notes=manifest["notes"] + lacking_probes(stored) + _plugin_notes(stored),
+        parts={part: _experiment(stored, part, amount=amount) for part, amount in amounts.items()},
     )
 
 
-def _measurements_of(results: Results, part: str | None) -> pd.DataFrame:
-    rows = results.measurements
-    return rows[rows["run"].isin(results._points_in(part))] if PART in results.study else rows
+def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
+    points, rows = stored.points_in(part), stored.measurements
+    return Evidence(
+        name=part or stored.manifest["name"],
+        measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
+        runs=[_run_evidence(run, points[run.spec.id]) for run in stored.runs_of(part)],
+        primary=stored.study["primary"],
+        scorecard=stored.study.get("scorecard", False),
+        **more,
+    )
 
 
-def _evidence_of(results: Results, part: str | None) -> list[RunEvidence]:
-    points = results._points_in(part)
-    return [_run_evidence(run, points[run.id]) for run in results._runs_of(part)]
-
-
-def _run_evidence(run: Run, point: dict[str, Any]) -> RunEvidence:
+def _run_evidence(run: StoredRun, point: dict[str, Any]) -> RunEvidence:
+    spec, record = run.spec, run.record
     signals = {
-        signal["name"]: Signal(**signal | {"array": signal["array"] and f"{probe}/{signal['array']}"})
-        for probe, held in run._record["probes"].items()
+        signal["name"]: replace(Signal(**signal), array=signal["array"] and f"{probe}/{signal['array']}")
+        for probe, held in run.probes.items()
         for signal in held["signals"]
     }
-    words = run._files.json(run._folder.words_file)
+    audit, words = run.files.json(run.folder.audit_file), run.files.json(run.folder.words_file)
     # Only a built-in model's options say how deep it is.
-    foreign = run._spec.is_external or "model" in run._spec.plugins
-    depth = {"n_layers": len(run._record["sites"]) - 1} if foreign else {}
+    depth = {"n_layers": len(record["sites"]) - 1} if is_external(spec.model) or "model" in spec.plugins else {}
+    stages: list[dict[str, Any]] = [dict(stage) for stage in record.get("stages", ())]
     return RunEvidence(
-        *(run.id, run.seed, run.regime, point, run.audit, signals, run.arrays, run._spec.task, words),
-        cooldown=run._spec.train["cooldown"],
-        model=run._spec.model | depth,
+        *(spec.id, spec.seed, spec.regime, point, audit, signals, run.arrays, spec.task, words),
+        cooldown=spec.train["cooldown"],
+        model=spec.model | depth,
         # Where the record does not say, the only regime beside the main one was random labels.
-        should_fail=run._record.get("should_fail", True),
-        start=run._record.get("start", {}),
-        stages=[Stage(**{key: each[key] for key in Stage._fields}) for each in run._record.get("stages", ())],
+        should_fail=record.get("should_fail", True),
+        start=record.get("start", {}),
+        stages=[Stage(**{key: stage[key] for key in Stage._fields}) for stage in stages],
         has_model=ALWAYS_MEASURED in run.probes,
     )

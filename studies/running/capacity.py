@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from ...core.errors import InputError
-from ..planning.plan import PlannedRun
+from ..planning.planned_runs import PlannedRun
 from ..store.folder import Folder
 from . import footprint
 from .stacking import shared_first_stages, stacks
@@ -53,7 +53,7 @@ class Allocation:
 
     @classmethod
     def of(cls, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> "Allocation":
-        busy = [footprint.worker_bytes(members[0], len(members)) for members in stacks(runs, workers, stack)]
+        busy = [footprint.worker_bytes(each[0], len(each)) for each in stacks(runs, workers, stack)]
         idle = [footprint.PROCESS_BYTES] * (len(runs) - len(busy))
         return cls(workers, stack, sorted(busy + idle, reverse=True)[:workers])
 
@@ -92,10 +92,9 @@ def allocate(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) ->
 def first_stage_bytes(folder: Folder, runs: Sequence[PlannedRun]) -> int:
     """What the shared first stages of these runs still add."""
     shared = shared_first_stages(runs)
-    stages = {run.first_stage: run for run in runs if run.first_stage and run.first_stage in shared}
-    return sum(
-        max(0, footprint.first_stage_bytes(run) - _used(folder.stage(name).path)) for name, run in stages.items()
-    )
+    stages = {run.first_stage: run for run in runs if run.first_stage in shared}
+    used = {name: _used(folder.stage(name).path) for name in stages}
+    return sum(max(0, footprint.first_stage_bytes(run) - used[name]) for name, run in stages.items())
 
 
 def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:

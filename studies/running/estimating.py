@@ -1,9 +1,11 @@
 """The dry run: what a study would do, and its time, memory and disk, mostly from a few timed steps of each model."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
-from time import perf_counter
+from time import monotonic
 from typing import Any
 
 import pandas as pd
@@ -11,15 +13,13 @@ import pandas as pd
 from ...core.plugins.plugin import briefly
 from ...models.training.trainer import Trainer, keep_freed_memory, one_thread
 from ...probes import ALWAYS_MEASURED
-from ...probes.checkpoint import Examples, at_weights
+from ...probes.recorder import AtWeights, DivergedError, Recorder
 from ..planning.devices import check_machine, slow_settings
-from ..planning.plan import PlannedRun
-from ..planning.probe_requests import ProbeRequest
+from ..planning.planned_runs import PlannedRun
 from ..source.reading import StudySource
-from ..store.damage import needs_training
 from .capacity import allocate, check_disk, first_stage_bytes
 from .footprint import checkpoint_bytes
-from .runner import check_counts, output_folder, plan_into
+from .runner import check_counts, plan_into, to_train
 from .stacking import stack_key, stacks, with_work
 from .workers import default_jobs
 
@@ -27,6 +27,9 @@ TIMING_SECONDS = 0.5
 SLOW_PROBE_SECONDS = 5.0
 START_AND_REPORT_SECONDS = 20  # a typical allowance; it is not timed
 BYTES_PER_ROW = 20  # in the run's own table and in the merged one
+
+ProbeCosts = dict[tuple[str, bool], tuple[float, int]]
+"""The seconds and bytes of a checkpoint, by probe and by whether the checkpoint is stored."""
 
 
 @dataclass(frozen=True)
@@ -51,69 +54,67 @@ def estimate(
     device: str | None = None,
     stack: int | None = None,
 ) -> Estimate:
-    """What `run` would do with these arguments on this machine. It writes nothing."""
+    """What `run` would do with these arguments on this machine. It writes nothing.
+
+    Args:
+        study, out, overrides, jobs, device, stack: As for `run`. What `out` already holds is not counted.
+
+    Example:
+        >>> studies.estimate("quickstart", jobs=4).seconds  # doctest: +SKIP
+    """
     check_counts(jobs=jobs, stack=stack)
-    folder = output_folder(study, out)
-    planned = plan_into(folder, study, overrides, device)
-    devices = set(planned.devices)
+    folder, planned = plan_into(study, out, overrides, device)
     check_machine(run.spec.train for run in planned.runs)
-    to_train = [needs_training(folder, run.spec, run.probes) for run in planned.runs]
-    due = [run for run, is_due in zip(planned.runs, to_train, strict=True) if is_due]
+    due = to_train(folder, planned)
     allocation, lowered = allocate(due, jobs, stack)
     check_disk(folder, due)
-    training: dict[str, float] = {}
-    probing: dict[tuple[str, str], dict[bool, tuple[float, int]]] = {}
+    timed: dict[str, tuple[float, ProbeCosts]] = {}
     loads, disk = [0.0], first_stage_bytes(folder, due)
-    for members, work in with_work(stacks(due, allocation.workers, allocation.stack)):
-        key = stack_key(members[0], steps=False)
-        if key not in training:
-            training[key] = _seconds_per_step(members)
-            probing |= {(key, request.name): _cost_per_checkpoint(members[0], request) for request in members[0].probes}
+    for runs, work in with_work(stacks(due, allocation.workers, allocation.stack)):
+        if (key := stack_key(runs[0], steps=False)) not in timed:
+            timed[key] = _seconds_per_step(runs), _probe_costs(runs[0])
+        per_step, per_checkpoint = timed[key]
         loads.append(0.0)
-        for run in members:
+        for run in runs:
             stored = set(run.spec.training().stored_steps())
-            costs = [probing[key, each.name][step in stored] for each in run.probes for step in each.steps(run.spec)]
-            loads[-1] += training[key] * sum(work) + sum(seconds for seconds, _ in costs)
+            costs = [per_checkpoint[each.name, step in stored] for each in run.probes for step in each.steps(run.spec)]
+            loads[-1] += per_step * sum(work) + sum(seconds for seconds, _ in costs)
             disk += checkpoint_bytes(run) + sum(size for _, size in costs)
-    rows = [{"run": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime} | run.point for run in planned.runs]
-    seconds = max(*loads, sum(loads) / min(allocation.workers, default_jobs(devices))) + START_AND_REPORT_SECONDS
+    table = pd.DataFrame([run.spec.columns | run.point for run in planned.runs])
+    table["to_train"] = table["run"].isin({run.spec.id for run in due})
+    at_once = min(allocation.workers, default_jobs(set(planned.devices)))
+    seconds = max(*loads, sum(loads) / at_once) + START_AND_REPORT_SECONDS
     notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
     if any(run.spec.train["compile"] for run in planned.runs):
         notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
-    return Estimate(
-        pd.DataFrame(rows).assign(to_train=to_train), seconds, disk, allocation.workers, notes, allocation.memory_bytes
-    )
+    return Estimate(table, seconds, disk, allocation.workers, notes, allocation.memory_bytes)
 
 
 @one_thread()
-def _seconds_per_step(members: Sequence[PlannedRun]) -> float:
-    options, runs = members[0].spec.training(), [member.spec.architecture() for member in members]
+def _seconds_per_step(runs: Sequence[PlannedRun]) -> float:
+    options, models = runs[0].spec.training(), [run.spec.architecture() for run in runs]
     keep_freed_memory()
-    trainer = Trainer(runs, options.stages, replace(options.execution, compile=False))
+    trainer = Trainer(models, options.stages, replace(options.execution, compile=False))
     trainer.advance(1)
-    began, steps = perf_counter(), 0
-    while trainer.step < options.steps and perf_counter() - began < TIMING_SECONDS:
-        trainer.advance(trainer.step + 1)
-        steps += 1
-    return (perf_counter() - began) / max(steps, 1) / len(runs)
+    began = monotonic()
+    trainer.advance(options.steps, deadline=began + TIMING_SECONDS)
+    return (monotonic() - began) / max(trainer.step - 1, 1) / len(runs)
 
 
 @one_thread()
-def _cost_per_checkpoint(run: PlannedRun, request: ProbeRequest) -> dict[bool, tuple[float, int]]:
-    """Seconds and bytes, by whether the checkpoint is stored."""
-    architecture, training = run.spec.architecture(), run.spec.training()
-    probe, examples = request.create(architecture), Examples(architecture.task)
-    weights, execution = architecture.initial_weights(0), replace(training.execution, compile=False)
-    costs = {}
-    # A second pass replaces the first, which pays for one-off tables. A probe that takes seconds hardly notices them.
-    for stored in (True, False, True):
-        checkpoint = at_weights(examples, architecture, weights, execution, stored=stored)
-        if request.name != ALWAYS_MEASURED:
-            _ = checkpoint.train, checkpoint.queries  # all probes share these
-        began = perf_counter()
-        found = probe.measure(checkpoint)
-        size = BYTES_PER_ROW * len(found.rows) + sum(array.nbytes for array in found.arrays.values())
-        costs[stored] = (perf_counter() - began, size)
-        if costs[stored][0] > SLOW_PROBE_SECONDS:
-            break
-    return {False: costs[True]} | costs
+def _probe_costs(run: PlannedRun) -> ProbeCosts:
+    architecture, execution = run.spec.architecture(), replace(run.spec.training().execution, compile=False)
+    model = AtWeights(architecture, architecture.initial_weights(0), execution)
+    recorder = Recorder(architecture.task, {each.name: each.create(architecture) for each in run.probes}, stored=[0, 2])
+    costs: ProbeCosts = defaultdict(lambda: (0.0, 0))
+    # The third pass replaces the first, which pays for one-off tables. A probe that takes seconds hardly notices them.
+    with suppress(DivergedError):  # then the run fails at once, at no cost
+        for step, stands_for in enumerate([(True, False), (False,), (True,)]):
+            for name, found in recorder.observe(step, model).items():
+                size = BYTES_PER_ROW * len(found.rows) + sum(array.nbytes for array in found.arrays.values())
+                costs |= {(name, stored): (recorder.seconds[name], size) for stored in stands_for}
+            slow = {name for name, seconds in recorder.seconds.items() if seconds > SLOW_PROBE_SECONDS}
+            if slow == recorder.probes.keys():
+                break
+            recorder.steps = dict.fromkeys(slow - {ALWAYS_MEASURED}, ())  # it pays for the passes that all share
+    return costs

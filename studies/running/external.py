@@ -5,17 +5,15 @@ from collections.abc import Mapping
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from ...core.errors import InputError
 from ...core.options import parse_options
 from ...core.plugins.plugin import briefly
+from ...core.records.runs import MAIN
 from ...models.training.schedule import MAX_CHECKPOINTS
-from ...probes import PROBES
-from ..planning.plan import Plan, with_defaults, written_out
-from ..planning.regimes import MAIN
-from ..planning.spec import ELSEWHERE
-from ..planning.study_file import StudyFile, sweep_settings
+from ..planning.plan import Plan
+from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, is_external
+from ..planning.study_file import StudyFile, resolve
 from ..results.publishing import publish
 from ..results.results import Results
 from ..source.plugins import Trust
@@ -23,7 +21,7 @@ from ..source.reading import StudySource, read_study, study_name
 from ..store.folder import Folder
 from ..store.manifest import NoStudyError, read_manifest, write_plan
 from .external_run import ExternalRun, Models
-from .runner import progress_console
+from .progress import progress_console
 
 Checkpoints = Mapping[int, Models]
 
@@ -45,10 +43,18 @@ def analyse(
     task_seed: int | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Probe `checkpoints`, which is `{seed: {step: model}}`, and write the report. An earlier analysis is replaced.
+    """Probe checkpoints that were trained elsewhere, and write the report.
 
-    In a model's place may stand a function that loads it; then one is held at a time. `controls` maps a name to
-    the checkpoints of runs that should not generalise. `task_seed` is for runs that all share one split.
+    Args:
+        study: A study file or a dict, with the task and the probes.
+        checkpoints: `{seed: {step: model}}`. In a model's place may stand a function that loads it, to save memory.
+        out: The results folder. An earlier analysis in it is replaced.
+        controls: By name, the checkpoints of runs that should not generalise.
+        task_seed: The task's seed, where all runs share one split. By default each has its own seed's.
+        quiet: Print no progress.
+
+    Example:
+        >>> studies.analyse({"task": {"name": "fixed"}}, {0: {0: untrained, 900: trained}}, "mine")  # doctest: +SKIP
     """
     folder, console = Folder(Path(out).resolve()), progress_console(quiet)
     by_regime = _checked_regimes(checkpoints, {} if controls is None else controls)
@@ -101,21 +107,17 @@ def _checked_regimes(checkpoints: Checkpoints, controls: Mapping[str, Checkpoint
     return by_regime
 
 
-def _resolved(source: StudySource) -> dict[str, Any]:
+def _resolved(source: StudySource) -> ResolvedStudy:
     written = read_study(source, {})
-    if written["model"] == {"name": ELSEWHERE}:  # the study.toml of an earlier analysis
+    if is_external(written["model"]):  # the study.toml of an earlier analysis
         written["model"] = {}
     unused = [key for key, value in written.items() if key not in KEYS and value != {}]
     for key in unused + [f"train.{key}" for key in written["train"] if key not in TRAIN_KEYS]:
         raise InputError(f"{key}: it has no effect on checkpoints that are already trained; remove it")
     train = {"keep": 10, "cooldown": 0.0} | written["train"]
-    study = parse_options(StudyFile, written | {"train": {}})
-    for key in ("probes", "probe"):
-        for name in getattr(study, key):
-            PROBES.load(name, key)
-    (settings,) = sweep_settings(study)
-    resolved = written_out(with_defaults(study, [settings]), [settings])
-    return {key: resolved[key] for key in KEYS} | {"model": {"name": ELSEWHERE}, "train": train, "sweep": {}}
+    study, _ = resolve(parse_options(StudyFile, written | {"train": {}}))
+    kept = ResolvedStudy(task=study["task"], probes=study["probes"], probe=study["probe"], primary=study["primary"])
+    return kept | {"train": train, "model": dict(EXTERNAL_MODEL), "sweep": {}}
 
 
 def _replaced_runs(folder: Folder) -> list[Path]:
@@ -126,7 +128,7 @@ def _replaced_runs(folder: Folder) -> list[Path]:
         manifest = read_manifest(folder)
     except NoStudyError:
         manifest = None
-    if manifest is None or manifest["study"]["model"].get("name") != ELSEWHERE:
+    if manifest is None or not is_external(manifest["study"]["model"]):
         raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")
     listed = {run["id"] for run in manifest["runs"]}
     return [path for path in folder.path.glob("runs/*") if path.name in listed]

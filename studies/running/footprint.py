@@ -2,7 +2,7 @@
 
 from ...probes import PROBES
 from ...probes.checkpoint import SAMPLE_PER_TOKEN, SMALLEST_SAMPLE, chunk_size
-from ..planning.plan import PlannedRun
+from ..planning.planned_runs import PlannedRun
 
 FLOAT = 4
 PROCESS_BYTES = 400 * 10**6  # Python, torch and pandas

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from ...core.errors import InputError
 from ...models.training.trainer import keep_freed_memory, one_thread
-from ...probes.recorder import Recording
-from ..planning.probe_requests import ProbeRequest
+from ...probes.recorder import AtWeights
+from ..planning.probe_requests import ProbeRequest, recorder_for
 from ..planning.spec import RunSpec
 from ..store.damage import intact_record, unmet
 from ..store.files import write_file
 from ..store.folder import Folder
 from ..store.run_files import RunFiles
+from ..store.writing import write_probes
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,9 @@ class ProbeJob(Job):
             folder = self.folder.run(spec.id)
             record = folder.record()
             files = RunFiles(folder, record.get("files"))
-            recording = Recording(spec, spec.architecture(), unmet(intact_record(folder), spec, self.probes))
+            architecture, execution = spec.architecture(), spec.training().execution
+            recorder = recorder_for(spec, architecture, unmet(intact_record(folder), spec, self.probes))
             for place, step in enumerate(record["stored_steps"], 1):
-                recording.measure(step, files.weights(step), stored=True)
+                recorder.observe(step, AtWeights(architecture, files.weights(step), execution))
                 self.show_progress(place / len(record["stored_steps"]))
-            files.commit(record | {"probes": record["probes"] | recording.write(files)})
+            files.commit(record | {"probes": record["probes"] | write_probes(files, recorder, self.probes)})

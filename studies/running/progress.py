@@ -17,6 +17,10 @@ POLL_SECONDS = 1.0
 LOG_EVERY_SECONDS = 15.0  # when standard error is not a terminal
 
 
+def progress_console(quiet: bool) -> Console:
+    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
 def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"

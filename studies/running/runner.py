@@ -15,11 +15,13 @@ from ...core.plugins.plugin import Definition, Plugin, briefly
 from ...probes import PROBES
 from ..planning.devices import check_machine, slow_settings
 from ..planning.moved_files import with_first_paths
-from ..planning.plan import Plan, PlannedRun, plan
+from ..planning.plan import Plan, plan
+from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from ..results.publishing import publish
-from ..results.results import Results, Run
+from ..results.results import Results
+from ..results.stored import StoredStudy
 from ..source.parts import PART
 from ..source.plugins import Trust, check_distinct
 from ..source.reading import StudySource, study_name
@@ -29,13 +31,9 @@ from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
 from .capacity import allocate, check_disk
 from .jobs import ProbeJob
-from .progress import complete
+from .progress import complete, progress_console
 from .stacking import training_jobs
 from .workers import Workers, cluster_workers, default_jobs, local_workers
-
-
-def output_folder(study: StudySource, out: str | PathLike[str] | None) -> Folder:
-    return Folder(Path(Path("results", study_name(study)) if out is None else out).resolve())
 
 
 def check_counts(**counts: int | None) -> None:
@@ -44,10 +42,13 @@ def check_counts(**counts: int | None) -> None:
             raise InputError(f"--{name}: got {number!r}; use a whole number, 1 or more")
 
 
-def plan_into(folder: Folder, study: StudySource, overrides: Mapping[str, Any] | None, device: str | None) -> Plan:
-    planned = with_first_paths(plan(study, overrides, device), folder)
+def plan_into(
+    study: StudySource, out: str | PathLike[str] | None, overrides: Mapping[str, Any] | None, device: str | None
+) -> tuple[Folder, Plan]:
+    folder = Folder(Path(Path("results", study_name(study)) if out is None else out).resolve())
+    planned = with_first_paths(plan(study, overrides, device), folder.study_file)
     check_extends(folder, planned)
-    return planned
+    return folder, planned
 
 
 @briefly
@@ -62,14 +63,24 @@ def run(
     stack: int | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Train and probe whatever `out` still lacks of `study`, then write the report.
+    """Train and probe whatever `out` still lacks of `study`, then write the report. A failed run goes in `.failed`.
 
-    `overrides` maps dotted keys to values, as `--set` does. Runs that fail are listed in `Results.failed`.
+    Args:
+        study: A built-in study's name, a TOML or CSV file, or a dict of what such a file holds.
+        out: The results folder; by default `results/NAME`.
+        overrides: Values by dotted key, as `--set` gives them.
+        jobs: Worker processes; by default one per core.
+        device: "cpu", "cuda", "mps" or "auto".
+        scheduler: The address of a Dask scheduler to run on.
+        stack: How many runs a worker trains at once.
+        quiet: Print no progress.
+
+    Example:
+        >>> studies.run("quickstart", overrides={"seeds": 3, "task.density": 0.4})  # doctest: +SKIP
     """
     check_counts(jobs=jobs, stack=stack)
-    folder, console = output_folder(study, out), progress_console(quiet)
-    planned = plan_into(folder, study, overrides, device)
-    to_do, notes = _to_train(folder, planned), planned.notes
+    folder, planned = plan_into(study, out, overrides, device)
+    to_do, notes, console = to_train(folder, planned), planned.notes, progress_console(quiet)
     if scheduler is None:
         check_machine(each.spec.train for each in planned.runs)
         allocation, lowered = allocate(to_do or _to_probe(folder, planned), jobs, stack)
@@ -79,15 +90,15 @@ def run(
     with folder.exclusively():
         check_extends(folder, planned)  # another command may have finished since the first look
         clear_damage(folder, planned.runs, console.print)
-        to_do, where = _to_train(folder, planned), f"on {listed(planned.devices)}, in {folder.path}"
+        to_do, where = to_train(folder, planned), f"on {listed(planned.devices)}, in {folder.path}"
         for line in (*notes, f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}"):
             console.print(line)
         if begun := sum(folder.run(each.spec.id).resume_file.exists() for each in to_do):
             console.print(f"Going on with {count(begun, 'run')} from a saved state")
         specs = [each.spec for each in to_do]
-        with _workers(specs, folder, jobs, scheduler, console.print) if to_do else nullcontext() as pool:
+        with _workers(specs, folder, jobs, scheduler, console) if to_do else nullcontext() as pool:
             write_plan(folder, planned)
-            added = Results(folder.path)._added_probes()  # now, since a replay may drop them
+            added = StoredStudy(folder).added_probes()  # now, since a replay may drop them
             if pool:
                 complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
         # What `probe` gave the earlier runs, the new ones get too; but not a plug-in that only the folder names.
@@ -96,12 +107,12 @@ def run(
         again = tuple(ProbeRequest(name, stored_only=True) for name in added if name in PROBES.summaries)
         wanted = {each.spec.id: each.probes + (() if PART in each.point else again) for each in planned.runs}
         present = {each.spec.id: each.spec for each in planned.runs}
-        _add_probes(Results(folder.path), wanted, lambda run: present[run.id], jobs, scheduler, console)
+        _add_probes(StoredStudy(folder), wanted, lambda spec: present[spec.id], jobs, scheduler, console)
         console.print("Writing the report")
         return publish(folder, Trust(planned.plugins))
 
 
-def _to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
+def to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
     return [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
 
 
@@ -120,7 +131,15 @@ def probe(
 ) -> Results:
     """Add probes to the main experiment's finished runs, on their stored checkpoints, and write the report again.
 
-    If the folder's task or model is a plug-in, building it needs `trust`.
+    Args:
+        out: The results folder.
+        probes: One probe or several, each a name or a function of your own.
+        jobs: Worker processes; by default one per core.
+        quiet: Print no progress.
+        trust: Import, and so run, the folder's task or model if that is a plug-in.
+
+    Example:
+        >>> studies.probe("results/quickstart", ["directions", "patching"])  # doctest: +SKIP
     """
     check_counts(jobs=jobs)
     find, given = Finder(), [probes] if isinstance(probes, str) or callable(probes) else probes
@@ -131,60 +150,47 @@ def probe(
     read_manifest(folder)
     with folder.exclusively():
         plugins, trusted = [name for name in names if isinstance(name, Plugin)], Trust(all=trust)
-        results = Results(folder.path, trusted)
-        checked_edits(folder, results._manifest, plugins)
-        requests = [
-            ProbeRequest(name, results.study.get("probe", {}).get(name, {}), stored_only=True) for name in names
-        ]
-        wanted = {run.id: tuple(requests) for run in results._runs_of(None)}
-        _add_probes(results, wanted, lambda run: run._buildable, jobs, None, console)
+        stored = StoredStudy(folder, trusted)
+        checked_edits(folder, stored.manifest, plugins)
+        options = stored.study.get("probe", {})
+        requests = tuple(ProbeRequest(name, options.get(name, {}), stored_only=True) for name in names)
+        _add_probes(stored, dict.fromkeys(stored.points_in(None), requests), stored.buildable, jobs, None, console)
         console.print("Writing the report")
         return publish(folder, trusted)
 
 
 def _add_probes(
-    results: Results,
+    stored: StoredStudy,
     probes: dict[str, tuple[ProbeRequest, ...]],
-    buildable: Callable[[Run], RunSpec],
+    buildable: Callable[[RunSpec], RunSpec],
     jobs: int | None,
     scheduler: str | None,
     console: Console,
 ) -> None:
     """`probes` are by run id."""
-    folder = results._folder
-    runs = [run for run in results.runs if unmet(intact_record(run._folder), run._spec, probes.get(run.id, ()))]
+    folder = stored.folder
+    runs = [run for run in stored.runs if unmet(intact_record(run.folder), run.spec, probes.get(run.spec.id, ()))]
     if not runs:
         return
-    specs = list(map(buildable, runs))
+    specs = [buildable(run.spec) for run in runs]
     console.print(f"{count(len(specs), 'run')} to probe")
     for run, spec in zip(runs, specs, strict=True):
-        architecture, names = spec.architecture(), [request.name for request in probes[run.id]]
-        held = {name: each["signals"] for name, each in run._record["probes"].items() if name not in names}
-        signals = {name: [signal["name"] for signal in each] for name, each in held.items()}
-        signals |= {
-            each.name: [signal.name for signal in each.create(architecture).signals()] for each in probes[run.id]
-        }
-        check_distinct(signals)
+        model, wanted = spec.architecture(), probes[spec.id]
+        new = {each.name: [signal.name for signal in each.create(model).signals()] for each in wanted}
+        held = {name: [signal["name"] for signal in each["signals"]] for name, each in run.probes.items()}
+        check_distinct({name: signals for name, signals in held.items() if name not in new} | new)
     folder.findings_file.unlink(missing_ok=True)
-    add_plugins(folder, {each.name for run in runs for each in probes[run.id] if isinstance(each.name, Plugin)})
-    with _workers(specs, folder, jobs, scheduler, console.print) as pool:
+    add_plugins(folder, {each.name for spec in specs for each in probes[spec.id] if isinstance(each.name, Plugin)})
+    with _workers(specs, folder, jobs, scheduler, console) as pool:
         complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)
 
 
-def progress_console(quiet: bool) -> Console:
-    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
 def _workers(
-    specs: Sequence[RunSpec],
-    folder: Folder,
-    jobs: int | None,
-    scheduler: str | None,
-    say: Callable[[str], None],
+    specs: Sequence[RunSpec], folder: Folder, jobs: int | None, scheduler: str | None, console: Console
 ) -> AbstractContextManager[Workers]:
     trainings = [spec.train for spec in specs]
     if scheduler is not None:
-        return cluster_workers(scheduler, folder, trainings, say)
+        return cluster_workers(scheduler, folder, trainings, console.print)
     check_machine(trainings)
     devices = {train["device"] for train in trainings}
     return local_workers(min(jobs or default_jobs(devices), len(specs)))

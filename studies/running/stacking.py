@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from ..planning.plan import PlannedRun
+from ..planning.planned_runs import PlannedRun
 from ..store.folder import Folder
 from .footprint import held_bytes
 from .train_job import TrainJob
@@ -46,7 +46,7 @@ def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[
     return result
 
 
-def shared_first_stages(runs: Sequence[PlannedRun]) -> set[str | None]:
+def shared_first_stages(runs: Sequence[PlannedRun]) -> set[str]:
     """Those that are stored, since a run goes on from them."""
     return {run.first_stage for run in runs if len(run.spec.training().stages) > 1}
 
@@ -54,22 +54,21 @@ def shared_first_stages(runs: Sequence[PlannedRun]) -> set[str | None]:
 def training_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[TrainJob]:
     """Longest first, so that no worker is left with a long job at the end; and last, those that read a first stage."""
     staged, jobs = shared_first_stages(runs), []
-    for members, work in with_work(stacks(runs, workers, stack)):
-        cost = (
-            len(members) * sum(work) * members[0].spec.train["batch_size"] * (members[0].n_weights + OVERHEAD_WEIGHTS)
-        )
-        shared = {run.spec.id: run.first_stage for run in members if run.first_stage in staged and run.first_stage}
-        job = TrainJob(folder, tuple(run.spec for run in members), members[0].probes, max(cost, 1), shared)
+    for stacked, work in with_work(stacks(runs, workers, stack)):
+        first = stacked[0]
+        cost = len(stacked) * sum(work) * first.spec.train["batch_size"] * (first.n_weights + OVERHEAD_WEIGHTS)
+        shared = {run.spec.id: run.first_stage for run in stacked if run.first_stage in staged}
+        job = TrainJob(folder, tuple(run.spec for run in stacked), first.probes, max(cost, 1), shared)
         jobs.append((bool(work[0]), job))
     return [job for _, job in sorted(jobs, key=lambda item: (not item[0], -item[1].cost))]
 
 
 def with_work(planned: Sequence[list[PlannedRun]]) -> Iterator[tuple[list[PlannedRun], list[int]]]:
     """Each stack with the batches that it takes in each stage: none in a first stage that an earlier stack trains."""
-    trained: set[str | None] = set()
-    for members in planned:
-        first, *later = members[0].spec.training().stages
-        names = {run.first_stage for run in members}
+    trained: set[str] = set()
+    for stacked in planned:
+        first, *later = stacked[0].spec.training().stages
+        names = {run.first_stage for run in stacked}
         work = [stage.steps * (1 if stage.retention == "none" else 2) for stage in later]
-        yield members, [0 if names <= trained else first.steps, *work]
+        yield stacked, [0 if names <= trained else first.steps, *work]
         trained |= names

@@ -28,51 +28,51 @@ class TrainJob(Job):
         by_step = defaultdict(list)
         for spec in self.specs:
             if needs_training(self.folder, spec, self.probes):
-                member = TrainingRun(self.folder, spec, self.probes, self.first_stages.get(spec.id))
-                with failing([member]):
-                    member.begin()
-                    by_step[member.resumed_at].append(member)
-        for members in by_step.values():
+                run = TrainingRun(self.folder, spec, self.probes, self.first_stages.get(spec.id))
+                with failing([run]):
+                    run.begin()
+                    by_step[run.resumed_at].append(run)
+        for runs in by_step.values():
             stacks = []
-            with failing(members):
-                stacks = _exact_stacks(members)
+            with failing(runs):
+                stacks = _exact_stacks(runs)
             for stack in stacks:
                 with failing(stack):
                     self._train(stack)
 
-    def _train(self, members: list[TrainingRun]) -> None:
-        stack, training = _Stack(members, self.save_every), members[0].training
-        stages = [member.first_stage for member in members if member.first_stage]
+    def _train(self, runs: list[TrainingRun]) -> None:
+        stack, training = _Stack(runs, self.save_every), runs[0].training
+        stages = [run.first_stage for run in runs if run.first_stage]
         with claiming(stages):
-            is_shared = len(stages) == len(members) and all(stage.is_trained for stage in stages)
+            is_shared = len(stages) == len(runs) and all(stage.is_trained for stage in stages)
             for step in stack.checkpoints(until=training.steps):
                 if is_shared:
                     stack.trainer.skip_to(step, [stage.read(step) for stage in stages])
                 self._reach(stack, step, saving=not is_shared)  # a stage that is read gives no optimiser to save
         for step in stack.checkpoints(until=training.total_steps):
             self._reach(stack, step, saving=True)
-        for member in stack.alive.values():
-            member.finish()
+        for run in stack.alive.values():
+            run.finish()
 
     def _reach(self, stack: "_Stack", step: int, *, saving: bool) -> None:
         while stack.alive and stack.done < step:
             stack.work_toward(step)
             if saving:
                 stack.save_if_due()
-            if len(stack.members) == len(self.specs):
+            if len(stack.runs) == len(self.specs):
                 self.show_progress(stack.share)
 
 
 class _Stack:
     """Runs that go on from one step, in one trainer."""
 
-    def __init__(self, members: Sequence[TrainingRun], save_every: float) -> None:
-        self.members, self._save_every = members, save_every
-        training, resumed_at = members[0].training, members[0].resumed_at
-        self._measured, runs = training.measured_steps(), [member.architecture for member in members]
-        self.trainer = Trainer(runs, training.stages, training.execution, [member.start for member in members])
+    def __init__(self, runs: Sequence[TrainingRun], save_every: float) -> None:
+        self.runs, self._save_every = runs, save_every
+        training, resumed_at = runs[0].training, runs[0].resumed_at
+        self._measured, models = training.measured_steps(), [run.architecture for run in runs]
+        self.trainer = Trainer(models, training.stages, training.execution, [run.start for run in runs])
         if resumed_at is not None:
-            self.trainer.restore([member.saved_state for member in members], resumed_at)
+            self.trainer.restore([run.saved_state for run in runs], resumed_at)
         self.done = -1 if resumed_at is None else resumed_at
         """The step up to which it is trained and measured."""
         self._next_save = monotonic() + save_every
@@ -80,7 +80,7 @@ class _Stack:
     @property
     def alive(self) -> dict[int, TrainingRun]:
         """By their row in the trainer."""
-        return {row: member for row, member in enumerate(self.members) if not member.ended}
+        return {row: run for row, run in enumerate(self.runs) if not run.ended}
 
     @property
     def share(self) -> float:
@@ -96,25 +96,25 @@ class _Stack:
         began, alive = monotonic(), self.alive
         self.trainer.advance(checkpoint, deadline=self._next_save)
         if self.trainer.step == checkpoint:
-            for row, member in alive.items():
-                member.checkpoint(self.trainer, row)
+            for row, run in alive.items():
+                run.checkpoint(self.trainer, row)
         self.done = self.trainer.step
-        for member in alive.values():
-            member.recording.seconds += (monotonic() - began) / len(alive)
+        for run in alive.values():
+            run.seconds += (monotonic() - began) / len(alive)
 
     def save_if_due(self) -> None:
         if monotonic() >= self._next_save and self.done < self._measured[-1]:
-            for row, member in self.alive.items():
-                member.save(self.done, self.trainer.state(row))
+            for row, run in self.alive.items():
+                run.save(self.done, self.trainer.state(row))
             self._next_save = monotonic() + self._save_every
 
 
-def _exact_stacks(members: list[TrainingRun]) -> list[list[TrainingRun]]:
+def _exact_stacks(runs: list[TrainingRun]) -> list[list[TrainingRun]]:
     """One stack, unless that would change a result that is promised to be bit-identical."""
-    options = members[0].training
+    options = runs[0].training
     promised = options.device == "cpu" and options.precision == "float32" and not options.compile
-    runs = [member.architecture for member in members]
+    models = [run.architecture for run in runs]
     sizes = {stage.batch_size: stage for stage in options.stages}.values()
-    if len(members) > 1 and promised and not all(stacks_exactly(runs, stage, options.execution) for stage in sizes):
-        return [[member] for member in members]
-    return [members]
+    if len(runs) > 1 and promised and not all(stacks_exactly(models, stage, options.execution) for stage in sizes):
+        return [[run] for run in runs]
+    return [runs]

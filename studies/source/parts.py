@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from ...core.errors import InputError, suggest
 from .reading import SECTIONS
 
-PART = "part"
+PART: Final = "part"
 """The key, in a run's point and in the measurements, that names its part."""
 PART_KEYS = ("controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep")
 

@@ -1,7 +1,5 @@
 """A study's plug-ins: finding those that it names, and what a results folder may know and run of them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,23 +46,6 @@ def check_distinct(signals: Mapping[str, Collection[str]]) -> None:
             short = other.definition.name if isinstance(other, Plugin) else other.rpartition(":")[2]
             if short == name.definition.name or set(signals[name]) & set(signals[other]):
                 raise InputError(f"probes: {name} and {other} name their measurements alike; rename the function")
-
-
-def entries(plugins: Iterable[Plugin]) -> dict[str, dict[str, Any]]:
-    """What the manifest says of them."""
-    return {
-        str(each): {"role": each.definition.role, "digest": each.digest, "folder": each.folder and str(each.folder)}
-        for each in plugins
-    }
-
-
-def without_stale_rows(record: dict[str, Any], listed: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's record, less what an earlier version of a probe measured."""
-    probes = record["probes"].items()
-    current = {
-        name: held for name, held in probes if name not in listed or held.get("digest") == listed[name]["digest"]
-    }
-    return record | {"probes": current}
 
 
 @dataclass(frozen=True)

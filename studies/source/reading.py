@@ -5,23 +5,23 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...core import files
 from ...core.errors import InputError, suggest
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
-from ..planning.moved_files import present_path
-from ..store.folder import Folder
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
+from .task_files import find_files
 from .toml_text import parse_document, parse_value
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
 """A built-in study's name, a TOML file, or what such a file would hold."""
 
-SECTIONS = ("task", "model", "train")
+SECTIONS: tuple[Literal["task", "model", "train"], ...] = ("task", "model", "train")
 TABLES = (*SECTIONS, "probe", "sweep")
+STUDY_FILE = "study.toml"  # in a results folder
 DEFAULT_MODEL = "transformer"
 MAX_FILE_BYTES = 2**20
 
@@ -34,7 +34,7 @@ def study_name(source: StudySource) -> str:
     if isinstance(source, Mapping):
         return "study"
     path = Path(source)
-    return path.resolve().parent.name if path.name == "study.toml" else path.stem
+    return path.resolve().parent.name if path.name == STUDY_FILE else path.stem
 
 
 def study_text(source: str | PathLike[str]) -> str:
@@ -65,7 +65,8 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
     study = deepcopy(dict(source)) if isinstance(source, Mapping) else parse_document(study_text(source), str(source))
     _tidy(study)
     if not isinstance(source, Mapping):
-        _find_files(study, Path(source))
+        file = Path(source)
+        find_files(study, file.parent, is_results=file.name == STUDY_FILE and files.exists(file.parent / "runs"))
     for section in REGISTRIES:
         if f"{section}.name" in overrides:
             _drop_foreign_options(study, section, overrides[f"{section}.name"], find)
@@ -73,24 +74,6 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
         _assign(study, key.replace('"', ""), deepcopy(value))
     bind(study, find)
     return study
-
-
-def _find_files(study: dict[str, Any], source: Path) -> None:
-    """A task's file that is not in the working directory may be beside the study file, or near its results."""
-    folder = source.parent
-    is_stored = source == Folder(folder).study_file and files.exists(folder / "runs")
-
-    def found(path: Any) -> Any:
-        path = present_path(path, folder.resolve()) if is_stored else path
-        is_beside = isinstance(path, str) and files.is_file(folder / path) and not files.exists(path)
-        return str(folder / path) if is_beside else path
-
-    if "path" in study["task"]:
-        study["task"]["path"] = found(study["task"]["path"])
-    if isinstance(swept := study["sweep"].get("task.path"), list):
-        study["sweep"]["task.path"] = list(map(found, swept))
-    for part in study.get("part", {}).values():
-        _find_files(part, source)
 
 
 def _assign(study: dict[str, Any], key: str, value: Any) -> None:

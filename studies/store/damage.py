@@ -1,25 +1,26 @@
-"""What a run's folder still holds that is sound, and so what the run lacks."""
+"""What a run's folder still holds that is intact, and so what the run lacks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import Timeout
 
-from ..planning.plan import PlannedRun
+from ...core.plugins.plugin import digest_of
+from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from .files import DamageError
 from .first_stage import FirstStage
 from .folder import Folder, RunFolder, pending_record
+from .records import RunRecord
 from .resume_state import load_resume_state
 from .run_files import RunFiles
 
 Say = Callable[[str], None]
 
 
-def intact_record(folder: RunFolder, say: Say = lambda _: None) -> dict[str, Any]:
+def intact_record(folder: RunFolder, say: Say = lambda _: None) -> RunRecord:
     """The record less the probes whose files are damaged; or a pending one, if only training can mend the run."""
     try:
         record = folder.record()
@@ -46,8 +47,14 @@ def intact_record(folder: RunFolder, say: Say = lambda _: None) -> dict[str, Any
     return record | {"probes": probes} if are_intact(trained) else pending_record()
 
 
-def unmet(record: dict[str, Any], spec: RunSpec, probes: Sequence[ProbeRequest]) -> list[ProbeRequest]:
-    return [request for request in probes if not request.is_met(spec, record)]
+def unmet(record: RunRecord, spec: RunSpec, probes: Sequence[ProbeRequest]) -> list[ProbeRequest]:
+    def is_met(request: ProbeRequest) -> bool:
+        held, steps = record["probes"].get(request.name), request.steps(spec)
+        if not steps or held is None or held.get("digest") != digest_of(request.name):
+            return not steps
+        return request.stored_only or (set(steps) <= set(held["steps"]) and held.get("options", {}) == request.method)
+
+    return [request for request in probes if not is_met(request)]
 
 
 def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[ProbeRequest]) -> bool:
@@ -68,9 +75,7 @@ def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:
         # A worker of an earlier command may still be at it.
         with suppress(Timeout), folder.run(run.spec.id).lock().acquire(blocking=False):
             _clear_run(folder, run, tell)
-    due = {
-        run.first_stage: run.spec for run in runs if run.first_stage and needs_training(folder, run.spec, run.probes)
-    }
+    due = {run.first_stage: run.spec for run in runs if needs_training(folder, run.spec, run.probes)}
     for name, spec in due.items():
         _clear_stage(FirstStage.of(folder, name, spec.training()), tell)
 

@@ -6,15 +6,17 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.plugins.plugin import Plugin
-from ..planning.plan import Plan, PlannedRun
+from ...core.records.runs import MAIN
+from ..planning.plan import Plan
+from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import SCOPE, study_requests
-from ..planning.regimes import MAIN
-from ..planning.spec import ELSEWHERE
+from ..planning.spec import ResolvedStudy, control_seeds, is_external
 from ..source.parts import PART, within
 from ..source.reading import SECTIONS
 from .damage import intact_record
 from .folder import Folder
 from .manifest import NoStudyError, read_manifest
+from .records import Manifest, RunRecord
 
 
 def check_extends(folder: Folder, plan: Plan) -> None:
@@ -25,7 +27,7 @@ def check_extends(folder: Folder, plan: Plan) -> None:
         manifest = read_manifest(folder, plan.plugins)
     except NoStudyError:
         raise InputError(f"--out: {folder.path} holds no reachlens study; name a new or empty folder") from None
-    if manifest["study"]["model"].get("name") == ELSEWHERE:
+    if is_external(manifest["study"]["model"]):
         raise InputError(
             f"--out: {folder.path} holds an analysis of checkpoints trained elsewhere; name another folder"
         )
@@ -46,7 +48,7 @@ def check_extends(folder: Folder, plan: Plan) -> None:
         raise InputError(f"--out: {folder.path} holds runs with other settings or data; name another folder")
 
 
-def checked_edits(folder: Folder, manifest: dict[str, Any], plugins: Iterable[Plugin]) -> list[Plugin]:
+def checked_edits(folder: Folder, manifest: Manifest, plugins: Iterable[Plugin]) -> list[Plugin]:
     """The plug-ins that differ from the folder's. Once a run has finished with one, only an exploratory probe may."""
     held = manifest.get("plugins", {})
     edited = [plugin for plugin in plugins if plugin in held and held[plugin]["digest"] != plugin.digest]
@@ -63,13 +65,13 @@ def checked_edits(folder: Folder, manifest: dict[str, Any], plugins: Iterable[Pl
     return edited
 
 
-def _finished(folder: Folder, manifest: dict[str, Any]) -> list[dict[str, Any]]:
+def _finished(folder: Folder, manifest: Manifest) -> list[RunRecord]:
     records = (intact_record(folder.run(run["id"])) for run in manifest["runs"])
     return [record for record in records if record["state"] == "done"]
 
 
 def _check_experiment(
-    folder: Folder, stored: dict[str, Any], study: dict[str, Any], runs: list[PlannedRun], edited: Collection[str]
+    folder: Folder, stored: ResolvedStudy, study: ResolvedStudy, runs: list[PlannedRun], edited: Collection[str]
 ) -> None:
     # An edited probe is measured again, so its options may change with it.
     renewed = {name: options for name, options in study["probe"].items() if name in edited}
@@ -90,11 +92,10 @@ def _check_experiment(
             )
 
 
-def _choices(study: dict[str, Any]) -> dict[str, list[Any]]:
+def _choices(study: ResolvedStudy) -> dict[str, list[Any]]:
     """Each key with the values it takes. `primary` counts as one value: it is fixed before training."""
-    choices = {key: study[key] for key in ("seeds", "controls", "probes")}
-    limit = study.get("control_seeds", "all")
-    choices["control_seeds"] = study["seeds"][: None if limit == "all" else limit] if study["controls"] else []
+    choices: dict[str, list[Any]] = {"seeds": study["seeds"], "controls": study["controls"], "probes": study["probes"]}
+    choices["control_seeds"] = control_seeds(study)
     choices["primary"] = [sorted(study["primary"])]
     choices |= {f"{section}.{key}": [value] for section in SECTIONS for key, value in study[section].items()}
     for name, options in study.get("probe", {}).items():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from ...models.architecture import Weights
+from ...models.protocols import Weights
 from ...models.training.schedule import TrainOptions
 from .folder import Folder, RunFolder
 from .sealed_tensors import read_sealed, write_sealed
@@ -36,11 +36,11 @@ class FirstStage:
 
 
 @contextmanager
-def claiming(stages: Sequence[FirstStage]) -> Iterator[ExitStack]:
-    """Wait for whoever trains these stages, and hold those that are still to train until the stack is closed."""
+def claiming(stages: Sequence[FirstStage]) -> Iterator[None]:
+    """Wait for whoever trains these stages, and hold those that are still to train until the block ends."""
     with ExitStack() as held:
         for stage in sorted(stages, key=lambda stage: stage.folder.path):
             lock = held.enter_context(stage.folder.lock())
             if stage.is_trained:
                 lock.release()
-        yield held
+        yield

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from ...core.errors import InputError
+from ..source.reading import STUDY_FILE
 from .files import check_seal, reading
+from .records import FORMAT, RunRecord
 
-FORMAT = 1
 LOCK = ".lock"
 
 
@@ -22,7 +22,7 @@ def check_format(path: Path, version: int) -> None:
         raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
 
 
-def pending_record() -> dict[str, Any]:
+def pending_record() -> RunRecord:
     return {"state": "pending", "probes": {}}
 
 
@@ -52,7 +52,7 @@ class RunFolder:
     def words_file(self) -> Path:
         return self.path / "words.json"
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> RunRecord:
         if not self.record_file.exists():
             return pending_record()
         with reading(self.record_file) as path:
@@ -87,7 +87,7 @@ class Folder:
 
     @property
     def study_file(self) -> Path:
-        return self.path / "study.toml"
+        return self.path / STUDY_FILE
 
     @property
     def findings_file(self) -> Path:
@@ -106,6 +106,12 @@ class Folder:
 
     def stage(self, stage_id: str) -> RunFolder:
         return RunFolder(self.path / "stages" / stage_id)
+
+    def figures(self) -> list[str]:
+        """The stems of the figures that the stored report shows. Any other file beside them is the user's."""
+        page = self.path / "report.md"
+        text = page.read_text(encoding="utf-8", errors="replace") if page.exists() else ""
+        return re.findall(r"\(figures/([a-z0-9.-]+)\.svg\)", text)
 
     def is_vacant(self) -> bool:
         if not self.path.is_dir():

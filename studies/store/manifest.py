@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import tomli_w
 
 from ...core.errors import InputError
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
-from ..planning.moved_files import with_first_paths
-from ..source.plugins import entries
 from .files import check_seal, sealed, write_file, write_json
-from .folder import FORMAT, LOCK, Folder, check_format
-from .records import environment
+from .folder import LOCK, Folder, check_format
+from .records import Header, Manifest, PluginEntry, RunEntry, RunRecord, header
 
 if TYPE_CHECKING:
     from ..planning.plan import Plan
@@ -25,21 +23,22 @@ class NoStudyError(InputError):
     """The folder is not one of ours."""
 
 
-def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> dict[str, Any]:
+def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> Manifest:
     """The stored manifest, or else one rebuilt from study.toml with no plug-ins but these. Nothing is written."""
     if (manifest := _stored_manifest(folder)) is not None:
         return manifest
     has_runs = any(path.name in ("run.json", LOCK) for path in folder.path.glob("runs/*/*"))
     if not (folder.study_file.is_file() and has_runs):
         raise NoStudyError(f"{folder.path}: it holds no reachlens study; name a folder that `reachlens run` wrote")
+    from ..planning.moved_files import with_first_paths
     from ..planning.plan import plan
 
     lost = "its manifest.json is lost or damaged, and NAME is not built in; restore it, or run the study again"
     planned = plan(folder.study_file, find=Finder(found=plugins, sealed=f"{folder.path}: {lost}"))
-    return _manifest(with_first_paths(planned, folder))
+    return _manifest(with_first_paths(planned, folder.study_file))
 
 
-def _stored_manifest(folder: Folder) -> dict[str, Any] | None:
+def _stored_manifest(folder: Folder) -> Manifest | None:
     try:
         manifest = json.loads(folder.manifest_file.read_bytes())
         check_format(folder.path, int(manifest["format"]))  # first, since a newer one may differ in all else
@@ -52,7 +51,7 @@ def _stored_manifest(folder: Folder) -> dict[str, Any] | None:
     return manifest if is_whole else None
 
 
-def write_manifest(folder: Folder, manifest: dict[str, Any]) -> None:
+def write_manifest(folder: Folder, manifest: Manifest) -> None:
     write_json(folder.manifest_file, sealed(manifest))
 
 
@@ -69,42 +68,53 @@ def write_plan(folder: Folder, plan: Plan) -> None:
 
 def add_plugins(folder: Folder, plugins: Iterable[Plugin]) -> None:
     """From now on, only the rows of these versions count."""
-    if added := entries(plugins):
+    if added := _entries(plugins):
         manifest = read_manifest(folder)
         write_manifest(folder, manifest | {"plugins": manifest.get("plugins", {}) | added})
 
 
-def with_records(manifest: dict[str, Any], records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _entries(plugins: Iterable[Plugin]) -> dict[str, PluginEntry]:
+    homes = {each: str(each.folder) if each.folder else None for each in plugins}
+    return {str(each): {"role": each.definition.role, "digest": each.digest, "folder": homes[each]} for each in homes}
+
+
+def current_record(record: RunRecord, plugins: Mapping[str, PluginEntry]) -> RunRecord:
+    """A run's record, less what an earlier version of a probe measured."""
+    held = record["probes"]
+    stale = {name for name in held.keys() & plugins.keys() if held[name].get("digest") != plugins[name]["digest"]}
+    return record | {"probes": {name: entry for name, entry in held.items() if name not in stale}}
+
+
+def with_records(manifest: Manifest, records: Sequence[RunRecord]) -> Manifest:
     """The manifest brought up to date from its runs' own files. Where runs differ, every value is listed."""
 
     def distinct(values: Iterable[str]) -> str:
         return " or ".join(dict.fromkeys(values))
 
     runs = [
-        entry | {key: record.get(key) for key in ("state", "seconds", "error")}
+        entry | {"state": record["state"], "seconds": record.get("seconds"), "error": record.get("error")}
         for entry, record in zip(manifest["runs"], records, strict=True)
     ]
-    ran = [record for record in records if "versions" in record] or [manifest]
+    ran: list[Header] = [record for record in records if "versions" in record] or [manifest]
     held = [each["versions"] for each in ran]  # an earlier release recorded fewer libraries
     versions = {name: distinct(each[name] for each in held if name in each) for name in held[0]}
     return manifest | {"runs": runs, "versions": versions, "machine": distinct(each["machine"] for each in ran)}
 
 
-def _manifest(plan: Plan) -> dict[str, Any]:
+def _manifest(plan: Plan) -> Manifest:
     runs = [
-        {"id": run.spec.id, "seed": run.spec.seed, "regime": run.spec.regime, "point": run.point, "state": "pending"}
+        RunEntry(id=run.spec.id, seed=run.spec.seed, regime=run.spec.regime, point=run.point, state="pending")
         | ({"shared": run.shared} if run.shared else {})
         for run in plan.runs
     ]
     return {
-        "format": FORMAT,
+        **header(),
         "name": plan.name,
-        **environment(),
         "device": ", ".join(plan.devices),
         "notes": plan.notes,
         "amount": plan.amount,
         "part_amounts": plan.part_amounts,
-        "plugins": entries(plan.plugins),
+        "plugins": _entries(plan.plugins),
         "study": plan.study,
         "runs": runs,
     }

@@ -1,17 +1,92 @@
-"""What a process runs on. Each run records its own, since workers and later commands can differ."""
+"""What run.json and manifest.json hold. A folder of an earlier release may lack some of the keys."""
 
 import os
 import platform
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Literal, TypedDict
 
+from ...core.records.runs import StartFacts
+from ..planning.spec import ResolvedStudy
+
+FORMAT = 1
 LIBRARIES = ("reachlens", "torch", "transformer-lens", "transformers", "numpy", "pandas")
+
+RunState = Literal["pending", "done", "failed"]
+
+
+class Header(TypedDict, total=False):
+    """What wrote a file. Each run has its own, since workers and later commands can differ."""
+
+    format: int
+    versions: dict[str, str]
+    machine: str
+
+
+class ProbeEntry(TypedDict, total=False):
+    steps: list[int]
+    options: dict[str, Any]
+    arrays: dict[str, list[int]]  # each one's steps
+    signals: list[dict[str, Any]]  # the fields of each `Signal`
+    digest: str  # of a plug-in
+
+
+class StageEntry(TypedDict, total=False):
+    """A stage of training, resolved for the report. Its other options are stored beside these."""
+
+    start: int
+    old: list[str]  # the subtasks of earlier stages that it leaves out
+
+
+class RunRecord(Header, total=False):
+    state: RunState
+    spec: dict[str, Any]  # the fields of its `RunSpec`
+    seconds: float
+    probes: dict[str, ProbeEntry]
+    files: dict[str, str]  # checksums
+    # Of a run that is done:
+    stored_steps: list[int]
+    sites: list[str]
+    should_fail: bool
+    start: StartFacts
+    stages: list[StageEntry]
+    # Of one that failed:
+    error: str
+    diverged: bool
+
+
+class RunEntry(TypedDict, total=False):
+    id: str
+    seed: int
+    regime: str
+    point: dict[str, Any]
+    shared: dict[str, dict[str, Any]]  # its point in each later part that asks for the same run
+    state: RunState
+    seconds: float | None
+    error: str | None
+
+
+class PluginEntry(TypedDict):
+    role: str
+    digest: str
+    folder: str | None
+
+
+class Manifest(Header, total=False):
+    name: str
+    device: str
+    notes: list[str]
+    amount: str | None
+    part_amounts: dict[str, str | None]
+    plugins: dict[str, PluginEntry]
+    study: ResolvedStudy
+    runs: list[RunEntry]
 
 
 @cache
-def environment() -> dict[str, Any]:
+def header() -> Header:
     return {
+        "format": FORMAT,
         "versions": {name: version(name) for name in LIBRARIES} | {"python": platform.python_version()},
         "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
     }

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor
 
 from ...core.plugins.plugin import digest_of
+from ...core.records.runs import StartFacts
 from ...probes.probe import Row
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
@@ -30,7 +30,7 @@ class ResumeState:
     arrays: dict[tuple[str, str], dict[int, Tensor]]
     files: RunFiles
     """Of the checkpoints that are stored so far."""
-    start: dict[str, Any] | None
+    start: StartFacts | None
     """What the regime said of the first weights. An earlier release did not save it."""
 
     def save(self) -> None:

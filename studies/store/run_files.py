@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 from safetensors import safe_open
 
-from .files import DRAFTS, reading, sealed, write_file, write_json
+from .files import DRAFTS, json_text, reading, sealed, write_file, write_json
 from .folder import RunFolder
+from .records import RunRecord
 
 if TYPE_CHECKING:
-    from ...models.architecture import Weights
+    from ...models.protocols import Weights
 
 NEW = ".new"
 CLOCK_TICK_NS = 2 * 10**9  # of the coarsest file systems: two writes within it can get one time
@@ -92,7 +93,10 @@ class RunFiles:
         if not self._vouches(path, path):
             write_file(_successor(path) if path.exists() else path, content)
 
-    def commit(self, record: dict[str, Any]) -> None:
+    def write_json(self, path: Path, content: Any) -> None:
+        self.write(path, json_text(content).encode())
+
+    def commit(self, record: RunRecord) -> None:
         self.checksums = record.get("files", {}) | self.checksums
         write_json(self.folder.record_file, sealed(record | {"files": dict(sorted(self.checksums.items()))}))
         self.settle()

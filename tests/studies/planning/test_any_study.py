@@ -137,7 +137,7 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize("study", STUDIES, ids=SMALL_TASKS)
-def test_the_studies_that_are_spoilt_below_are_intact(study):
+def test_the_studies_that_are_spoilt_below_are_sound(study):
     assert plan(tomllib.loads(study)).runs
 
 

@@ -95,9 +95,9 @@ def test_a_built_in_study_fits_a_laptop(name, machine, tiny_size):
     assert capacity.allocate(plan(name, {"seeds": 1} | files).runs, None, None)[0].workers > 1
 
 
-@pytest.mark.parametrize("name", ["transformer", "mlp"])
-def test_a_huge_model_is_refused_before_a_weight_is_drawn(name, machine, tiny_file, tmp_path, cli, monkeypatch):
+@pytest.mark.parametrize(("name", "family"), [("transformer", "transformer"), ("mlp", "baselines")])
+def test_a_huge_model_is_refused_before_a_weight_is_drawn(name, family, machine, tiny_file, tmp_path, cli, monkeypatch):
     machine(8e9)
-    monkeypatch.setattr(f"reachlens.models.{name}.normal", lambda *_: pytest.fail("a weight was drawn"))
+    monkeypatch.setattr(f"reachlens.models.{family}.{name}.normal", lambda *_: pytest.fail("a weight was drawn"))
     options = [f"--set=model.name={name}", "--set=train.frozen=embed", *HUGE]
     assert "one run needs about" in cli("run", tiny_file, "--out", tmp_path, *options).stderr

@@ -1,0 +1,14 @@
+"""What a study and its report both say of a run."""
+
+from typing import TypedDict
+
+MAIN = "main"
+"""The regime of a run that is no control."""
+
+
+class StartFacts(TypedDict, total=False):
+    """What a regime says of a run's first weights. A transplant gives its donor's step and scores."""
+
+    step: int
+    heldout_accuracy: float
+    retrieval_accuracy: float
