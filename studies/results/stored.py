@@ -1,0 +1,161 @@
+"""A results folder as its files now stand. `Results` and `Run` are what a user sees of it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from safetensors import safe_open
+
+from ...core.errors import InputError
+from ...probes import ALWAYS_MEASURED
+from ..planning.spec import RunSpec, is_external
+from ..source.parts import PART
+from ..source.plugins import Trust
+from ..source.task_files import FILE_OPTION, present_path
+from ..store.folder import Folder, RunFolder
+from ..store.manifest import current_record, read_manifest, with_records
+from ..store.records import ProbeEntry, RunRecord
+from ..store.run_files import RunFiles
+
+COLUMNS = ["run", "seed", "regime", "step", "probe", "metric", "site", "position", "variable", "control", "value"]
+
+
+class Arrays(Mapping[str, np.ndarray]):
+    """Arrays by `probe/name`, read on demand. The first axis runs over `steps(name)`."""
+
+    def __init__(self, files: RunFiles, probes: Mapping[str, ProbeEntry]) -> None:
+        self._files = files
+        self._steps = {f"{probe}/{name}": at for probe, held in probes.items() for name, at in held["arrays"].items()}
+
+    def steps(self, name: str) -> list[int]:
+        """The steps at which an array was measured.
+
+        Args:
+            name: One of this mapping's keys.
+
+        Example:
+            >>> run.arrays.steps("behaviour/logit_margin")  # doctest: +SKIP
+        """
+        return list(self._steps[name])
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._steps:
+            raise KeyError(name)
+        probe, _, key = name.partition("/")
+        with self._files.reading(self._files.folder.arrays(probe)) as path, safe_open(path, "numpy") as stored:
+            return stored.get_tensor(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._steps)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __repr__(self) -> str:
+        return f"Arrays({list(self)})"
+
+
+class StoredRun:
+    """A finished run."""
+
+    def __init__(self, folder: RunFolder, record: RunRecord, point: dict[str, Any]) -> None:
+        self.folder, self.record, self.point = folder, record, point
+        self.spec, self.probes = RunSpec(**record["spec"]), record["probes"]
+        self.files = RunFiles(folder, record.get("files"))
+        self.arrays = Arrays(self.files, self.probes)
+
+    def rows(self, probe: str) -> pa.Table:
+        with self.files.reading(self.folder.rows(probe)) as path:
+            return pq.read_table(path)
+
+    def setting(self, key: str) -> Any:
+        """Its value of a key that another part may be the one to sweep. None where it has no such setting."""
+        section, _, option = key.partition(".")
+        return self.point.get(key, getattr(self.spec, section, {}).get(option))
+
+
+class StoredStudy:
+    def __init__(self, folder: Folder, trust: Trust | None = None) -> None:
+        self.folder, self._trust = folder, trust or Trust()
+        manifest = read_manifest(folder)
+        self.study, self.plugins = manifest["study"], manifest.get("plugins", {})
+        records = [current_record(folder.run(entry["id"]).record(), self.plugins) for entry in manifest["runs"]]
+        self.manifest = with_records(manifest, records)
+        self.runs = [
+            StoredRun(folder.run(entry["id"]), record, entry["point"])
+            for entry, record in zip(manifest["runs"], records, strict=True)
+            if record["state"] == "done"
+        ]
+        self.failed = [entry for entry in self.manifest["runs"] if entry["state"] == "failed"]
+        self.pending = [entry for entry in self.manifest["runs"] if entry["state"] == "pending"]
+
+    def buildable(self, spec: RunSpec, *, task_only: bool = False) -> RunSpec:
+        """A stored run's spec as it can be built now: with its plug-ins, if they are trusted, and its file found."""
+        if is_external(spec.model) and not task_only:
+            raise InputError(
+                f"run {spec.id}: it was trained elsewhere, and the folder has no weights; "
+                "load its model yourself, or list more probes in studies.analyse"
+            )
+        sections = {"task": dict(spec.task), "model": dict(spec.model)}
+        for role in (role for role in spec.plugins if role == "task" or not task_only):
+            name = sections[role]["name"]
+            home = self.plugins[name]["folder"] if name in self.plugins else None
+            folders = [self.folder.path, *([Path(home)] if home else [])]
+            sections[role]["name"] = self._trust.plugin(role, name, spec.plugins[role], folders)
+        if FILE_OPTION in spec.task:
+            sections["task"][FILE_OPTION] = present_path(spec.task[FILE_OPTION], self.folder.path)
+        return replace(spec, task=sections["task"], model=sections["model"])
+
+    @cached_property
+    def measurements(self) -> pd.DataFrame:
+        parts = self.study.get(PART, {})
+        swept = list(dict.fromkeys(key for each in (self.study, *parts.values()) for key in each["sweep"]))
+        swept = [PART, *swept] if parts else swept
+        owners = [place for place, run in enumerate(self.runs) for _ in run.probes]
+        tables = [run.rows(probe) for run in self.runs for probe in sorted(run.probes)]
+        if not tables:
+            return pd.DataFrame(columns=COLUMNS + swept)
+        table = pa.concat_tables(tables, promote_options="permissive")
+        further = [name for name in table.column_names if name not in COLUMNS]
+        whole = [name for name in further if pa.types.is_integer(table[name].type)]
+        rows = table.to_pandas().astype(dict.fromkeys(whole, "Int64"))
+        runs = pd.DataFrame([run.spec.columns | {key: run.setting(key) for key in swept} for run in self.runs])
+        with_gaps = [key for key in runs.select_dtypes(float) if runs[key].hasnans]
+        runs = runs.assign(**{key: runs[key].convert_dtypes() for key in with_gaps})
+        # A key such as model.d_mlp can mix numbers and words, which no column type holds.
+        runs = runs.astype({name: "str" for name in runs if runs[name].dtype == object})
+        runs = runs.astype({name: "category" for name in runs if runs[name].dtype == "str"})
+        runs = runs.take(pd.Index(owners).repeat([len(table) for table in tables])).reset_index(drop=True)
+        return runs.join(rows)[COLUMNS + further + swept]
+
+    def runs_of(self, part: str | None) -> list[StoredRun]:
+        """None is the main experiment."""
+        points = self.points_in(part)
+        return [run for run in self.runs if run.spec.id in points]
+
+    def points_in(self, part: str | None) -> dict[str, dict[str, Any]]:
+        """By run id, for the experiment's own runs and those that it shares with an earlier one."""
+        points = {}
+        for entry in self.manifest["runs"]:
+            if entry["point"].get(PART) == part:
+                points[entry["id"]] = {key: value for key, value in entry["point"].items() if key != PART}
+            elif part in entry.get("shared", {}):
+                points[entry["id"]] = entry["shared"][part]
+        return points
+
+    def added_probes(self) -> list[str]:
+        """Those that `reachlens probe` measured, and that the study does not list."""
+        parts = {entry["id"]: entry.get("shared", {}) for entry in self.manifest["runs"]}
+        held = {
+            name
+            for run in self.runs_of(None)
+            for name in run.probes
+            if not any(name in self.study[PART][part]["probes"] for part in parts[run.spec.id])
+        }
+        return sorted(held - {ALWAYS_MEASURED, *self.study["probes"]})
