@@ -16,10 +16,8 @@ from ..core.seeding import rng_for
 from ..tasks.task import Task
 from .editing import Editor, HookEditor
 from .plain import PlainEngine, hooked_reader
-from .protocols import EchoEngine, Engine
+from .protocols import EchoEngine, Engine, Reader, Weights
 from .protocols import Execution as Execution
-from .protocols import Reader as Reader
-from .protocols import Weights as Weights
 
 EMBEDDING = "embed.weight"
 

@@ -1,3 +1,0 @@
-from .user_model import UserModel
-
-Foreign = UserModel
