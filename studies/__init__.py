@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..core.errors import InputError
-    from .results.publishing import report
-    from .results.results import Results, load
-    from .results.run import Run
+    from .loading.publishing import report
+    from .loading.results import Results, load
+    from .loading.run import Run
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
@@ -18,13 +18,13 @@ __all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe
 
 _HOMES = {
     "InputError": "..core.errors",
-    "Results": ".results.results",
-    "Run": ".results.run",
+    "Results": ".loading.results",
+    "Run": ".loading.run",
     "analyse": ".running.external",
     "estimate": ".running.estimating",
-    "load": ".results.results",
+    "load": ".loading.results",
     "probe": ".running.runner",
-    "report": ".results.publishing",
+    "report": ".loading.publishing",
     "run": ".running.runner",
 }
 

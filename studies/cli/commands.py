@@ -24,7 +24,7 @@ from ..store.out_of_memory import ADVICE, is_out_of_memory
 from . import INTERRUPTED
 
 if TYPE_CHECKING:
-    from ..results.results import Results
+    from ..loading.results import Results
     from ..running.estimating import Estimate
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -190,9 +190,9 @@ def _print_estimate(estimate: Estimate) -> None:
 
 
 def _print_results(results: Results) -> None:
-    from ..results.display import answers
-    from ..results.evidence import lacking_probes
-    from ..results.stored import StoredStudy
+    from ..loading.display import answers
+    from ..loading.evidence import lacking_probes
+    from ..loading.stored import StoredStudy
 
     for finding in answers(results.findings):
         typer.echo(f"{finding['verdict']}: {'' if finding['primary'] else finding['claim'] + ' '}{finding['summary']}")

@@ -1,8 +1,6 @@
 """Results, runs and findings as HTML, for Jupyter. Every word in them may be a user's, so all are escaped."""
 
-import re
 from base64 import b64encode
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 

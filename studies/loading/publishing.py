@@ -1,20 +1,18 @@
 """Writing a folder's table, findings and report from its runs' files."""
 
-import re
 import shutil
 from itertools import product
 from os import PathLike
-from pathlib import Path
 
 import tomli_w
 
-from .evidence import evidence
-from .stored import StoredStudy
+from ..source.plugins import Trust
 from ..store.files import DRAFTS, write_file, write_json
 from ..store.folder import Folder
 from ..store.manifest import read_manifest, write_manifest
-from ..source.plugins import Trust
+from .evidence import evidence
 from .results import Results
+from .stored import StoredStudy
 
 
 def report(path: str | PathLike[str]) -> Results:
@@ -26,8 +24,8 @@ def report(path: str | PathLike[str]) -> Results:
     Example:
         >>> studies.report("results/quickstart").report_path  # doctest: +SKIP
     """
-    folder = Folder(Path(path).resolve())
-    read_manifest(folder)
+    folder = Folder(path)
+    read_manifest(folder)  # which refuses another folder before a lock is left in it
     with folder.exclusively():
         return publish(folder)
 

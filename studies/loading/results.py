@@ -2,7 +2,6 @@
 
 from functools import cached_property
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -61,4 +60,4 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Results:
     Example:
         >>> studies.load("results/quickstart").findings  # doctest: +SKIP
     """
-    return Results(StoredStudy(Folder(Path(path).resolve()), Trust(all=trust)))
+    return Results(StoredStudy(Folder(path), Trust(all=trust)))

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from safetensors import safe_open
 
-from .stored import StoredRun, StoredStudy
+from ...core.errors import InputError, suggest
 from ...core.records.audit import Audit
 from ...probes import ALWAYS_MEASURED
-from ...core.errors import InputError, suggest
 from .display import run_html
-from ..store.folder import RunFolder
-from ..store.run_files import RunFiles
-from ..planning.spec import RunSpec
+from .stored import StoredRun, StoredStudy
 
 if TYPE_CHECKING:
     from ...models.architecture import Architecture

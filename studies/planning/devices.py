@@ -35,7 +35,3 @@ def slow_settings(trainings: Iterable[Mapping[str, Any]]) -> list[str]:
     if native or not any((train["device"], train["precision"]) == ("cpu", "bfloat16") for train in trainings):
         return []
     return ["This CPU has no bfloat16 instructions: train.precision=float32 would be several times faster."]
-
-
-def resolve_device(device: str) -> str:
-    return available_devices()[0] if device == "auto" else device

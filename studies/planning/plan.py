@@ -17,7 +17,7 @@ from ...models.training.schedule import TrainOptions
 from ..source.parts import PART, PART_KEYS, part_study, pointing_to_parts, within
 from ..source.plugins import check_distinct
 from ..source.reading import StudySource, read_study, study_name
-from .planned_runs import PlannedRun, SweepPoint, enumerate_runs
+from .planned_runs import PlannedRun, enumerate_runs, sweep_point
 from .probe_requests import ProbeRequest, study_requests
 from .regimes import REGIMES
 from .spec import ResolvedStudy, create_task
@@ -108,7 +108,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
         for regime in regimes:
             regime.check(architecture)
         values = {key: settings.value(key) for key in study.sweep}
-        points.append(SweepPoint(settings, values, architecture, training, requests))
+        points.append(sweep_point(settings, values, architecture, training, requests))
     check_primary(resolved["primary"], sorted(signals))
 
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}

@@ -4,12 +4,11 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from ...core.errors import InputError
 from ...core.records.runs import MAIN
-from ...models.architecture import Architecture
+from ...models.protocols import Plannable
 from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ...probes.checkpoint import chunk_size
 from ..source.reading import SECTIONS
@@ -59,58 +58,49 @@ class PlannedRun:
         return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point})
 
 
-class SweepPoint:
+def sweep_point(
+    settings: Settings, values: dict[str, Any], model: Plannable, training: TrainOptions, probes: Sequence[ProbeRequest]
+) -> PlannedRun:
     """What the runs at one point of a sweep share. It keeps no task, since a sweep may have thousands."""
-
-    def __init__(
-        self,
-        settings: Settings,
-        values: dict[str, Any],
-        architecture: Architecture,
-        training: TrainOptions,
-        probes: tuple[ProbeRequest, ...],
-    ) -> None:
-        self.settings, self.values, self._training, task = settings, values, training, architecture.task
-        batch, execution = max(stage.batch_size for stage in training.stages), training.execution
-        self._planned = partial(
-            PlannedRun,
-            point=values,
-            n_weights=architecture.n_weights(),
-            n_heldout=len(task.heldout),
-            n_classes=task.n_classes,
-            n_sites=len(architecture.sites),
-            shape=(task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets)),
-            untuned_because=architecture.untuned_because(),
-            probes=probes,
-            stackable=architecture.stackable,
-            width=architecture.width,
-            training_floats=max(len(architecture.sites) - 1, 0) * architecture.layer_floats(batch, execution),
-            probing_floats=architecture.layer_floats(chunk_size(len(task.alphabets)), execution),
-        )
-
-    def run(self, seed: int, regime: str, data: str) -> PlannedRun:
-        task, model = self.settings.section("task"), self.settings.section("model")
+    task, sections = model.task, (settings.section("task"), settings.section("model"))
+    batch, execution = max(stage.batch_size for stage in training.stages), training.execution
+    return PlannedRun(
+        RunSpec("", 0, MAIN, *sections, training.model_dump(), "", digests(*sections)),
+        point=values,
+        probes=tuple(probes),
         # Settings at their defaults stay out of the hash, so that a release can add an option and keep the ids.
-        identity = [[self.settings.section(section, defaults=False) for section in SECTIONS], seed, regime, data]
-        identity += [plugins] if (plugins := digests(task, model)) else []
-        spec = RunSpec(hashed_id(identity), seed, regime, task, model, self._training.model_dump(), data, plugins)
-        return self._planned(spec, first_stage=_first_stage(spec), identity=identity)
+        identity=[[settings.section(section, defaults=False) for section in SECTIONS]],
+        n_weights=model.n_weights(),
+        n_heldout=len(task.heldout),
+        n_classes=task.n_classes,
+        n_sites=len(model.sites),
+        shape=(task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets)),
+        untuned_because=model.untuned_because(),
+        stackable=model.stackable,
+        width=model.width,
+        training_floats=max(len(model.sites) - 1, 0) * model.layer_floats(batch, execution),
+        probing_floats=model.layer_floats(chunk_size(len(task.alphabets)), execution),
+    )
 
 
-def enumerate_runs(study: ResolvedStudy, points: Sequence[SweepPoint], amount: str | None) -> list[PlannedRun]:
+def _run_at(point: PlannedRun, seed: int, regime: str, data: str) -> PlannedRun:
+    spec = replace(point.spec, seed=seed, regime=regime, data=data)
+    identity = [*point.identity, seed, regime, data] + ([spec.plugins] if spec.plugins else [])
+    return replace(point, spec=spec, first_stage=_first_stage(spec)).identified_by(identity)
+
+
+def enumerate_runs(study: ResolvedStudy, points: Sequence[PlannedRun], amount: str | None) -> list[PlannedRun]:
     """The main runs of a resolved study, and then its controls, which run where the swept `amount` is highest."""
     runs, controls, controlled = [], [], set(control_seeds(study))
     fingerprints: dict[tuple[str, int], str] = {}
-    for point in points:
-        task = point.settings.section("task")
-        densest = amount is None or point.values[amount] == max(study["sweep"][amount])
+    for each in points:
+        densest = amount is None or each.point[amount] == max(study["sweep"][amount])
         for seed in study["seeds"]:
-            which = (json.dumps(task), seed)
-            if which not in fingerprints:
-                fingerprints[which] = create_task(task, seed).fingerprint()
-            runs.append(point.run(seed, MAIN, fingerprints[which]))
+            if (which := (json.dumps(each.spec.task), seed)) not in fingerprints:
+                fingerprints[which] = create_task(each.spec.task, seed).fingerprint()
+            runs.append(_run_at(each, seed, MAIN, fingerprints[which]))
             if densest and seed in controlled:
-                controls += [point.run(seed, regime, fingerprints[which]) for regime in study["controls"]]
+                controls += [_run_at(each, seed, regime, fingerprints[which]) for regime in study["controls"]]
     if len({run.spec.id for run in runs}) < len(runs):
         raise InputError("sweep: two of its points resolve to the same settings; remove one")
     return runs + controls

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+from ... import tasks
 from ...core.records.runs import MAIN, StartFacts
 from ...core.registry import Registry
 
@@ -40,9 +41,7 @@ class RandomLabels(Regime):
     should_fail = True
 
     def task(self, task: Task) -> Task:
-        from ...tasks.shuffled_labels import random_labels
-
-        return random_labels(task)
+        return tasks.random_labels(task)
 
 
 def regime(name: str) -> Regime:

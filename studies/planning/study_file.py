@@ -16,7 +16,7 @@ from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED, PROBES
 from ...tasks import TASKS
 from ..source.reading import SECTIONS
-from .devices import resolve_device
+from .devices import available_devices
 from .probe_requests import ProbeRequest
 from .spec import ResolvedStudy, create_task, without_name
 
@@ -154,7 +154,8 @@ def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
         }
         options[section] = parse_options(kind.Options, own, section)
     train = parse_options(TrainOptions, written["train"], "train")
-    return Settings(names, options | {"train": train.model_copy(update={"device": resolve_device(train.device)})})
+    device = available_devices()[0] if train.device == "auto" else train.device
+    return Settings(names, options | {"train": train.model_copy(update={"device": device})})
 
 
 def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
@@ -42,29 +41,20 @@ def address_limit() -> float:
     return inf if limit < 0 else limit
 
 
-@dataclass(frozen=True)
 class Allocation:
     """The workers that train some runs, with the `--stack` that they use."""
 
-    workers: int
-    stack: int | None
-    needs: list[int]
-    """The bytes of each worker, while the largest stacks are all at work."""
-
-    @classmethod
-    def of(cls, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> "Allocation":
+    def __init__(self, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> None:
+        self.workers, self.stack = workers, stack
         busy = [footprint.worker_bytes(each[0], len(each)) for each in stacks(runs, workers, stack)]
         idle = [footprint.PROCESS_BYTES] * (len(runs) - len(busy))
-        return cls(workers, stack, sorted(busy + idle, reverse=True)[:workers])
-
-    @property
-    def memory_bytes(self) -> int:
-        return footprint.PROCESS_BYTES + sum(self.needs)
+        self._needs = sorted(busy + idle, reverse=True)[:workers]  # while the largest stacks are all at work
+        self.memory_bytes = footprint.PROCESS_BYTES + sum(self._needs)
 
     def shortfall(self) -> str | None:
         if self.memory_bytes > (limit := memory_limit()):
             return f"needs about {size(self.memory_bytes)} of memory, and this machine allows {size(limit)}"
-        if (mapped := max(self.needs, default=0) + footprint.MAPPED_BYTES) > (limit := address_limit()):
+        if (mapped := max(self._needs, default=0) + footprint.MAPPED_BYTES) > (limit := address_limit()):
             return f"needs about {size(mapped)} of address space in one process, and `ulimit -v` allows {size(limit)}"
         return None
 
@@ -72,16 +62,16 @@ class Allocation:
 def allocate(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) -> tuple[Allocation, list[str]]:
     """As asked, and with a note if a default had to be lowered to fit in memory. What cannot fit is refused."""
     workers = jobs or default_jobs({run.spec.train["device"] for run in runs} or {"cpu"})
-    allocation = wanted = Allocation.of(runs, workers, stack)
+    allocation = wanted = Allocation(runs, workers, stack)
     if not (runs and wanted.shortfall()):
         return wanted, []
-    if alone := Allocation.of(runs, 1, 1).shortfall():
+    if alone := Allocation(runs, 1, 1).shortfall():
         raise InputError(f"study: one run {alone}; lower the model's size, train.batch_size or train.checkpoints")
     while shortfall := allocation.shortfall():
         if allocation.stack is None:
-            allocation = Allocation.of(runs, allocation.workers, 1)
+            allocation = Allocation(runs, allocation.workers, 1)
         elif jobs is None and allocation.workers > 1:
-            allocation = Allocation.of(runs, allocation.workers * 3 // 4, stack)
+            allocation = Allocation(runs, allocation.workers * 3 // 4, stack)
         else:
             given = " and ".join(f"--{name} {n}" for name, n in (("jobs", jobs), ("stack", stack)) if n)
             raise InputError(f"{given}: the study then {shortfall}; give less, or leave it to the default")

@@ -11,11 +11,11 @@ from ...core.options import parse_options
 from ...core.plugins.plugin import briefly
 from ...core.records.runs import MAIN
 from ...models.training.schedule import MAX_CHECKPOINTS
+from ..loading.publishing import publish
+from ..loading.results import Results
 from ..planning.plan import Plan
 from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, is_external
 from ..planning.study_file import StudyFile, resolve
-from ..results.publishing import publish
-from ..results.results import Results
 from ..source.plugins import Trust
 from ..source.reading import StudySource, read_study, study_name
 from ..store.folder import Folder
@@ -56,7 +56,7 @@ def analyse(
     Example:
         >>> studies.analyse({"task": {"name": "fixed"}}, {0: {0: untrained, 900: trained}}, "mine")  # doctest: +SKIP
     """
-    folder, console = Folder(Path(out).resolve()), progress_console(quiet)
+    folder, console = Folder(out), progress_console(quiet)
     by_regime = _checked_regimes(checkpoints, {} if controls is None else controls)
     resolved = _resolved(study)
     _replaced_runs(folder)

@@ -1,6 +1,6 @@
 """What a worker is given. A job locks its runs and skips what is finished, so it can be repeated."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from ...core.errors import InputError
@@ -46,6 +46,11 @@ class Job:
 
     def show_progress(self, share: float) -> None:
         write_file(self.folder.progress / self.name, str(share), durable=False)
+
+    def read_progress(self) -> float:
+        with suppress(OSError, ValueError):  # it has not begun, or a network file system lags behind a rename
+            return float((self.folder.progress / self.name).read_text())
+        return 0.0
 
 
 class ProbeJob(Job):

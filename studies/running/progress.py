@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Collection, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from time import monotonic
 
 from rich.console import Console
@@ -25,14 +24,6 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-def _shares(folder: Folder) -> dict[str, float]:
-    shares = {}
-    for path in folder.progress.glob("[!.]*"):
-        with suppress(OSError, ValueError):  # a network file system can lag behind a worker's rename
-            shares[path.name] = float(path.read_text())
-    return shares
 
 
 def _time_left(share: float, since: tuple[float, float] | None) -> str:
@@ -72,10 +63,7 @@ def complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Con
                 future.result()
                 job = running.pop(future)
                 done_cost, done_runs = done_cost + job.cost, done_runs + len(job.specs)
-                with suppress(FileNotFoundError):
-                    (folder.progress / job.name).unlink()
-            shares = _shares(folder)
-            share = (done_cost + sum(job.cost * shares.get(job.name, 0) for job in running.values())) / total_cost
+            share = (done_cost + sum(job.cost * job.read_progress() for job in running.values())) / total_cost
             line = f"{share:4.0%}  {done_runs} of {total_runs} runs finished, {_time_left(share, since)}"
             since = since or ((monotonic(), share) if share else None)
             display.update(bar, completed=share, description=line)

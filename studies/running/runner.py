@@ -13,15 +13,15 @@ from ...core.phrases import count, listed
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Definition, Plugin, briefly
 from ...probes import PROBES
+from ..loading.publishing import publish
+from ..loading.results import Results
+from ..loading.stored import StoredStudy
 from ..planning.devices import check_machine, slow_settings
 from ..planning.moved_files import with_first_paths
 from ..planning.plan import Plan, plan
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
-from ..results.publishing import publish
-from ..results.results import Results
-from ..results.stored import StoredStudy
 from ..source.parts import PART
 from ..source.plugins import Trust, check_distinct
 from ..source.reading import StudySource, study_name
@@ -45,7 +45,7 @@ def check_counts(**counts: int | None) -> None:
 def plan_into(
     study: StudySource, out: str | PathLike[str] | None, overrides: Mapping[str, Any] | None, device: str | None
 ) -> tuple[Folder, Plan]:
-    folder = Folder(Path(Path("results", study_name(study)) if out is None else out).resolve())
+    folder = Folder(Path("results", study_name(study)) if out is None else out)
     planned = with_first_paths(plan(study, overrides, device), folder.study_file)
     check_extends(folder, planned)
     return folder, planned
@@ -146,7 +146,7 @@ def probe(
     names = list(dict.fromkeys(find(PROBES, each) for each in given))
     for name in names:
         PROBES.load(name)
-    folder, console = Folder(Path(out).resolve()), progress_console(quiet)
+    folder, console = Folder(out), progress_console(quiet)
     read_manifest(folder)
     with folder.exclusively():
         plugins, trusted = [name for name in names if isinstance(name, Plugin)], Trust(all=trust)

@@ -22,7 +22,7 @@ class TrainJob(Job):
 
     def claims(self) -> set[str]:
         names, spec = self.first_stages.values(), self.specs[0]
-        return {name for name in names if not FirstStage.of(self.folder, name, spec.training()).is_trained}
+        return {name for name in names if not FirstStage(self.folder, name, spec.training()).is_trained}
 
     def work(self) -> None:
         by_step = defaultdict(list)

@@ -28,7 +28,7 @@ class TrainingRun:
         self._spec, self._probes, self._folder = spec, probes, results.run(spec.id)
         self.architecture, self.training = spec.architecture(), spec.training()
         self._recorder = recorder_for(spec, self.architecture, probes)
-        self.first_stage = FirstStage.of(results, first_stage, self.training) if first_stage else None
+        self.first_stage = FirstStage(results, first_stage, self.training) if first_stage else None
         self._files, self._regime = RunFiles(self._folder), regime(spec.regime)
         self._stored = self.training.stored_steps()
         self.resumed_at: int | None = None

@@ -30,13 +30,13 @@ def part_study(study: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 @contextmanager
-def within(name: str | None) -> Iterator[None]:
+def within(name: str) -> Iterator[None]:
     """Say in which part a key is at fault."""
     try:
         yield
     except InputError as error:
         joint = ": " if Path(str(error)).is_absolute() else "."  # a file's faults open with its path
-        raise (error if name is None else type(error)(f"{PART}.{name}{joint}{error}")) from None
+        raise type(error)(f"{PART}.{name}{joint}{error}") from None
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """What a run's folder still holds that is intact, and so what the run lacks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,8 +12,8 @@ from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from .files import DamageError
 from .first_stage import FirstStage
-from .folder import Folder, RunFolder, pending_record
-from .records import RunRecord
+from .folder import Folder, RunFolder
+from .records import PENDING, RunRecord
 from .resume_state import load_resume_state
 from .run_files import RunFiles
 
@@ -26,25 +26,24 @@ def intact_record(folder: RunFolder, say: Say = lambda _: None) -> RunRecord:
         record = folder.record()
     except DamageError as error:
         say(error.what)
-        return pending_record()
+        return PENDING
     if record["state"] != "done":
         return record
     files = RunFiles(folder, record.get("files"))
 
-    def are_intact(paths: Iterable[Path]) -> bool:
-        damaged = 0
-        for path in paths:
-            try:
-                files.check(path)
-            except DamageError as error:
-                say(error.what)
-                damaged += 1
-        return not damaged
+    def is_damaged(path: Path) -> bool:
+        try:
+            files.check(path)
+        except DamageError as error:
+            say(error.what)
+            return True
+        return False
 
-    held = record["probes"].items()
-    probes = {name: each for name, each in held if are_intact([folder.rows(name), folder.arrays(name)])}
-    trained = [folder.audit_file, folder.words_file, *map(folder.checkpoint, record["stored_steps"])]
-    return record | {"probes": probes} if are_intact(trained) else pending_record()
+    # Counted, and not cut short at the first, so that each is named.
+    lost = {name for name in record["probes"] if sum(map(is_damaged, (folder.rows(name), folder.arrays(name))))}
+    if sum(map(is_damaged, (folder.audit_file, folder.words_file, *map(folder.checkpoint, record["stored_steps"])))):
+        return PENDING
+    return record | {"probes": {name: entry for name, entry in record["probes"].items() if name not in lost}}
 
 
 def unmet(record: RunRecord, spec: RunSpec, probes: Sequence[ProbeRequest]) -> list[ProbeRequest]:
@@ -77,7 +76,7 @@ def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:
             _clear_run(folder, run, tell)
     due = {run.first_stage: run.spec for run in runs if needs_training(folder, run.spec, run.probes)}
     for name, spec in due.items():
-        _clear_stage(FirstStage.of(folder, name, spec.training()), tell)
+        _clear_stage(FirstStage(folder, name, spec.training()), tell)
 
 
 def _clear_stage(stage: FirstStage, tell: Say) -> None:

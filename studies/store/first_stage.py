@@ -2,22 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 from ...models.protocols import Weights
 from ...models.training.schedule import TrainOptions
-from .folder import Folder, RunFolder
+from .folder import Folder
 from .sealed_tensors import read_sealed, write_sealed
 
 
-@dataclass(frozen=True)
 class FirstStage:
-    folder: RunFolder
-    steps: list[int]
-
-    @classmethod
-    def of(cls, folder: Folder, name: str, training: TrainOptions) -> "FirstStage":
-        return cls(folder.stage(name), training.own_measured())
+    def __init__(self, results: Folder, name: str, training: TrainOptions) -> None:
+        self.folder, self.steps = results.stage(name), training.own_measured()
 
     @property
     def is_trained(self) -> bool:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from ...core.errors import InputError
 from ..source.reading import STUDY_FILE
 from .files import check_seal, reading
-from .records import FORMAT, RunRecord
+from .records import FORMAT, PENDING, RunRecord
 
 LOCK = ".lock"
 
@@ -22,39 +22,23 @@ def check_format(path: Path, version: int) -> None:
         raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
 
 
-def pending_record() -> RunRecord:
-    return {"state": "pending", "probes": {}}
-
-
 def _file_name(probe: str) -> str:
     """A plug-in's name has a colon, which not every file system takes."""
     return re.sub(r"[^\w.-]", "-", probe)
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def record_file(self) -> Path:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record_file = path / "run.json"
         """Written last: a run without one is unfinished."""
-        return self.path / "run.json"
-
-    @property
-    def resume_file(self) -> Path:
-        return self.path / "resume.safetensors"
-
-    @property
-    def audit_file(self) -> Path:
-        return self.path / "audit.json"
-
-    @property
-    def words_file(self) -> Path:
-        return self.path / "words.json"
+        self.resume_file = path / "resume.safetensors"
+        self.audit_file = path / "audit.json"
+        self.words_file = path / "words.json"
 
     def record(self) -> RunRecord:
         if not self.record_file.exists():
-            return pending_record()
+            return PENDING
         with reading(self.record_file) as path:
             record = json.loads(path.read_bytes())
             check_format(self.path, int(record["format"]))
@@ -77,27 +61,15 @@ class RunFolder:
         return FileLock(self.path / LOCK)
 
 
-@dataclass(frozen=True)
 class Folder:
-    path: Path
-
-    @property
-    def manifest_file(self) -> Path:
-        return self.path / "manifest.json"
-
-    @property
-    def study_file(self) -> Path:
-        return self.path / STUDY_FILE
-
-    @property
-    def findings_file(self) -> Path:
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self.path = Path(path).resolve()
+        self.manifest_file = self.path / "manifest.json"
+        self.study_file = self.path / STUDY_FILE
+        self.findings_file = self.path / "findings.json"
         """Removed before the runs change, and written last, so that it never describes other rows."""
-        return self.path / "findings.json"
-
-    @property
-    def progress(self) -> Path:
+        self.progress = self.path / ".progress"
         """Where running jobs leave how far they are. It exists only while a command runs."""
-        return self.path / ".progress"
 
     def run(self, run_id: str) -> RunFolder:
         if not re.fullmatch(r"\w+", run_id):  # a path in its place would lead out of the folder

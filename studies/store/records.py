@@ -55,6 +55,9 @@ class RunRecord(Header, total=False):
     diverged: bool
 
 
+PENDING = RunRecord(state="pending", probes={})
+
+
 class RunEntry(TypedDict, total=False):
     id: str
     seed: int
