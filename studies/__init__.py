@@ -1,4 +1,7 @@
-"""Studies: from a study file to a results folder. Importing this package does not import torch."""
+"""Studies: from a study file to a results folder. Importing this package does not import torch.
+
+Each subpackage imports only those after it: cli, running, loading, store, planning, source.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..core.errors import InputError
     from .loading.publishing import report
-    from .loading.results import Results, load
-    from .loading.run import Run
+    from .loading.results import Results, Run, load
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
@@ -19,7 +21,7 @@ __all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe
 _HOMES = {
     "InputError": "..core.errors",
     "Results": ".loading.results",
-    "Run": ".loading.run",
+    "Run": ".loading.results",
     "analyse": ".running.external",
     "estimate": ".running.estimating",
     "load": ".loading.results",

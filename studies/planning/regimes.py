@@ -10,7 +10,7 @@ from ...core.registry import Registry
 
 if TYPE_CHECKING:
     from ...models.architecture import Architecture
-    from ...models.protocols import Weights
+    from ...models.protocols import Probeable, Weights
     from ...models.training.schedule import TrainOptions
     from ...tasks.task import Task
 
@@ -26,7 +26,7 @@ class Regime:
     should_fail: ClassVar[bool] = False
     """Whether nothing can be learnt under it, so that a signal which flips here is void."""
 
-    def check(self, architecture: Architecture) -> None:
+    def check(self, architecture: Probeable) -> None:
         """Refuse, before training, a task or a model that it does not fit."""
 
     def task(self, task: Task) -> Task:

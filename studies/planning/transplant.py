@@ -7,7 +7,7 @@ from ...core.records.audit import accuracy_bar
 from ...core.records.runs import StartFacts
 from ...core.seeding import rng_for
 from ...models.architecture import Architecture
-from ...models.protocols import Transplantable, Weights
+from ...models.protocols import Probeable, Transplantable, Weights
 from ...models.training.schedule import TrainOptions
 from ...models.training.trainer import Trainer
 from ...probes.behaviour import Behaviour
@@ -26,7 +26,7 @@ class NoDonorError(RuntimeError):
 class Transplant(Regime):
     """The donor is the main run, trained again as far as is needed, so that a job depends on no other."""
 
-    def check(self, architecture: Architecture) -> None:
+    def check(self, architecture: Probeable) -> None:
         if not isinstance(architecture.task, Composite):
             raise InputError(f"controls: a transplant needs {Composite.__doc__}; remove it or change task.name")
         if not isinstance(architecture, Transplantable):

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -124,11 +125,9 @@ def _replaced_runs(folder: Folder) -> list[Path]:
     """The run folders of an earlier analysis. A folder that holds anything else is refused."""
     if folder.is_vacant():
         return []
-    try:
+    with suppress(NoStudyError):
         manifest = read_manifest(folder)
-    except NoStudyError:
-        manifest = None
-    if manifest is None or not is_external(manifest["study"]["model"]):
-        raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")
-    listed = {run["id"] for run in manifest["runs"]}
-    return [path for path in folder.path.glob("runs/*") if path.name in listed]
+        if is_external(manifest["study"]["model"]):
+            listed = {run["id"] for run in manifest["runs"]}
+            return [path for path in folder.path.glob("runs/*") if path.name in listed]
+    raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")

@@ -179,8 +179,13 @@ def test_a_transplant_without_a_donor_fails_alone_and_says_why(tmp_path):
     assert "set train.transplant_step" in results.failed[0]["error"]
 
 
+def test_a_transplant_whose_donor_diverges_says_so(tmp_path):
+    results = run(tmp_path, {"controls": "transplant", "train.lr": 1e30, "train.transplant_step": 5})
+    assert [each["error"].startswith("diverged by step") for each in results.failed] == [True, True]
+
+
 def test_a_folder_in_format_1_opens_whole_and_takes_new_probes(tmp_path, request):
-    shutil.unpack_archive(request.path.with_name("format1.tar.gz"), tmp_path)
+    shutil.unpack_archive(request.path.parents[1] / "store" / "format1.tar.gz", tmp_path)
     folder = tmp_path / "format1"
     stored, old = pd.read_parquet(folder / "measurements.parquet"), studies.load(folder)
     pd.testing.assert_frame_equal(old.measurements, stored)

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from reachlens import models, probes, studies
 from reachlens.models.training.trainer import Trainer
 from reachlens.probes.behaviour import Behaviour
+from reachlens.probes.reach.reachability import Reachability
 from reachlens.studies import InputError
 from reachlens.studies.running import train_job
 from reachlens.studies.running.workers import Workers
@@ -293,6 +294,16 @@ def test_a_dry_run_lists_the_runs_estimates_the_disk_and_writes_nothing(tiny, ti
     used = sum(path.stat().st_size for path in (tiny.path / "runs").rglob("*") if path.is_file())
     assert 0.6 < studies.estimate(tiny_file, tmp_path / "out").disk_bytes / used < 1.6
     assert not studies.estimate(tiny_file, tiny.path).runs.to_train.any()
+
+
+def test_a_dry_run_times_a_slow_probe_once(tiny_file, tmp_path, monkeypatch):
+    measure, calls = Reachability.measure, []
+    monkeypatch.setattr(Reachability, "measure", lambda *given: calls.append(1) or measure(*given))
+    for slow, passes in ((1000, 3), (0, 1)):
+        calls.clear()
+        monkeypatch.setattr("reachlens.studies.running.estimating.SLOW_PROBE_SECONDS", slow)
+        assert studies.estimate(tiny_file, tmp_path, overrides={"seeds": 1}).disk_bytes
+        assert len(calls) == passes
 
 
 @pytest.mark.parametrize("left", [None, "", '{"format": 1, "vers'])
