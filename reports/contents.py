@@ -1,21 +1,16 @@
-"""The sections that follow the first screen, in order. Each may have nothing to say."""
+"""The report's topics, in the order of the page. Each may have nothing to say."""
 
-from collections.abc import Iterable, Sequence
-
-from .analysis.behaviour import audit, bridge, forgetting, losses
-from .analysis.evidence import Evidence
-from .analysis.mechanisms import ancestors, directions, erasure, heads, patching, steering
-from .analysis.races import transplant
-from .analysis.races.precedence import Lead
-from .page.behaviour import controls, own_probes, parts, provenance, subtasks
-from .page.blocks import Section
-from .page.races import examples, layers, loss_steps, order, sweep
-from .papers import grokking as fourier
+from .page.behaviour import audit, bridge, controls, forgetting, losses, parts, provenance, subtasks
+from .page.mechanisms import ancestors, directions, erasure, heads, own_probes, patching, steering
+from .page.races import examples, layers, loss_steps, order, sweep, transplant
+from .page.topics import Topic
+from .papers import grokking
 from .papers.hierarchy import correlations, learning, sensitivity, text
 from .papers.phase_keys import section as phase_keys
-from .papers.retrieval_theory import alarms, ladder, proof, rounds, support, twinless
+from .papers.retrieval_theory import alarms, ladder, proof, rounds, scorecard, support, twinless
 
-OPENING = (
+OPENING: list[Topic] = [
+    scorecard.section,
     forgetting.section,
     phase_keys.section,
     ladder.section,
@@ -25,9 +20,10 @@ OPENING = (
     alarms.section,
     examples.section,
     sweep.section,
-)
-# These are built for the main experiment, and again for each part.
-SPECIAL = (
+]
+FOR_EACH_PART: list[Topic] = [parts.section, forgetting.section]
+# These are asked of the main experiment, and again of each part.
+PROBES: list[Topic] = [
     bridge.section,
     subtasks.section,
     patching.section,
@@ -35,7 +31,7 @@ SPECIAL = (
     steering.section,
     erasure.section,
     directions.section,
-    fourier.section,
+    grokking.section,
     rounds.section,
     support.section,
     transplant.section,
@@ -47,12 +43,5 @@ SPECIAL = (
     losses.section,
     correlations.section,
     own_probes.section,
-)
-CLOSING = (controls.section, layers.section, audit.section, provenance.section)
-
-
-def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
-    def built(builders: Iterable[parts.Build]) -> list[Section]:
-        return [section for build in builders if (section := build(evidence, leads))]
-
-    return [*built(OPENING + SPECIAL), *parts.sections(evidence, (forgetting.section, *SPECIAL)), *built(CLOSING)]
+]
+CLOSING: list[Topic] = [controls.section, layers.section, audit.section, provenance.section]

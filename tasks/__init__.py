@@ -11,6 +11,7 @@ from ..core.plugins.plugin import Definition, PluginError, briefly
 from ..core.registry import Registry
 
 if TYPE_CHECKING:
+    from ..core.records.audit import Audit
     from .task import Task
 
 __all__ = ["InputError", "audit", "create", "define", "random_labels"]
@@ -98,7 +99,7 @@ def random_labels(task: Task) -> Task:
     return task.with_shuffled_labels()
 
 
-def audit(task: Task) -> Any:
+def audit(task: Task) -> Audit:
     """A dict of a split's leaks, support and shortcuts, found without training. `floor` is the best shortcut's score.
 
     Args:

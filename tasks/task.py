@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol, Self, runtime_checkable
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ from torch import Tensor
 
 from ..core import options
 from ..core.errors import InputError, suggest
+from ..core.records.audit import Audit
+from ..core.records.words import Words
 from ..core.seeding import rng_for
 
 ALL = "all"
@@ -143,11 +145,11 @@ class Task(ABC):
         return digest.hexdigest()
 
     @abstractmethod
-    def audit(self) -> Any:
+    def audit(self) -> Audit:
         """What the split gives away, found without training."""
 
     @abstractmethod
-    def words(self) -> Any:
+    def words(self) -> Words:
         """What the report calls the task's parts."""
 
 

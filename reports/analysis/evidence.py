@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -11,12 +10,20 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-MAIN = "main"
+from ...core.records.audit import Audit, accuracy_bar
+from ...core.records.measures import Metric, Signal
+from ...core.records.runs import MAIN, StartFacts
+from ...core.records.words import Words
+from .estimates import Curve
 
 
-class Curve(NamedTuple):
-    steps: np.ndarray
-    values: np.ndarray
+class UndeclaredError(LookupError):
+    """An analysis asked for a metric or a control that no probe declares."""
+
+
+def check_control(metric: Metric, control: str) -> None:
+    if control not in ("none", *metric.controls):
+        raise UndeclaredError(f"{metric.name} has no control {control!r}; it declares {list(metric.controls)}")
 
 
 class Series(NamedTuple):
@@ -29,40 +36,15 @@ class Series(NamedTuple):
     position: int | None = None
     """None where the other fields already leave one row per step."""
 
+    @classmethod
+    def of(cls, signal: Signal) -> Series:
+        return cls(signal.metric, signal.site, signal.variable, position=signal.position)
+
 
 EMBEDDING = "hook_embed"
 ACCURACY, TRAIN_ACCURACY = Series("heldout_accuracy"), Series("train_accuracy")
 LOSS, VALIDATION = Series("heldout_loss"), Series("validation_loss")
 DATA_ONLY = Series("retrieval_accuracy", control="data-only")
-
-
-@dataclass(frozen=True)
-class Signal:
-    """A probe's declaration of a curve to race against accuracy, as stored with each run."""
-
-    name: str
-    label: str
-    kind: str
-    metric: str
-    site: str | None
-    variable: str | None = None
-    array: str | None = None
-    ideal: float = 1.0
-    position: int | None = None
-    loss_step: int | None = None
-
-    @property
-    def rises(self) -> int:
-        """1, or −1 for a signal whose ideal is to vanish."""
-        return 1 if self.ideal else -1
-
-    @property
-    def rival(self) -> str:
-        return "held-out accuracy" if self.loss_step is None else f"step {self.loss_step} of the loss"
-
-    @property
-    def series(self) -> Series:
-        return Series(self.metric, self.site, self.variable, position=self.position)
 
 
 class Stage(NamedTuple):
@@ -91,25 +73,27 @@ class RunEvidence:
     seed: int
     regime: str
     point: Mapping[str, Any]
-    audit: Mapping[str, Any]
+    audit: Audit
     signals: Mapping[str, Signal]
     arrays: StoredArrays
-    task: Mapping[str, Any] = field(default_factory=dict)
-    words: Mapping[str, Any] = field(default_factory=dict)
+    task: Mapping[str, Any]
+    words: Words
     cooldown: float = 0.0
     """The last share of training, over which the learning rate decays."""
     model: Mapping[str, Any] = field(default_factory=dict)
     should_fail: bool = True
     """Of a regime other than the main one: whether nothing can be learnt under it."""
-    start: Mapping[str, Any] = field(default_factory=dict)
-    """For a transplant, its donor's step and scores."""
+    start: StartFacts = field(default_factory=StartFacts)
     has_model: bool = True
     stages: Sequence[Stage] = ()
 
     @property
     def bar(self) -> float:
-        """The accuracy halfway between the best shortcut and the best possible, or 1 where that is not known."""
-        return float(self.audit["floor"] + (self.audit["ceiling"] or 1)) / 2
+        return accuracy_bar(self.audit)
+
+    def title(self, without: str | None = None) -> str:
+        """Its condition in words, always starting with its task."""
+        return ", ".join(filter(None, [self.task["name"], describe(self.point, "task.name", without)]))
 
 
 class Missing(NamedTuple):
@@ -129,6 +113,9 @@ class Evidence:
     measurements: pd.DataFrame
     runs: Sequence[RunEvidence]
     primary: Sequence[str]
+    declared: Mapping[str, Sequence[Metric]]
+    """By probe: every built-in one, whether or not it ran, and the study's own."""
+    own_probes: Sequence[str] = ()
     amount: str | None = None
     """The swept key, if any, that sets how much training data there is."""
     missing: Sequence[Missing] = ()
@@ -139,7 +126,7 @@ class Evidence:
     scorecard: bool = False
     parts: Mapping[str, Evidence] = field(default_factory=dict)
     """The study's further experiments. Every other field and method is about the main one alone."""
-    _curves: dict[Series, dict[str, Curve]] = field(default_factory=dict)
+    _curves: dict[Series, dict[str, Curve]] = field(default_factory=dict, init=False)
 
     @cached_property
     def main(self) -> list[RunEvidence]:
@@ -153,11 +140,6 @@ class Evidence:
     @cached_property
     def controls(self) -> list[RunEvidence]:
         return [run for run in self.runs if run.regime != MAIN and run.should_fail]
-
-    @cached_property
-    def controls_by_regime(self) -> dict[str, list[RunEvidence]]:
-        regimes = dict.fromkeys(run.regime for run in self.controls)
-        return {regime: [run for run in self.controls if run.regime == regime] for regime in regimes}
 
     @cached_property
     def densest(self) -> list[RunEvidence]:
@@ -175,7 +157,9 @@ class Evidence:
 
     @cached_property
     def by_metric(self) -> dict[str, pd.DataFrame]:
-        return dict(iter(self.measurements.groupby("metric", observed=True)))
+        rows = self.measurements
+        _refuse_repeats(rows, rows.columns.drop("value"))
+        return dict(iter(rows.groupby("metric", observed=True)))
 
     @cached_property
     def measured(self) -> set[tuple[str, str]]:
@@ -187,10 +171,22 @@ class Evidence:
         """Whether a task has a validation split, so that a run is judged by its loss at a chosen checkpoint."""
         return VALIDATION.metric in self.by_metric
 
+    def metric(self, name: str, probe: str | None = None) -> Metric:
+        """As this probe declares it, or else as any does."""
+        owners = self.declared.values() if probe is None else [self.declared.get(probe, ())]
+        for metric in (metric for metrics in owners for metric in metrics if metric.name == name):
+            return metric
+        raise UndeclaredError(f"{f'the probe {probe} does not declare' if probe else 'no probe declares'} {name!r}")
+
     def curve(self, run: RunEvidence, series: Series) -> Curve | None:
         if series not in self._curves:
             self._curves[series] = self._select(series)
         return self._curves[series].get(run.id)
+
+    def final(self, run: RunEvidence, series: Series = ACCURACY, checkpoint: int = -1) -> float:
+        """The value at the last checkpoint, or at another. NaN where the run lacks the series."""
+        curve = self.curve(run, series)
+        return np.nan if curve is None else float(curve.values[checkpoint])
 
     def accuracy(self, run: RunEvidence) -> Curve:
         curve = self.curve(run, ACCURACY)
@@ -200,10 +196,11 @@ class Evidence:
 
     def signal_curve(self, run: RunEvidence, name: str) -> Curve | None:
         """None where the run lacks the signal, has it by subtask, or has no value (no two symbols are synonyms)."""
-        curve = self.curve(run, run.signals[name].series) if name in run.signals else None
+        curve = self.curve(run, Series.of(run.signals[name])) if name in run.signals else None
         return None if curve is None or np.isnan(curve.values).any() else curve
 
     def _select(self, series: Series) -> dict[str, Curve]:
+        check_control(self.metric(series.metric), series.control)
         if series.metric not in self.by_metric:
             return {}
         rows = self.by_metric[series.metric]
@@ -212,11 +209,18 @@ class Evidence:
             rows = rows[rows[column].isna() if wanted is None else rows[column] == wanted]
         if series.position is not None:
             rows = rows[rows["position"].isin([series.position])]
+        _refuse_repeats(rows, ["run", "probe", "step"])
         # Two probes can give the same measure, as `targets` and `reachability` do.
         rows = rows.drop_duplicates(["run", "step"]).sort_values("step", kind="stable")
         steps, values = rows["step"].to_numpy(), rows["value"].to_numpy()
         places = rows.groupby("run", observed=True).indices
         return {run_id: Curve(steps[place], values[place]) for run_id, place in places.items()}
+
+
+def _refuse_repeats(rows: pd.DataFrame, keys: Sequence[str]) -> None:
+    if (repeated := rows.duplicated(keys)).any():
+        row = rows[repeated].iloc[0]
+        raise ValueError(f"run {row.run} has more than one row for {row.metric} of {row.probe} at step {row.step}")
 
 
 def key_word(key: str) -> str:
@@ -225,19 +229,5 @@ def key_word(key: str) -> str:
     return section if option == "name" else option
 
 
-def describe(point: Mapping[str, Any], without: str | None = None) -> str:
-    return ", ".join(f"{key_word(key)} {value}" for key, value in point.items() if key != without)
-
-
-def beside(runs: Iterable[RunEvidence], others: Iterable[RunEvidence]) -> list[RunEvidence]:
-    """Those of `others` that have the place in the sweep of one of `runs`, as its controls do."""
-    points = [run.point for run in runs]
-    return [other for other in others if other.point in points]
-
-
-def by_condition(runs: Iterable[RunEvidence], without: str | None = None) -> dict[str, list[RunEvidence]]:
-    """Runs grouped by their place in the sweep, ignoring the key `without`."""
-    groups = defaultdict(list)
-    for run in runs:
-        groups[describe(run.point, without) or "all runs"].append(run)
-    return dict(groups)
+def describe(point: Mapping[str, Any], *without: str | None) -> str:
+    return ", ".join(f"{key_word(key)} {value}" for key, value in point.items() if key not in without)

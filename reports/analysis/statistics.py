@@ -1,35 +1,15 @@
 """Estimates over seeds, the unit of replication, and the two rank statistics."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
+from .estimates import Band, Curve, Estimate
+
 LEVEL = 0.95
-FEWEST_SEEDS = 3
-WORST_FIRST = ("refuted", "inconclusive", "supported")
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """The mean of the seeds' means. It has an interval from two seeds on, and can decide from three."""
-
-    per_seed: dict[int, float]
-    mean: float | None
-    interval: tuple[float, float] | None
-    level: float
-
-    @property
-    def seeds(self) -> int:
-        return len(self.per_seed)
-
-    def above(self, threshold: float) -> bool:
-        return self.seeds >= FEWEST_SEEDS and self.interval is not None and self.interval[0] > threshold
-
-    def below(self, threshold: float) -> bool:
-        return self.seeds >= FEWEST_SEEDS and self.interval is not None and self.interval[1] < threshold
 
 
 def bonferroni(n_tests: int) -> float:
@@ -42,11 +22,12 @@ def half_width(deviation: np.ndarray, n: np.ndarray | int, level: float = LEVEL)
     return stats.t.ppf((1 + level) / 2, n - 1) * deviation / n**0.5
 
 
-def over_seeds(values: Iterable[tuple[int, float]], level: float = LEVEL) -> Estimate:
-    """Average (seed, value) pairs within each seed, then take a t-interval over the seeds."""
+def over_seeds(values: Iterable[tuple[int, float | None]] | pd.Series, level: float = LEVEL) -> Estimate:
+    """Average (seed, value) pairs within each seed, then take a t-interval over the seeds. Nulls are left out."""
     groups = defaultdict(list)
-    for seed, value in values:
-        groups[seed].append(value)
+    for seed, value in values.items() if isinstance(values, pd.Series) else values:
+        if value is not None and not pd.isna(value):
+            groups[seed].append(value)
     per_seed = {seed: float(np.mean(group)) for seed, group in sorted(groups.items())}
     if not per_seed:
         return Estimate({}, None, None, level)
@@ -58,24 +39,26 @@ def over_seeds(values: Iterable[tuple[int, float]], level: float = LEVEL) -> Est
     return Estimate(per_seed, mean, (mean - half, mean + half), level)
 
 
-def exceeds(estimate: Estimate, threshold: float = 0.0) -> str:
-    """The verdict on the claim that a quantity is greater than `threshold`. An exact tie refutes it."""
-    threshold += 1e-9
-    return "supported" if estimate.above(threshold) else "refuted" if estimate.below(threshold) else "inconclusive"
+def band(curves: Sequence[tuple[int, Curve]]) -> Band:
+    """From (seed, curve) pairs: at every step that some curve has, over the seeds that have it."""
+    rows = [(seed, *point) for seed, curve in curves for point in zip(*curve, strict=True)]
+    points = pd.DataFrame(rows, columns=["seed", "step", "value"], dtype=float)
+    by_step = points.groupby(["step", "seed"]).value.mean().groupby("step").agg(["mean", "std", "count"])
+    half = half_width(by_step["std"].to_numpy(), by_step["count"].to_numpy())
+    return Band(by_step.index.to_numpy(), by_step["mean"].to_numpy(), half, points.value.min())
 
 
-def stays_under(estimate: Estimate, threshold: float) -> str:
-    opposite = {"supported": "refuted", "refuted": "supported", "inconclusive": "inconclusive"}
-    return opposite[exceeds(estimate, threshold)]
-
-
-def within(estimate: Estimate, low: float, high: float) -> str:
-    """The verdict on the claim that a quantity lies between two bounds."""
-    return min(exceeds(estimate, low), stays_under(estimate, high), key=WORST_FIRST.index)
+def beyond(real: pd.Series, *controls: pd.Series) -> pd.Series:
+    """Seed by seed, the value minus the strongest of the controls that were measured."""
+    measured = [control for control in controls if len(control)]
+    return (real - pd.concat(measured, axis=1).max(axis=1)).dropna() if measured else real
 
 
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
-    """The chance that a positive example outscores a negative one, with ties as half. 0.5 is no skill."""
+    """The chance that a positive example outscores a negative one, with ties as half. 0.5 is no skill.
+
+    It runs for every checkpoint of every run, and takes infinite scores, which scikit-learn's refuses.
+    """
     negatives = np.sort(scores[~positive])
     beaten = sum(np.searchsorted(negatives, scores[positive], side).mean() for side in ("left", "right"))
     return float(beaten) / 2 / len(negatives)

@@ -1,15 +1,15 @@
 """What a section is made of. All text is plain; each template escapes it for its own format."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from zlib import crc32
 
 import numpy as np
 
-from ..analysis.evidence import Curve
+from ..analysis.estimates import Band, Estimate, Grid
 from ..analysis.findings import Finding
-from ..analysis.statistics import Estimate
+from ..analysis.words.numbers import NOTHING, TableRow
 
 LONGEST_STEM = 120
 
@@ -29,19 +29,28 @@ class Code:
 @dataclass(frozen=True)
 class Table:
     caption: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    records: Sequence[TableRow]
+
+    def __bool__(self) -> bool:
+        return bool(self.records)
+
+    @property
+    def header(self) -> list[str]:
+        return list(dict.fromkeys(column for record in self.records for column in record))
+
+    @property
+    def rows(self) -> list[list[str]]:
+        header = self.header
+        return [[str(record.get(column, NOTHING)) for column in header] for record in self.records]
 
 
 @dataclass(frozen=True)
 class Line:
-    """One curve per run, drawn as their mean with a band over seeds."""
-
     label: str
-    curves: Sequence[tuple[int, Curve]]
+    band: Band
     colour: str
     style: str = "-"
-    band: bool = True
+    shaded: bool = True
 
 
 @dataclass(frozen=True)
@@ -97,9 +106,7 @@ class HeatPanel(Panel):
     """Values from about −1 to 1, with a frame for each step. The page slides through them."""
 
     note: str
-    rows: Sequence[str]
-    columns: Sequence[str]
-    frames: dict[int, np.ndarray]
+    grid: Grid
 
 
 @dataclass(frozen=True)
@@ -135,16 +142,19 @@ class Figure:
     caption: str
     panels: Sequence[Panel]
 
+    def __bool__(self) -> bool:
+        return bool(self.panels)
+
     @property
     def n_frames(self) -> int:
-        return max((len(panel.frames) for panel in self.panels if isinstance(panel, HeatPanel)), default=1)
+        return max((len(panel.grid.frames) for panel in self.panels if isinstance(panel, HeatPanel)), default=1)
 
 
 @dataclass(frozen=True)
 class Scorecard:
     caption: str
-    rows: Sequence[tuple[str, str, str, str]]
-    """A claim, its verdict, its estimate in words, and the id of the section that has its figure."""
+    rows: Sequence[tuple[str, Finding, str, str]]
+    """A claim in short, its finding, its estimate in words, and the id of the section that has its figure."""
 
 
 Block = Paragraph | Code | Table | Figure | Finding | Scorecard
@@ -155,16 +165,18 @@ class Section:
     id: str
     title: str
     blocks: Sequence[Block]
-    tabled: Sequence[Finding] = ()
-    """Findings that the section shows in a table, and not as blocks of their own."""
+    _: KW_ONLY
     question: str | None = None
     """The page's title if this section opens it, which it does with its first figure."""
     answers: Sequence[str] = ()
     """What it found, in a sentence or two each, for the first screen."""
     foremost: bool = False
     """Whether its answers stand on the first screen even where a race has it."""
-    listed: bool = True
-    """Whether the page's contents name it."""
+    appendix: Sequence["Section"] = ()
+    """Sections that follow it, and that the page's contents do not name."""
+    findings: Sequence[Finding] = ()
+    """All of its analyses' findings, and their tables below, whether or not it has room for them."""
+    tables: Mapping[str, Sequence[TableRow]] = field(default_factory=dict)
 
 
 # Okabe and Ito's colour-blind-safe palette.

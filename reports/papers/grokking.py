@@ -1,22 +1,23 @@
 """Grokking: how long after memorising the model generalises, and whether its spectrum is sparse."""
 
-from collections.abc import Sequence
-from functools import partial
-
 import numpy as np
 
-from ..analysis.evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series, beside
-from ..analysis.fates import FITTED, final, first_above
-from ..analysis.findings import Finding
-from ..analysis.races.flips import accuracy_flip
-from ..analysis.races.precedence import Lead
-from ..analysis.statistics import exceeds, over_seeds
-from ..analysis.words.numbers import NOTHING, cell, plain, share, with_interval
-from ..analysis.words.sites import conditions
-from ..page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..page.panels import BANDS, capped, fit_panel, gather, signal_curves
-from .retrieval_theory.references import GROKKING, as_published
+from ..analysis.conditions import Analysis, Condition
+from ..analysis.estimates import Band
+from ..analysis.evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY, RunEvidence, Series
+from ..analysis.findings import Finding, Reason, Verdict
+from ..analysis.races.flips import FITTED, accuracy_flip, first_above
+from ..analysis.verdicts import exceeds
+from ..analysis.words.numbers import Cell, TableRow, plain, share, whole, with_interval
+from ..page.blocks import BLACK, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ..page.panels import BANDS, STEP, capped, control, fit_panel
+from ..page.topics import draws, featured
 
+PUBLISHED_TASK = {"name": "modular", "modulus": 113, "operation": "add", "fraction": 0.3}
+PUBLISHED = (
+    "Nanda et al. (2023) report memorisation by about step 1,400, generalisation between steps 9,400 and 14,000, "
+    "and about five frequencies."
+)
 SHARE, FREQUENCIES = Series("top_share", EMBEDDING), Series("frequencies", EMBEDDING)
 MUCH_LATER = 2  # times the step
 SPARSE = 0.5
@@ -26,91 +27,88 @@ METHOD = (
 )
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    shown, left_out = conditions(evidence, "fourier")
-    if not shown:
-        return None
-    blocks: list[Block] = [Paragraph(METHOD + left_out)]
-    answers = []
-    for label, runs in shown.items():
-        controls = beside(runs, evidence.controls)
-        caption = (
-            "Training and held-out accuracy, the spectrum's concentration, and each seed's last spectrum. "
-            f"{'The control cannot generalise. ' * bool(controls)}{BANDS}"
+class Grokking(Analysis):
+    probe = "fourier"
+
+    def __post_init__(self) -> None:
+        self.spoilt = self.beside(Condition("", self.evidence, self.evidence.controls))
+        self.findings += [self._delay(), self._sparsity()]
+        self.tables["runs"] = [self._row(run) for run in (*self.runs, *self.spoilt.runs)]
+
+    def _fits(self, run: RunEvidence, series: Series = ACCURACY) -> float:
+        return first_above(self.evidence.curve(run, series), FITTED)
+
+    def _delay(self) -> Finding:
+        found = self.per_run(lambda run: np.log2(self._fits(run) / max(self._fits(run, TRAIN_ACCURACY), 1)))
+        summary = f"Held-out accuracy reached {FITTED} in {found.seeds} of {len(self.runs)} runs."
+        if found.seeds:
+            summary += f" That took {with_interval(found, lambda x: plain(2**x, 1), ' times as long as memorising')}."
+        obstacle = Reason.SHORT_TRAINING if found.seeds < len(self.runs) else None
+        summary += " That leaves out the slowest runs, and so decides nothing." * bool(obstacle and found.seeds)
+        claim = f"In {self.label}, the model generalises over {MUCH_LATER} times as late as it memorises."
+        verdict = Verdict.INCONCLUSIVE if obstacle else exceeds(found, np.log2(MUCH_LATER))
+        details = {"unit": "log2 of the ratio"}
+        return Finding(f"grokking/{self.label}", claim, verdict, found, summary, details, obstacle=obstacle)
+
+    def _sparsity(self) -> Finding:
+        def gained(run: RunEvidence) -> float:
+            """With few residues, a few frequencies hold much of any variance, so this is a share of what was left."""
+            first, last = (self.evidence.final(run, SHARE, at) for at in (0, -1))
+            return (last - first) / (1 - first)
+
+        trained, untrained, gain = self.final(SHARE), self.final(SHARE, 0), self.per_run(gained)
+        summary = (
+            f"The embedding's few strongest frequencies hold {Cell(trained, share)} of the variance, against "
+            f"{Cell(untrained, share)} untrained: {with_interval(gain, plain, ' of the way to all of it')}."
         )
-        panels = [fit_panel(evidence, [], label, runs), _concentration(evidence, label, runs, controls)]
-        panels += [_spectrum(label, run, controls) for run in runs]
-        findings = [_delay(evidence, label, runs), _sparsity(evidence, label, runs)]
-        answers.append(" ".join([f"In {label}:"] * (len(shown) > 1) + [each.summary for each in findings]))
-        blocks += [*findings, capped(caption, panels)]
-        blocks.append(_table(evidence, label, [*runs, *controls]))
-    return Section("fourier", "Grokking and the Fourier spectrum", blocks, (), "Does it grok?", answers, foremost=True)
+        claim = f"In {self.label}, a few frequencies take most of the embedding's variance that they lacked."
+        return Finding(f"spectrum/{self.label}", claim, exceeds(gain, SPARSE), gain, summary, {"share": trained.mean})
+
+    def _row(self, run: RunEvidence) -> TableRow:
+        return {
+            "condition": self.label,
+            "seed": run.seed,
+            "regime": run.regime,
+            "memorised by": Cell(self._fits(run, TRAIN_ACCURACY), whole),
+            "flips at": Cell(accuracy_flip(self.evidence, run) or None, whole),
+            "generalised by": Cell(self._fits(run), whole),
+            "final accuracy": Cell(self.evidence.final(run), share),
+            "frequencies for 90%": Cell(self.evidence.final(run, FREQUENCIES), whole),
+        }
 
 
-def _steps(evidence: Evidence, run: RunEvidence) -> tuple[float, float, float]:
-    """When it has memorised, flips, and has generalised. NaN for never."""
-    fitted, done = (first_above(evidence.curve(run, series), FITTED) for series in (TRAIN_ACCURACY, ACCURACY))
-    return fitted, accuracy_flip(evidence, run) or np.nan, done
+@draws(Grokking)
+def section(*found: Grokking) -> Section:
+    (shown, left_out), answers = featured(found), []
+    blocks: list[Block] = [Paragraph(METHOD + left_out)]
+    for each in shown:
+        caption = "Training and held-out accuracy, the spectrum's concentration, and each seed's last spectrum. "
+        caption += f"{'The control cannot generalise. ' * bool(each.spoilt.runs)}{BANDS}"
+        panels = [fit_panel(each, []), _concentration(each), *(_spectrum(each, run) for run in each.runs)]
+        steps = f"Steps in {each.label}: memorised and generalised are the first checkpoints with an accuracy of "
+        steps += f"{FITTED}." + f" Reference: {PUBLISHED}" * (PUBLISHED_TASK.items() <= each.first.task.items())
+        blocks += [*each.findings, capped(caption, panels), Table(steps, each.tables["runs"])]
+        answers.append(" ".join([f"In {each.label}:"] * (len(shown) > 1) + [one.summary for one in each.findings]))
+    title = "Grokking and the Fourier spectrum"
+    return Section("fourier", title, blocks, question="Does it grok?", answers=answers, foremost=True)
 
 
-def _delay(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Finding:
-    ratios = [(run.seed, done / max(fitted, 1)) for run in runs for fitted, _, done in [_steps(evidence, run)]]
-    found = over_seeds((seed, np.log2(ratio)) for seed, ratio in ratios if not np.isnan(ratio))
-    summary = f"Held-out accuracy reached {FITTED} in {found.seeds} of {len(runs)} runs."
-    if found.seeds:
-        summary += f" That took {with_interval(found, lambda log: plain(2**log, 1), ' times as long as memorising')}."
-    if 0 < found.seeds < len(runs):
-        summary += " That leaves out the slowest runs, and so decides nothing."
-    claim = f"In {label}, the model generalises over {MUCH_LATER} times as late as it memorises."
-    verdict = exceeds(found, np.log2(MUCH_LATER)) if found.seeds == len(runs) else "inconclusive"
-    return Finding(f"grokking/{label}", claim, verdict, found, summary, details={"unit": "log2 of the ratio"})
-
-
-def _sparsity(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Finding:
-    trained, untrained = (over_seeds((r.seed, final(evidence, r, SHARE, at)) for r in runs) for at in (-1, 0))
-    # With few residues, a few frequencies hold much of any variance, so the gain is a share of what was left.
-    ends = ((run.seed, final(evidence, run, SHARE, 0), final(evidence, run, SHARE)) for run in runs)
-    gain = over_seeds((seed, (last - first) / (1 - first)) for seed, first, last in ends)
-    summary = (
-        f"The embedding's few strongest frequencies hold {cell(trained, share)} of the variance, against "
-        f"{cell(untrained, share)} untrained: {with_interval(gain, plain, ' of the way to all of it')}."
-    )
-    claim = f"In {label}, a few frequencies take most of the embedding's variance that they lacked."
-    return Finding(f"spectrum/{label}", claim, exceeds(gain, SPARSE), gain, summary, details={"share": trained.mean})
-
-
-def _concentration(
-    evidence: Evidence, label: str, runs: Sequence[RunEvidence], controls: Sequence[RunEvidence]
-) -> LinePanel:
-    curves = partial(signal_curves, evidence)
-    lines = [Line("the model's held-out accuracy", gather(runs, evidence.accuracy), BLACK)]
+def _concentration(found: Grokking) -> LinePanel:
+    lines = [Line("the model's held-out accuracy", found.curves(), BLACK)]
     for place, (name, words) in enumerate((("embedding", "embedding"), ("last", "last layer"))):
-        signal = f"fourier_share@{name}"
-        lines.append(Line(f"at the {words}", curves(runs, signal), colour(place)))
-        lines.append(Line(f"control: at the {words}", curves(controls, signal), colour(place), ":", band=False))
+        lines.append(Line(f"at the {words}", found.signal(f"fourier_share@{name}"), colour(place)))
+        lines.append(control(f"at the {words}", found.spoilt.signal(f"fourier_share@{name}"), colour(place)))
     y_label = "share of variance, or of examples"
-    return LinePanel(f"fourier {label}", "Fourier concentration", "training step", y_label, lines, limits=(0, 1))
+    return LinePanel(f"fourier {found.label}", "Fourier concentration", STEP, y_label, lines, limits=(0, 1))
 
 
-def _spectrum(label: str, run: RunEvidence, controls: Sequence[RunEvidence]) -> LinePanel:
-    def line(words: str, owners: Sequence[RunEvidence], at: int, ink: str, style: str) -> Line:
+def _spectrum(found: Grokking, run: RunEvidence) -> LinePanel:
+    def of(each: RunEvidence, checkpoint: int) -> Band:
         name = f"fourier/spectrum/{EMBEDDING}"
-        spectra = [(each.seed, each.arrays[name][at]) for each in owners if name in set(each.arrays)]
-        curves = [(seed, Curve(np.arange(1, len(shares) + 1), shares)) for seed, shares in spectra]
-        return Line(words, curves, ink, style, band=False)
+        shares = each.arrays[name][checkpoint] if name in set(each.arrays) else np.zeros(0)
+        return Band(np.arange(1, len(shares) + 1), shares)
 
-    lines = [line("trained", [run], -1, colour(0), "-"), line("control: untrained", [run], 0, GREY, "--")]
-    lines.append(line("control: random labels", controls[:1], -1, BLACK, ":"))
+    lines = [Line("trained", of(run, -1), colour(0), shaded=False), control("untrained", of(run, 0), style="--")]
+    lines += [control("random labels", of(each, -1), BLACK) for each in found.spoilt.runs[:1]]
     title = f"The embedding's spectrum, seed {run.seed}"
-    return LinePanel(f"spectrum {label} {run.seed}", title, "frequency", "share of variance", lines)
-
-
-def _table(evidence: Evidence, label: str, runs: Sequence[RunEvidence]) -> Table:
-    rows = []
-    for run in runs:
-        counts = (*_steps(evidence, run), final(evidence, run, FREQUENCIES))
-        *steps, frequencies = (NOTHING if np.isnan(each) else f"{each:,.0f}" for each in counts)
-        rows.append([str(run.seed), run.regime, *steps, share(final(evidence, run)), frequencies])
-    header = ["seed", "regime", "memorised by", "flips at", "generalised by", "final accuracy", "frequencies for 90%"]
-    caption = f"Steps in {label}: memorised and generalised are the first checkpoints with an accuracy of {FITTED}."
-    return Table(f"{caption} Reference: {GROKKING}" if all(map(as_published, runs)) else caption, header, rows)
+    return LinePanel(f"spectrum {found.label} {run.seed}", title, "frequency", "share of variance", lines)

@@ -7,13 +7,15 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ... import studies, tasks
 from ...core.errors import InputError
 from ...core.phrases import count
+from ...core.records.audit import Audit
+from ...core.records.words import Words
 from ...models import MODELS
 from ...probes import PROBES
 from ..planning.regimes import REGIMES
@@ -159,16 +161,15 @@ def audit(
         typer.echo(words["leaks"], err=as_json)
 
 
-def _print_audit(facts: dict[str, Any], words: dict[str, Any]) -> None:
-    from ...reports.analysis.words.audit_words import audit_tables
-    from ...reports.analysis.words.own_words import COLUMNS_HEADER, own_audit_lines
+def _print_audit(facts: Audit, words: Words) -> None:
+    from ...reports.analysis.words.audit_words import COLUMNS_HEADER, audit_lines, audit_tables
 
     if "columns" in words:
         rows = [COLUMNS_HEADER, *words["columns"]]
         name_width, part_width = (max(len(row[place]) for row in rows) for place in (0, 1))
         typer.echo(f"{words['description'][0].upper()}{words['description'][1:]}.\n")
         typer.echo("".join(f"{name:<{name_width}}  {part:<{part_width}}  {shown}\n" for name, part, shown in rows))
-    lines = own_audit_lines(facts, words)
+    lines = audit_lines(facts, words)
     width = max(20, *(len(label) for label, _, _ in lines))
     value_width = max(8, *(len(value) + 1 for _, value, _ in lines))
     for label, value, meaning in lines:

@@ -7,9 +7,11 @@ from typing import Any
 import tomli_w
 
 from ...core.phrases import count, listed
+from ...core.records.measures import Signal
 from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
-from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Signal, Stage
+from ...probes.catalogue import DECLARED, plugin_metric
+from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ..planning.spec import is_external
 from ..source.parts import PART
 from .stored import StoredRun, StoredStudy
@@ -66,11 +68,14 @@ def evidence(stored: StoredStudy) -> Evidence:
 
 def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
+    own = rows[~rows.probe.isin(DECLARED)].groupby("probe", observed=True).metric.unique()
     return Evidence(
         name=part or stored.manifest["name"],
         measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
         runs=[_run_evidence(run, points[run.spec.id]) for run in stored.runs_of(part)],
         primary=stored.study["primary"],
+        declared=DECLARED | {probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()},
+        own_probes=list(own.index),
         scorecard=stored.study.get("scorecard", False),
         **more,
     )

@@ -50,5 +50,6 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
         write_file(folder.path / name, content)
     for stem, kind in product(drawn_before - set(folder.figures()), ("svg", "pdf")):
         (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
+    write_json(folder.path / "estimates.json", written.estimates())
     write_json(folder.findings_file, written.findings())
     return Results(stored)

@@ -1,15 +1,17 @@
-"""The controls of held-out accuracy, and how far each is above its floor."""
+"""Does the model generalise where it has the most data, and do the controls fail there?"""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from ..evidence import ACCURACY, MAIN, TRAIN_ACCURACY, Evidence, RunEvidence, Series, beside
+from ....core.records.runs import MAIN
+from ..conditions import Analysis, Condition, Measure, control_runs, densest
+from ..estimates import Estimate
+from ..evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY, Evidence, RunEvidence, Series, describe
 from ..findings import Finding
-from ..statistics import Estimate, over_seeds, stays_under
-from ..words.numbers import cell, plain, share, signed, with_interval
+from ..verdicts import TOLERANCE, exceeds, stays_under
+from ..words.numbers import Cell, TableRow, plain, share, signed, with_interval
 from ..words.own_words import in_own_words
+from .subtasks import by_subtask
 
-TOLERANCE = 0.03
 QUERY_CONTROLS = {
     "wrong-context": "with the wrong context",
     "a-only": "with A only (B redrawn at random)",
@@ -17,74 +19,102 @@ QUERY_CONTROLS = {
 }
 
 
-class Case(NamedTuple):
-    """Which runs to read, under which control, and at which checkpoint."""
+@dataclass(eq=False)
+class Case(Condition):
+    """Runs that are read under one control, at one checkpoint."""
 
-    name: str
-    words: str
-    runs: Sequence[RunEvidence]
+    phrase: str
     control: str = "none"
     checkpoint: int = -1
 
+    def score(self, series: Series = ACCURACY) -> Estimate:
+        return self.final(series._replace(control=self.control), self.checkpoint)
 
-def cases(evidence: Evidence) -> list[Case]:
-    runs = evidence.densest
+    def signal_score(self, name: str) -> Estimate:
+        def value(run: RunEvidence) -> float:
+            return self.evidence.final(
+                run, Series.of(run.signals[name])._replace(control=self.control), self.checkpoint
+            )
+
+        return self.keep(lambda run: name in run.signals).per_run(value)
+
+    def _above(self, reference: Measure) -> Estimate:
+        series = ACCURACY._replace(control=self.control)
+        return self.per_run(lambda run: self.evidence.final(run, series, self.checkpoint) - (reference(run) or 0))
+
+    def finding(self) -> Finding:
+        def same_answer(run: RunEvidence) -> float | None:
+            return run.audit.get("same_answer", {}).get(self.control)
+
+        accuracy, reference, excess = self.score(), "the floor", self._above(lambda run: run.audit["floor"])
+        details = {"accuracy": accuracy.mean, "above_floor": excess.mean}
+        same = None if None in map(same_answer, self.runs) else self.per_run(same_answer).mean
+        # Otherwise a model would fail this control by being right about the changed input.
+        if by_chance := same is not None and same > (self.audited("floor").mean or 0):
+            reference, excess = "a perfect model's score", self._above(same_answer)
+        summary = f"Accuracy is {Cell(accuracy, share)}, or {with_interval(excess, signed, f' from {reference}')}."
+        if self.first.regime != MAIN:
+            details["train_accuracy"] = fit = self.score(TRAIN_ACCURACY).mean
+            summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
+        if by_chance:
+            summary += f" It is {signed(details['above_floor'] or 0)} from the floor."
+        if same is not None:
+            details["same_answer"] = same
+            summary += f" A perfect model would score {share(same)}: that often, the changed input has the same answer."
+        claim = f"Held-out accuracy {self.phrase} is at most {TOLERANCE} above {reference}."
+        return Finding(f"control/{self.label}", claim, stays_under(excess, TOLERANCE), excess, summary, details)
+
+    def only(self, condition: Condition) -> "Case":
+        """At the places in the sweep that these main runs have."""
+        return replace(self, runs=condition.beside(self).runs)
+
+
+def accuracies(runs: Condition) -> TableRow:
+    return {
+        "training accuracy": Cell(runs.final(TRAIN_ACCURACY), share),
+        "held-out accuracy": Cell(runs.final(), share),
+    }
+
+
+def cases(evidence: Evidence) -> dict[str, Case]:
+    """The trained model, and then each of its controls."""
+    runs, words = evidence.densest, evidence.densest[0].words
     found = [
-        Case("trained", "after training", runs),
-        Case("untrained", "before training", runs, checkpoint=0),
+        Case("trained", evidence, runs, "after training"),
+        Case("untrained", evidence, runs, "before training", checkpoint=0),
+        *(Case(name, evidence, runs, in_own_words(phrase, words), name) for name, phrase in QUERY_CONTROLS.items()),
     ]
-    found += [Case(name, in_own_words(words, runs[0].words), runs, name) for name, words in QUERY_CONTROLS.items()]
-    for regime, spoilt in evidence.controls_by_regime.items():
-        found.append(Case(regime, f"after training on {regime.replace('-', ' ')}", spoilt))
-    return found
+    for regime, spoilt in control_runs(evidence).items():
+        found.append(Case(regime, evidence, spoilt.runs, f"after training on {regime.replace('-', ' ')}"))
+    return {case.label: case for case in found}
 
 
-def audit_mean(runs: Sequence[RunEvidence], fact: str) -> float:
-    return over_seeds((run.seed, run.audit[fact]) for run in runs).mean or 0.0
+class Controls(Analysis):
+    def __post_init__(self) -> None:
+        evidence, amount = self.evidence, self.evidence.amount
+        if evidence.by_loss or by_subtask(evidence):
+            return
+        self.trained, *others = cases(evidence).values()
+        self.measured = [case for case in others if case.score().seeds]
+        self.where = f" at {describe({amount: self.trained.first.point[amount]})}" if amount else ""
+        self.pooled = densest(evidence).split()
+        self.findings += [self._generalises(), *(case.finding() for case in self.measured)]
+        for each in self.split():
+            row = {"condition": each.label, **accuracies(each)}
+            if (retrieved := each.final(DATA_ONLY)).seeds:
+                row["retrieval from the data alone"] = Cell(retrieved, share)
+            self.tabulate("accuracy", row)
+        for each in self.pooled:
+            scores = {case.label: Cell(case.only(each).score().mean, share) for case in (self.trained, *self.measured)}
+            self.tabulate(
+                "controls", {"condition": each.label, "floor": Cell(each.audited("floor").mean, share), **scores}
+            )
 
-
-def score(
-    evidence: Evidence,
-    case: Case,
-    series: Callable[[RunEvidence], Series | None] = lambda run: ACCURACY,
-    minus: Callable[[RunEvidence], float] = lambda run: 0.0,
-) -> Estimate:
-    values = []
-    for run in case.runs:
-        wanted = series(run)
-        if wanted and (curve := evidence.curve(run, wanted._replace(control=case.control))):
-            values.append((run.seed, curve.values[case.checkpoint] - minus(run)))
-    return over_seeds(values)
-
-
-def control_finding(evidence: Evidence, case: Case) -> Finding:
-    accuracy = score(evidence, case)
-    reference, excess = "the floor", score(evidence, case, minus=lambda run: run.audit["floor"])
-    details = {"accuracy": accuracy.mean, "above_floor": excess.mean}
-    same = None
-    if all(case.control in run.audit.get("same_answer", {}) for run in case.runs):
-        same = over_seeds((run.seed, run.audit["same_answer"][case.control]) for run in case.runs).mean
-    # Otherwise a model would fail this control by being right about the changed input.
-    if same is not None and same > audit_mean(case.runs, "floor"):
-        reference = "a perfect model's score"
-        excess = score(evidence, case, minus=lambda run: run.audit["same_answer"][case.control])
-    summary = f"Accuracy is {cell(accuracy, share)}, or {with_interval(excess, signed, f' from {reference}')}."
-    if case.runs[0].regime != MAIN:
-        details["train_accuracy"] = fit = score(evidence, case, lambda run: TRAIN_ACCURACY).mean
-        summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
-    if reference != "the floor":
-        summary += f" It is {signed(details['above_floor'] or 0)} from the floor."
-    if same is not None:
-        details["same_answer"] = same
-        summary += f" A perfect model would score {share(same)}: that often, the changed input has the same answer."
-    claim = f"Held-out accuracy {case.words} is at most {TOLERANCE} above {reference}."
-    return Finding(f"control/{case.name}", claim, stays_under(excess, TOLERANCE), excess, summary, details=details)
-
-
-def control_excess(evidence: Evidence, name: str, runs: Sequence[RunEvidence]) -> Estimate:
-    """How far one control is above its floor, in the conditions of these main runs alone."""
-    if case := next((each for each in cases(evidence) if each.name == name), None):
-        own = case._replace(runs=beside(runs, case.runs))
-        if score(evidence, own).seeds:
-            return control_finding(evidence, own).estimate
-    return over_seeds([])
+    def _generalises(self) -> Finding:
+        accuracy, over_bar = self.trained.final(), self.trained.over_bar()
+        summary = (
+            f"Its final accuracy is {Cell(accuracy, share)}, or {with_interval(over_bar, signed, ' from the bar')}."
+        )
+        claim = f"The trained model{self.where} passes the bar on held-out examples"
+        claim += f", on average over {len(self.pooled)} conditions." if self.pooled[1:] else "."
+        return Finding("generalises", claim, exceeds(over_bar), over_bar, summary, {"accuracy": accuracy.mean})

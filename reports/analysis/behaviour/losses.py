@@ -1,77 +1,79 @@
 """For tasks that are judged by their loss: how low it gets, beside the best possible and the controls."""
 
-from collections.abc import Sequence
-
+import numpy as np
 import pandas as pd
 
 from ....core.phrases import count
-from ...page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ...page.panels import BANDS, capped, gather, title
-from ...papers.hierarchy.thresholds import plateau_levels
-from ..evidence import LOSS, MAIN, VALIDATION, Evidence, RunEvidence, Series, beside, by_condition
+from ....core.records.runs import MAIN
+from ..conditions import Analysis, Condition, control_runs, densest
+from ..estimates import Estimate
+from ..evidence import LOSS, VALIDATION, Evidence, RunEvidence, Series
 from ..findings import Finding
-from ..races.precedence import Lead
-from ..selection import estimate
-from ..statistics import over_seeds, stays_under
-from ..validation import chosen
-from ..words.numbers import cell, plain, signed, with_interval
+from ..statistics import over_seeds
+from ..verdicts import exceeds, stays_under
+from ..words.numbers import Cell, TableRow, plain, signed, with_interval
 
-QUESTION = "How well does the model predict?"
-TOLERANCE = 0.05
+TOLERANCE = 0.05  # nats
+TRAIN_LOSS = Series("train_loss")
+
+
+def chosen(evidence: Evidence, run: RunEvidence, series: Series = LOSS) -> float:
+    """The series where the validation loss is least, among the steps that have it. A small set overfits early."""
+    curve, validation = evidence.curve(run, series), evidence.curve(run, VALIDATION)
+    if curve is None or validation is None:
+        return np.nan
+    return float(curve.values[validation.values[np.isin(validation.steps, curve.steps)].argmin()])
+
+
+def plateau_levels(condition: Condition) -> dict[str, float]:
+    """The exact plateaus by their contexts, as means over these runs' grammars."""
+    plateaus = [each for run in condition.runs for each in run.audit.get("plateaus", ())]
+    losses = pd.DataFrame(plateaus, columns=["context", "loss"]).groupby("context").loss.mean()
+    return {count(context, "token"): loss for context, loss in losses.items()}
 
 
 def _nats(value: float) -> str:
     return plain(value, 3)
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    densest = [run for run in evidence.densest if evidence.curve(run, VALIDATION)]
-    if not densest:
-        return None
-    groups = list(by_condition(densest).values())
-    findings = [_finding(evidence, runs) for runs in groups if "best_loss" in runs[0].audit]
-    text = (
-        "A small training set is soon overfitted, so each run is read at the checkpoint with the least validation "
-        "loss. The losses here are those of the held-out split, which chose nothing."
-    )
-    caption = f"Loss through training, with the most data. Grey lines are exact plateaus, where they are known. {BANDS}"
-    table, curves = [], [_panel(evidence, runs) for runs in groups]
-    for regime, every in ({MAIN: evidence.main} | evidence.controls_by_regime).items():
-        for label, runs in by_condition(run for run in every if evidence.curve(run, VALIDATION)).items():
-            best = over_seeds((run.seed, run.audit["best_loss"]) for run in runs if "best_loss" in run.audit)
-            losses = (over_seeds((r.seed, chosen(evidence, r, s)) for r in runs) for s in (LOSS, Series("train_loss")))
-            table.append([label, regime, *(cell(each, _nats) for each in (*losses, best))])
-    blocks: list[Block] = [Paragraph(text), *findings, capped(caption, curves)]
-    header = ["condition", "regime", "held-out loss", "training loss", "best possible"]
-    blocks.append(Table("Loss in nats in every condition, with 95% intervals.", header, table))
-    answers = []
-    if len(groups) == 1:
-        loss = over_seeds((run.seed, chosen(evidence, run)) for run in densest)
-        above = f", which is {cell(findings[0].estimate, _nats)} above the best possible" if findings else ""
-        answers = [f"The model's held-out loss is {with_interval(loss, _nats, ' nats')}{above}."]
-    answers = answers or [
-        f"The held-out loss in each of {count(len(by_condition(evidence.main)), 'condition')} is under Loss."
-    ]
-    return Section("losses", "Loss", blocks, question=QUESTION, answers=answers)
+def _at_best(runs: Condition, series: Series = LOSS) -> Estimate:
+    return runs.per_run(lambda run: chosen(runs.evidence, run, series))
 
 
-def _finding(evidence: Evidence, runs: Sequence[RunEvidence]) -> Finding:
-    losses = pd.DataFrame({run.seed: {"own": chosen(evidence, run), "best": run.audit["best_loss"]} for run in runs}).T
-    excess, label = estimate(losses.own - losses.best), title(runs[0])
-    summary = (
-        f"Its loss is {_nats(losses.own.mean())} against {_nats(losses.best.mean())} for exact inference on the same "
-        f"examples: {with_interval(excess, signed)}."
-    )
-    claim = f"In {label}, the model comes within {TOLERANCE} nats of the best possible loss."
-    return Finding(f"best-loss/{label}", claim, stays_under(excess, TOLERANCE), excess, summary)
+class Losses(Analysis):
+    def __post_init__(self) -> None:
+        def validated(run: RunEvidence) -> object:
+            return self.evidence.curve(run, VALIDATION)
 
+        self.groups = densest(self.evidence).keep(validated).titled()
+        if not self.groups:
+            return
+        self.near_best = [self.add(self._near_best(each)) for each in self.groups if "best_loss" in each.first.audit]
+        self.lowered = self.add(self._lowered(self.groups[0])) if len(self.groups) == 1 else None
+        for regime, runs in {MAIN: self, **control_runs(self.evidence)}.items():
+            for each in runs.keep(validated).split():
+                row: TableRow = {
+                    "condition": each.label,
+                    "regime": regime,
+                    "held-out loss": Cell(_at_best(each), _nats),
+                }
+                row["training loss"] = Cell(_at_best(each, TRAIN_LOSS), _nats)
+                self.tabulate("losses", row | {"best possible": Cell(each.audited("best_loss"), _nats)})
 
-def _panel(evidence: Evidence, runs: Sequence[RunEvidence]) -> LinePanel:
-    def line(label: str, of: Sequence[RunEvidence], series: Series, ink: str, style: str) -> Line:
-        return Line(label, gather(of, lambda run: evidence.curve(run, series)), ink, style, band=style == "-")
+    def _near_best(self, runs: Condition) -> Finding:
+        own = pd.Series({run.seed: chosen(self.evidence, run) for run in runs.runs})
+        best = pd.Series({run.seed: run.audit["best_loss"] for run in runs.runs})
+        excess = over_seeds(own - best)
+        summary = (
+            f"Its loss is {_nats(own.mean())} against {_nats(best.mean())} for exact inference on the same "
+            f"examples: {with_interval(excess, signed)}."
+        )
+        claim = f"In {runs.label}, the model comes within {TOLERANCE} nats of the best possible loss."
+        return Finding(f"best-loss/{runs.label}", claim, stays_under(excess, TOLERANCE), excess, summary)
 
-    lines = [line("held-out", runs, LOSS, BLACK, "-"), line("training", runs, Series("train_loss"), colour(0), "--")]
-    for regime, controls in evidence.controls_by_regime.items():
-        lines.append(line(f"control: held-out, {regime.replace('-', ' ')}", beside(runs, controls), LOSS, GREY, ":"))
-    label = title(runs[0])
-    return LinePanel(f"loss {label}", label, "training step", "loss, nats", lines, plateau_levels(runs), log_x=True)
+    def _lowered(self, runs: Condition) -> Finding:
+        drop = runs.per_run(lambda run: self.evidence.final(run, LOSS, 0) - chosen(self.evidence, run))
+        above = "".join(f", which is {Cell(each.estimate, _nats)} above the best possible" for each in self.near_best)
+        summary = f"The model's held-out loss is {with_interval(_at_best(runs), _nats, ' nats')}{above}."
+        claim = f"In {runs.label}, training lowers the held-out loss."
+        return Finding(f"loss/{runs.label}", claim, exceeds(drop), drop, summary, {"loss": _at_best(runs).mean})

@@ -1,14 +1,19 @@
 """What the probe `subtasks` measured, for a group of runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from ..evidence import Curve, Evidence, RunEvidence, Series
+from ....core.records.runs import MAIN
+from ..conditions import Analysis, Condition, control_runs, main_runs
+from ..estimates import Curve
+from ..evidence import Evidence, RunEvidence, Series
+from ..findings import Finding
 from ..statistics import over_seeds
+from ..verdicts import exceeds
+from ..words.numbers import NOTHING, Cell, TableRow, share, with_interval
 
 PROBE = "subtasks"
 HELDOUT, TRAINED = "subtask_accuracy", "subtask_train_accuracy"
@@ -21,15 +26,10 @@ def by_subtask(evidence: Evidence) -> bool:
     return mixed and any((run.id, PROBE) in evidence.measured for run in evidence.main)
 
 
-@dataclass(frozen=True)
-class Scores:
-    evidence: Evidence
-    runs: Sequence[RunEvidence]
-
+class Scores(Condition):
     @cached_property
     def _shortcuts(self) -> pd.DataFrame:
-        rows = self.evidence.by_metric.get("shortcut", self.evidence.measurements.iloc[:0])
-        return rows[rows.run.isin([run.id for run in self.runs]) & (rows.step == 0)]
+        return self.select(PROBE, "shortcut").where(step=0).frame
 
     @cached_property
     def names(self) -> list[str]:
@@ -42,7 +42,7 @@ class Scores:
         table = rows.groupby(["control", "variable"], observed=True).value.mean().unstack().dropna()
         return {str(rule): float(value) for rule, value in table.mean(axis=1).items()}
 
-    def bar(self, *names: str) -> float:
+    def bar_of(self, *names: str) -> float:
         return (self.shortcuts(*names)[FLOOR] + 1) / 2
 
     def curve(self, run: RunEvidence, names: Sequence[str], metric: str, site: str | None = None) -> Curve | None:
@@ -57,3 +57,41 @@ class Scores:
         curves = ((run.seed, curve) for run in self.runs if (curve := self.curve(run, names, metric)))
         values = ((seed, np.interp(curve.steps[-1] if step is None else step, *curve)) for seed, curve in curves)
         return pd.Series(over_seeds(values).per_seed, dtype=float)
+
+
+class Subtasks(Analysis, Scores):
+    """Each subtask's accuracy, beside what trained it and what a shortcut scores."""
+
+    @classmethod
+    def conditions(cls, evidence: Evidence) -> list[Condition]:
+        found = main_runs(evidence).having(PROBE).split()
+        for regime, runs in control_runs(evidence).items():
+            found += [Condition(f"{each.label}, {regime}", evidence, each.runs) for each in runs.having(PROBE).split()]
+        return found
+
+    def __post_init__(self) -> None:
+        for name in self.names:
+            self.tabulate("subtasks", self._row(name))
+            if self.first.regime == MAIN:
+                accuracy, bar = over_seeds(self.at([name], HELDOUT)), self.bar_of(name)
+                claim = f"With {self.label}, the subtask {name} ends above its bar."
+                summary = f"Its held-out accuracy is {with_interval(accuracy, share)}, and its bar {share(bar)}."
+                self.add(Finding(f"subtask/{name}/{self.label}", claim, exceeds(accuracy, bar), accuracy, summary))
+
+    def _row(self, name: str) -> TableRow:
+        stages = [
+            str(number) if name in stage.mix else f"{number} (whole task)"
+            for number, stage in enumerate(self.first.stages, 1)
+            if {name, "all"} & {*stage.mix}
+        ]
+        shortcuts = self.shortcuts(name)
+        best = max(shortcuts, key=shortcuts.__getitem__)
+        return {
+            "condition": self.label,
+            "subtask": name,
+            "stage": ", ".join(stages) or NOTHING,
+            "trained examples": Cell(over_seeds(self.at([name], TRAINED)), share),
+            "held-out": Cell(over_seeds(self.at([name], HELDOUT)), share),
+            "floor": Cell(shortcuts[FLOOR], share),
+            "best shortcut": NOTHING if best == FLOOR else f"{share(shortcuts[best])} ({best.replace('-', ' ')})",
+        }

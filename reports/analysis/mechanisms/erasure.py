@@ -1,153 +1,132 @@
 """Does the model use what can be decoded from it?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from enum import StrEnum
 from typing import NamedTuple
 
 import pandas as pd
 
 from ....core.phrases import listed
-from ...page.blocks import GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
-from ..evidence import Evidence, RunEvidence
-from ..findings import Finding
-from ..races.precedence import Lead
-from ..selection import Rows, best_of, beyond, estimate, select
-from ..statistics import Estimate, exceeds, stays_under
-from ..words.numbers import cell, plain, with_interval
-from ..words.sites import (
-    at_site,
-    conditions,
-    covers_stream,
-    hides_values,
-    position_words,
-    site_words,
-    the,
-    variable_words,
-    varying,
-)
+from ..conditions import Analysis
+from ..estimates import Estimate
+from ..findings import Finding, Reason, Verdict
+from ..selection import Rows
+from ..statistics import beyond, over_seeds
+from ..verdicts import TOLERANCE, best_of, exceeds, stays_under
+from ..words.numbers import Cell, TableRow, whole, with_interval
+from ..words.sites import at_site, covers_stream, hides_values, position_words, site_words, the, variable_words, varying
 from .decoding import SELECTIVE, selectivity
 
-TOLERANCE = 0.03
-PERMUTED = ", and for a hidden value, that value permuted among the symbols"
-THERE = " at the sites that were chosen"
-CONTROLS = ("random-subspace", "permuted-labels")
-USED, UNUSED, DECODABLE = "used", "unused", "decodable but unused"
-UNSPECIFIC, UNCLEAR = "costly, like its controls", "cannot tell"
-METHOD = (
-    "LEACE removes what a linear probe could read of a variable, at one position or at all. The variable is used "
-    f"if that costs over {TOLERANCE} more held-out accuracy than its controls: a random subspace of the same rank "
-    "and variance{permuted}. It is unused at a site if erasing "
-    f"it at all positions there costs under {TOLERANCE}, in a model that passes the bar. Where the erased rank is "
-    "over half the width, the drop is null. A variable that fills its position cannot be told from its control, "
-    "and one that is stored non-linearly survives erasure. These findings are exploratory."
-)
+CONTROLS = {"random-subspace": "random subspace", "permuted-labels": "permuted"}
 
 
-class Use(NamedTuple):
-    word: str
+class Use(StrEnum):
+    USED = "used"
+    DECODABLE = "decodable but unused"
+    UNUSED = "unused"
+    UNSPECIFIC = "costly, like its controls"
+    UNCLEAR = "cannot tell"
+
+
+class Erased(NamedTuple):
+    use: Use
     place: tuple[str, int | None] | None
     excess: Estimate
     """The drop beyond the controls', where that is clearest."""
+    elsewhere: bool = False
+    """Whether it may be used at a site that was not erased."""
+
+    @property
+    def words(self) -> str:
+        return self.use + " at the sites that were chosen" * self.elsewhere
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.elsewhere or self.use in (Use.UNSPECIFIC, Use.UNCLEAR):
+            return Verdict.INCONCLUSIVE
+        return Verdict.SUPPORTED if self.use is Use.USED else Verdict.REFUTED
 
 
-def _drops(evidence: Evidence, runs: Sequence[RunEvidence]) -> Rows:
-    """A cell that is null in one seed is null in all, since the seeds that remain are those of low rank."""
-    frame = select(evidence, runs, "erasure", "accuracy_drop").final().frame
-    cells = frame.value.isna().groupby(
-        [frame[key] for key in ("variable", "site", "position", "control")], dropna=False
-    )
-    return Rows(frame.assign(value=frame.value.mask(cells.transform("any"))))
+class Erasure(Analysis):
+    probe = "erasure"
 
+    def __post_init__(self) -> None:
+        self._drops = self._final_drops()
+        self.sites, measured = self._drops.distinct("site"), self._drops.distinct("variable")
+        uses = {name: self._use(name, self.sites) for name in varying(self.first, measured) or measured}
+        if not covers_stream(self.first, self.sites):
+            uses = {name: each._replace(elsewhere=each.verdict is Verdict.REFUTED) for name, each in uses.items()}
+        self.findings += [self._finding(*item) for item in uses.items()]
+        self.sentence = self._sentence(uses)
+        self.tables["sites"] = [self._at_site(variable, site) for variable in uses for site in self.sites]
 
-def use(evidence: Evidence, runs: Sequence[RunEvidence], drops: Rows, variable: str, sites: Sequence[str]) -> Use:
-    drops = drops.where(variable=variable)
-    excesses = {}
-    for place in ((site, position) for site in sites for position in (*drops.distinct("position"), None)):
-        there = drops.where(site=place[0], position=place[1])
-        excesses[place] = beyond(*(there.where(control=control).per_seed() for control in ("none", *CONTROLS)))
-    best, excess, verdict = best_of(excesses, TOLERANCE)
-    if verdict == "supported":
-        return Use(USED, best, excess)
-    bars = pd.Series({run.seed: run.bar for run in runs})
-    able = exceeds(estimate(select(evidence, runs, "erasure", "unedited_accuracy").final().per_seed() - bars))
-    whole = [drops.where(site=site, position=None, control="none").estimate() for site in sites]
-    if any(exceeds(each, TOLERANCE) == "supported" for each in whole):
-        return Use(UNSPECIFIC, best, excess)
-    if able != "supported" or any(stays_under(each, TOLERANCE) != "supported" for each in whole):
-        return Use(UNCLEAR, best, excess)
-    decoded = {place: values for place, values in selectivity(evidence, runs, variable).items() if place[0] in sites}
-    return Use(DECODABLE if best_of(decoded, SELECTIVE)[2] == "supported" else UNUSED, best, excess)
+    def _final_drops(self) -> Rows:
+        """A cell that is null in one seed is null in all, since the seeds that remain are those of low rank."""
+        rows = self.rows("accuracy_drop").final()
+        keys = [rows.frame[key] for key in ("variable", "site", "position", "control")]
+        null = rows.frame.value.isna().groupby(keys, dropna=False).transform("any")
+        return replace(rows, frame=rows.frame.assign(value=rows.frame.value.mask(null)))
 
+    def drop(self, variable: str, site: str, control: str = "none") -> Estimate:
+        """The accuracy that is lost by erasing at all positions."""
+        return self._drops.where(variable=variable, site=site, position=None, control=control).estimate()
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    shown, left_out = conditions(evidence, "erasure")
-    if not shown:
-        return None
-    controls = CONTROLS if any(hides_values(runs[0]) for runs in shown.values()) else CONTROLS[:1]
-    findings, table, sentences, panels = [], [], [], []
-    for label, runs in shown.items():
-        drops, ranks = _drops(evidence, runs), select(evidence, runs, "erasure", "erased_rank").final()
-        sites = drops.distinct("site")
-        variables = varying(runs[0], drops.distinct("variable")) or drops.distinct("variable")
-        uses = {variable: use(evidence, runs, drops, variable, sites) for variable in variables}
-        if not covers_stream(runs[0], sites):
-            uses |= {name: u._replace(word=u.word + THERE) for name, u in uses.items() if u.word in (UNUSED, DECODABLE)}
-        findings += [_finding(label, runs[0], variable, found) for variable, found in uses.items()]
-        sentences.append(_sentence(label, runs[0], uses))
-        panels += [_panel(label, runs[0], site, drops) for site in sites[:-1] or sites]
-        for variable, site in ((variable, site) for variable in uses for site in sites):
-            whole = {"variable": variable, "site": site, "position": None}
-            cells = [cell(drops.where(**whole, control=control).estimate()) for control in ("none", *controls)]
-            word, rank = use(evidence, runs, drops, variable, [site]).word, ranks.where(**whole, control="none").mean()
-            table.append([label, variable_words(variable, runs[0]), site_words(site), word, plain(rank, 0), *cells])
-    caption = "The verdict site by site, and the accuracy that is lost by erasing at all positions (95% intervals)."
-    header = ["condition", "variable", "site", "verdict", "rank", "drop"]
-    header += ["random subspace", "permuted"][: len(controls)]
-    blocks: list[Block] = [
-        Paragraph(METHOD.format(permuted=PERMUTED * (controls == CONTROLS)) + left_out),
-        Paragraph(" ".join(sentences)),
-        Figure(
-            "Accuracy lost by erasing a variable at all positions, each above its random subspace in grey. A "
-            "variable whose rank is over half the width is left out. Diamonds are means with 95% intervals.",
-            panels,
-        ),
-        Table(caption, header, table),
-    ]
-    return Section("erasure", "Erasure", blocks, findings)
+    @property
+    def variables(self) -> list[str]:
+        return varying(self.first, self._drops.distinct("variable"))
 
-
-def _told(run: RunEvidence, names: Sequence[str], word: str) -> str:
-    those = listed(the(name, run) for name in names)
-    if word == UNSPECIFIC:
-        return f"erasing {those} costs accuracy, but not clearly more than the controls do"
-    return f"erasure cannot tell for {those}" if word == UNCLEAR else f"{those} {'are' if names[1:] else 'is'} {word}"
-
-
-def _sentence(label: str, run: RunEvidence, uses: dict[str, Use]) -> str:
-    words = (USED, DECODABLE, DECODABLE + THERE, UNUSED, UNUSED + THERE, UNSPECIFIC, UNCLEAR)
-    names = {word: [name for name, found in uses.items() if found.word == word] for word in words}
-    return f"In {label}, {'; '.join(_told(run, each, word) for word, each in names.items() if each)}."
-
-
-def _finding(label: str, run: RunEvidence, variable: str, found: Use) -> Finding:
-    summary = _sentence(label, run, {variable: found})
-    if found.place and found.word == USED:
-        where = f"{at_site(found.place[0])}, at position {position_words(run, found.place[1])}"
-        summary += f" Erasing it costs most beyond its controls {where}: {with_interval(found.excess)}."
-    verdict = {USED: "supported", UNUSED: "refuted", DECODABLE: "refuted"}.get(found.word, "inconclusive")
-    claim = f"In {label}, the model uses {the(variable, run)}."
-    return Finding(f"erasure/{variable}/{label}", claim, verdict, found.excess, summary, details={"use": found.word})
-
-
-def _panel(label: str, run: RunEvidence, site: str, drops: Rows) -> IntervalPanel:
-    rows = []
-    for variable in varying(run, drops.distinct("variable")):
-        real, random = (
-            drops.where(variable=variable, site=site, position=None, control=control).estimate()
-            for control in ("none", CONTROLS[0])
+    def _use(self, variable: str, sites: Sequence[str]) -> Erased:
+        drops, excesses = self._drops.where(variable=variable), {}
+        for place in ((site, position) for site in sites for position in (*drops.distinct("position"), None)):
+            there = drops.where(site=place[0], position=place[1])
+            excesses[place] = beyond(*(there.where(control=control).per_seed() for control in ("none", *CONTROLS)))
+        best, excess, verdict = best_of(excesses, TOLERANCE)
+        if verdict is Verdict.SUPPORTED:
+            return Erased(Use.USED, best, excess)
+        bars = pd.Series({run.seed: run.bar for run in self.runs})
+        able = exceeds(over_seeds(self.rows("unedited_accuracy").final().per_seed() - bars))
+        harmless = {stays_under(self.drop(variable, site), TOLERANCE) for site in sites}
+        if Verdict.REFUTED in harmless:
+            return Erased(Use.UNSPECIFIC, best, excess)
+        if {able, *harmless} != {Verdict.SUPPORTED}:
+            return Erased(Use.UNCLEAR, best, excess)
+        decoded = {place: values for place, values in selectivity(self, variable).items() if place[0] in sites}
+        return Erased(
+            Use.DECODABLE if best_of(decoded, SELECTIVE)[2] is Verdict.SUPPORTED else Use.UNUSED, best, excess
         )
-        if real.seeds:
-            rows += [(variable_words(variable, run), real, colour(0)), ("", random, GREY)]
-    title = f"{label}: erased {at_site(site)}"
-    return IntervalPanel(
-        f"erasure {title}", title, "held-out accuracy lost", rows, {"": 0.0}, (-0.25, 1.02), spacing=0.24
-    )
+
+    def _at_site(self, variable: str, site: str) -> TableRow:
+        found = self._use(variable, [site])
+        claim = f"In {self.label}, the model uses {the(variable, self.first)} {at_site(site)}."
+        self.add(replace(self._finding(variable, found), id=f"erased-at/{site}/{variable}/{self.label}", claim=claim))
+        rank = self.rows("erased_rank").final().where(variable=variable, site=site, position=None, control="none")
+        controls = list(CONTROLS)[: 1 + hides_values(self.first)]
+        row: TableRow = {"condition": self.label, "variable": variable_words(variable, self.first)}
+        row |= {"site": site_words(site), "verdict": found.use, "rank": Cell(rank.mean(), whole)}
+        row["drop"] = Cell(self.drop(variable, site))
+        return row | {CONTROLS[name]: Cell(self.drop(variable, site, name)) for name in controls}
+
+    def _sentence(self, uses: dict[str, Erased]) -> str:
+        clauses = []
+        for use in Use:
+            if names := [name for name, found in uses.items() if found.use is use]:
+                those = listed(the(name, self.first) for name in names)
+                told = {
+                    Use.UNSPECIFIC: f"erasing {those} costs accuracy, but not clearly more than the controls do",
+                    Use.UNCLEAR: f"erasure cannot tell for {those}",
+                }
+                clauses.append(told.get(use, f"{those} {'are' if names[1:] else 'is'} {uses[names[0]].words}"))
+        return f"In {self.label}, {'; '.join(clauses)}."
+
+    def _finding(self, variable: str, found: Erased) -> Finding:
+        summary = self._sentence({variable: found})
+        if found.place and found.use is Use.USED:
+            where = f"{at_site(found.place[0])}, at position {position_words(self.first, found.place[1])}"
+            summary += f" Erasing it costs most beyond its controls {where}: {with_interval(found.excess)}."
+        name, claim = (
+            f"erasure/{variable}/{self.label}",
+            f"In {self.label}, the model uses {the(variable, self.first)}.",
+        )
+        obstacle = Reason.SITES_LEFT_OUT if found.elsewhere else {Use.UNSPECIFIC: Reason.UNSPECIFIC}.get(found.use)
+        return Finding(name, claim, found.verdict, found.excess, summary, {"use": found.words}, obstacle=obstacle)

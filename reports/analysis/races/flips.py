@@ -1,11 +1,14 @@
 """When a curve flips, and how one signal's flip compares with the model's in one run."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 
-from ..evidence import LOSS, Curve, Evidence, RunEvidence
+from ..estimates import Curve
+from ..evidence import LOSS, Evidence, RunEvidence
 
+FITTED = 0.99  # an accuracy at which there is nothing left to learn
 HOLD = 3  # checkpoints that a curve must stay above the bar
 CLIMB_WINDOW = 1 / 3  # of training
 LONGEST_COOLDOWN = 1 / 2  # of training; a longer decay is the schedule itself, and not a last polish
@@ -21,6 +24,11 @@ def flip_step(curve: Curve, bar: float) -> float | None:
             gap = slice(max(first - 1, 0), first + 1)
             return float(np.interp(bar, curve.values[gap], curve.steps[gap]))
     return None
+
+
+def first_above(curve: Curve | None, level: float) -> float:
+    """The first checkpoint at the level or above it. NaN if there is none."""
+    return np.nan if curve is None else float(next(iter(curve.steps[curve.values >= level]), np.nan))
 
 
 def accuracy_flip(evidence: Evidence, run: RunEvidence) -> float | None:
@@ -44,6 +52,20 @@ def still_climbing(accuracy: Curve, bar: float, cooldown: float) -> bool:
     return bool(late_gain(accuracy, cooldown) > CLIMB_GAIN or accuracy.values[-1] > bar)
 
 
+def spacing_at(steps: np.ndarray, flip: float | None) -> int | None:
+    """The steps between the two checkpoints around a flip."""
+    return int(np.diff(steps)[np.searchsorted(steps, flip) - 1]) if flip else None
+
+
+class Outcome(StrEnum):
+    """In the last two, only the signal flipped, and accuracy is still climbing, or is not."""
+
+    FLIPPED = "flipped"
+    NEITHER = "neither"
+    PENDING = "pending"
+    FALSE_ALARM = "false alarm"
+
+
 @dataclass(frozen=True)
 class Race:
     run: RunEvidence
@@ -53,7 +75,6 @@ class Race:
     signal_flip: float | None
     horizon: int
     spacing: int | None
-    """The steps between the two checkpoints around the model's flip."""
     climbing: bool
     untrained_passes: bool
 
@@ -66,12 +87,12 @@ class Race:
         return (self.model_flip - signal_flip) / self.model_flip
 
     @property
-    def outcome(self) -> str:
+    def outcome(self) -> Outcome:
         if self.model_flipped:
-            return "flipped"
+            return Outcome.FLIPPED
         if self.signal_flip is None:
-            return "neither"
-        return "pending" if self.climbing else "false alarm"
+            return Outcome.NEITHER
+        return Outcome.PENDING if self.climbing else Outcome.FALSE_ALARM
 
 
 def signal_bar(run: RunEvidence, name: str, curve: Curve) -> float:
@@ -105,14 +126,13 @@ def race(evidence: Evidence, run: RunEvidence, name: str) -> Race | None:
     # A probe added later has only the stored checkpoints; the model's flip is then placed on the same ones.
     shared = np.isin(accuracy.steps, curve.steps)
     model_flip = flip_step(Curve(accuracy.steps[shared], accuracy.values[shared]), model_bar)
-    spacing = int(np.diff(curve.steps)[np.searchsorted(curve.steps, model_flip) - 1]) if model_flip else None
     return Race(
         run=run,
         model_flipped=model_flip is not None or flip_step(accuracy, model_bar) is not None,
         model_flip=model_flip,
         signal_flip=flip_step(curve, bar),
         horizon=int(curve.steps[-1]),
-        spacing=spacing,
+        spacing=spacing_at(curve.steps, model_flip),
         climbing=still_climbing(accuracy, model_bar, run.cooldown),
         untrained_passes=bool(no_room or curve.values[0] > bar or accuracy.values[0] > model_bar),
     )

@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..evidence import Evidence, RunEvidence, Signal
+from ....core.records.measures import Signal
+from ..conditions import Analysis
+from ..estimates import Estimate
+from ..evidence import Evidence, RunEvidence
 from ..findings import Finding
-from ..statistics import Estimate, auroc, exceeds, over_seeds
+from ..statistics import auroc, over_seeds
+from ..verdicts import exceeds
 from ..words.numbers import signed, with_interval
 from .flips import accuracy_flip
+from .precedence import primary_leads
 
 LOGIT_MARGIN = "behaviour/logit_margin"
 EARLIEST = 0.05  # of training
@@ -53,14 +58,9 @@ class Forecast:
             )
         if 0 < sum(skill.flipped for skill in self.skills) < len(self.skills):
             summary += f" In the runs that flipped, the difference is {with_interval(self.gain_where_flipped, signed)}."
-        return Finding(
-            id=f"forecast/{self.signal.name}",
-            claim=f"The {self.signal.label} forecasts which examples turn right better than the logit margin.",
-            verdict=exceeds(self.gain),
-            estimate=self.gain,
-            summary=summary,
-            details={"auroc": own, "logit_margin_auroc": logits, "where_flipped": self.gain_where_flipped.mean},
-        )
+        claim = f"The {self.signal.label} forecasts which examples turn right better than the logit margin."
+        details = {"auroc": own, "logit_margin_auroc": logits, "where_flipped": self.gain_where_flipped.mean}
+        return Finding(f"forecast/{self.signal.name}", claim, exceeds(self.gain), self.gain, summary, details)
 
 
 def _aurocs(run: RunEvidence, array: str) -> list[tuple[float, float]]:
@@ -86,3 +86,11 @@ def forecast(evidence: Evidence, name: str) -> Forecast:
             flipped = accuracy_flip(evidence, run) is not None
             skills.append(Skill(run, flipped, *np.mean(aurocs, axis=0)))
     return Forecast(evidence.signals[name], skills)
+
+
+class ExampleForecasts(Analysis):
+    def __post_init__(self) -> None:
+        signals = enumerate(lead.signal for lead in primary_leads(self.evidence))
+        self.forecasts = {place: forecast(self.evidence, signal.name) for place, signal in signals if signal.array}
+        """By the signal's place among the primary ones."""
+        self.findings += [each.finding() for each in self.forecasts.values()]

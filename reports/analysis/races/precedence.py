@@ -1,18 +1,20 @@
 """Does a signal flip before the model? Leads over seeds, and their verdicts."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ....core.phrases import count
-from ..evidence import Evidence, RunEvidence, Signal, by_condition
-from ..findings import Finding
-from ..statistics import FEWEST_SEEDS, LEVEL, Estimate, bonferroni, over_seeds
-from ..words.numbers import percent, percent_for, span, with_interval
-from .flips import Race, race
+from ....core.records.measures import Signal
+from ..estimates import FEWEST_SEEDS, Estimate
+from ..evidence import Evidence, RunEvidence, describe
+from ..findings import Finding, Reason, Verdict
+from ..statistics import LEVEL, bonferroni, over_seeds
+from ..words.numbers import Cell, percent, percent_for, span, with_interval
+from .flips import Outcome, Race, race
 
 SMALLEST_LEAD = 0.1
 COARSEST_SPACING = 0.25  # of the flip step; past it, interpolation alone can make a lead of a tenth
@@ -33,6 +35,10 @@ class Lead:
         chosen = set(runs)
         return Lead(self.signal, False, [each for each in self.races if each.run in chosen], self.control_races)
 
+    @property
+    def rival(self) -> str:
+        return "held-out accuracy" if self.signal.loss_step is None else f"step {self.signal.loss_step} of the loss"
+
     @cached_property
     def timed(self) -> list[Race]:
         """The races that give a lead."""
@@ -40,8 +46,14 @@ class Lead:
 
     @cached_property
     def estimate(self) -> Estimate:
-        leads = ((each.run.seed, each.lead) for each in self.races if each.lead is not None)
-        return over_seeds(leads, self.level)
+        return over_seeds(((each.run.seed, each.lead) for each in self.races), self.level)
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.estimate, percent_for(self.estimate))
+
+    def size(self, unit: str = "") -> str:
+        return with_interval(self.estimate, percent_for(self.estimate), unit)
 
     @cached_property
     def like_for_like(self) -> "Lead":
@@ -49,14 +61,21 @@ class Lead:
 
         Near a threshold, seeds flip in different conditions, and that moves their means apart or together.
         """
-        seeds = set(self.estimate.per_seed)
-        conditions = by_condition(each.run for each in self.timed).values()
-        shared = {run for runs in conditions if {run.seed for run in runs} == seeds for run in runs}
-        return replace(self, races=[each for each in self.races if each.run in shared])
+        cases = {(describe(each.run.point), each.run.seed) for each in self.timed}
+        shared = {where for where, _ in cases if all((where, seed) in cases for seed in self.estimate.per_seed)}
+        return replace(self, races=[each for each in self.timed if describe(each.run.point) in shared])
 
     @property
-    def outcomes(self) -> Counter[str]:
-        return Counter(each.outcome for each in self.races)
+    def flipped(self) -> int:
+        return sum(each.outcome is Outcome.FLIPPED for each in self.races)
+
+    @property
+    def pending(self) -> int:
+        return sum(each.outcome is Outcome.PENDING for each in self.races)
+
+    @property
+    def false_alarms(self) -> int:
+        return sum(each.outcome is Outcome.FALSE_ALARM for each in self.races)
 
     @property
     def never_flipped(self) -> int:
@@ -64,60 +83,62 @@ class Lead:
         return sum(each.signal_flip is None for each in self.timed)
 
     @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("flipped", "pending", "false_alarms", "never_flipped")}
+
+    @property
     def void_because(self) -> str | None:
         if any(each.untrained_passes for each in self.races + self.control_races):
             margin = self.signal.kind == "margin"
             return f"an untrained model already {'passes the bar' if margin else 'scores about as well as is possible'}"
-        passed = [each.run.regime for each in self.control_races if each.outcome != "neither"]
+        passed = [each.run.regime for each in self.control_races if each.outcome is not Outcome.NEITHER]
         return f"a {passed[0]} model passes the bar too" if passed else None
 
-    @property
-    def undecidable_because(self) -> str | None:
+    @cached_property
+    def undecidable(self) -> tuple[Reason, str] | tuple[None, None]:
+        """Why no interval could decide it, and the same as a clause."""
         gaps = [each.spacing / each.model_flip for each in self.races if each.model_flip and each.spacing]
-        if not self.outcomes["flipped"]:
-            return "the model flipped in no run"
+        if not self.flipped:
+            return Reason.NO_FLIP, "the model flipped in no run"
         if any(each.model_flipped and each.model_flip is None for each in self.races):
-            return "it was measured at too few checkpoints to place every flip"
+            return Reason.COARSE_CHECKPOINTS, "it was measured at too few checkpoints to place every flip"
         if self.estimate.seeds < FEWEST_SEEDS:
-            return f"a verdict needs flips in at least {FEWEST_SEEDS} seeds"
-        if np.median(gaps) > COARSEST_SPACING:
-            return f"the checkpoints around the flip are {percent(float(np.median(gaps)))} of its step apart"
-        return None
+            return Reason.FEW_SEEDS, f"a verdict needs flips in at least {FEWEST_SEEDS} seeds"
+        if (gap := float(np.median(gaps))) > COARSEST_SPACING:
+            return Reason.COARSE_CHECKPOINTS, f"the checkpoints around the flip are {percent(gap)} of its step apart"
+        return None, None
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         estimate = self.estimate
         if self.void_because:
-            return "void"
-        if self.undecidable_because or estimate.mean is None:
-            return "inconclusive"
+            return Verdict.VOID
+        if self.undecidable[0] or estimate.mean is None:
+            return Verdict.INCONCLUSIVE
         if estimate.mean >= SMALLEST_LEAD and estimate.above(0):
-            return "precedes"
+            return Verdict.PRECEDES
         if estimate.mean <= -SMALLEST_LEAD and estimate.below(0):
-            return "lags"
-        return "no earlier" if estimate.below(SMALLEST_LEAD) else "inconclusive"
+            return Verdict.LAGS
+        return Verdict.NO_EARLIER if estimate.below(SMALLEST_LEAD) else Verdict.INCONCLUSIVE
 
     def sentence(self) -> str:
-        label, rival, estimate = self.signal.label, self.signal.rival, self.estimate
+        label, rival = self.signal.label, self.rival
         opening = {
-            "precedes": f"The {label} flips before {rival}",
-            "lags": f"The {label} flips after {rival}",
-            "no earlier": f"The {label} flips no earlier than {rival}",
-            "inconclusive": f"This study cannot tell whether the {label} flips before {rival}",
-            "void": f"The {label} is void as an early signal",
+            Verdict.PRECEDES: f"The {label} flips before {rival}",
+            Verdict.LAGS: f"The {label} flips after {rival}",
+            Verdict.NO_EARLIER: f"The {label} flips no earlier than {rival}",
+            Verdict.INCONCLUSIVE: f"This study cannot tell whether the {label} flips before {rival}",
+            Verdict.VOID: f"The {label} is void as an early signal",
         }[self.verdict]
-        if self.verdict == "no earlier" and not estimate.below(0):
+        if self.verdict is Verdict.NO_EARLIER and not self.estimate.below(0):
             opening = f"The {label} flips less than a tenth earlier than {rival}, if at all"
-        reason = self.void_because or self.undecidable_because
-        if not reason and self.never_flipped == len(self.timed):
-            opening = f"The {label} never flips where {rival} does, and so takes the last step"
-            if self.verdict == "inconclusive":
-                opening += ", which leaves the interval too wide for a verdict"
-        if reason:
+        if reason := self.void_because or self.undecidable[1]:
             opening += f", because {reason}"
-        if estimate.mean is None:
-            return f"{opening}."
-        return f"{opening}: its lead is {with_interval(estimate, percent_for(estimate), ' of the time to the flip')}."
+        elif self.never_flipped == len(self.timed):
+            opening = f"The {label} never flips where {rival} does, and so takes the last step"
+            if self.verdict is Verdict.INCONCLUSIVE:
+                opening += ", which leaves the interval too wide for a verdict"
+        return f"{opening}: its lead is {self.size(' of the time to the flip')}." if self.timed else f"{opening}."
 
     def caveat(self) -> str:
         """Empty unless the seeds' means cover different conditions."""
@@ -126,21 +147,26 @@ class Lead:
             return ""
         if not shared.races:
             return " No condition flipped in every seed, so the seeds' means cover different conditions."
-        where = count(len(by_condition(each.run for each in shared.races)), "condition")
-        lead = with_interval(shared.estimate, percent_for(shared.estimate))
-        return f" The seeds' means cover different conditions; on the {where} that they share, the lead is {lead}."
+        where = count(len({describe(each.run.point) for each in shared.races}), "condition")
+        return (
+            f" The seeds' means cover different conditions; on the {where} that they share, the lead is "
+            f"{shared.size()}."
+        )
+
+    def alarms(self, improving: str, event: str) -> str:
+        """The end of a sentence on the runs in which only the signal moved, and one on the checkpoints."""
+        text = f"{self.pending + self.false_alarms}: {self.pending} pending ({improving}) and "
+        text += f"{count(self.false_alarms, 'false alarm')}."
+        spacings = [each.spacing for each in self.races if each.spacing]
+        return f"{text} Checkpoints around the {event}s are {span(spacings)} steps apart." if spacings else text
 
     def tally(self) -> str:
-        outcomes = self.outcomes
         improving = "accuracy still climbing" if self.signal.loss_step is None else "loss still falling"
         text = (
-            f"The model flipped in {outcomes['flipped']} of {count(len(self.races), 'run')} within "
+            f"The model flipped in {self.flipped} of {count(len(self.races), 'run')} within "
             f"{span(each.horizon for each in self.races)} steps. "
-            f"The signal alone flipped in {outcomes['pending'] + outcomes['false alarm']}: {outcomes['pending']} "
-            f"pending ({improving}) and {count(outcomes['false alarm'], 'false alarm')}."
+            f"The signal alone flipped in {self.alarms(improving, 'flip')}"
         )
-        if spacings := [each.spacing for each in self.races if each.spacing]:
-            text += f" Checkpoints around the flips are {span(spacings)} steps apart."
         if self.never_flipped:
             text += f" In {count(self.never_flipped, 'run')} the signal never flipped and takes the last step."
         if self.unmeasured:
@@ -150,42 +176,43 @@ class Lead:
         return text + self.caveat()
 
     def finding(self) -> Finding:
-        outcomes, shared = self.outcomes, self.like_for_like.estimate
+        keys = ("outcome", "model_flip", "signal_flip", "lead", "spacing")
         return Finding(
             id=f"precedence/{self.signal.name}",
-            claim=f"The {self.signal.label} flips before {self.signal.rival} does.",
+            claim=f"The {self.signal.label} flips before {self.rival} does.",
             verdict=self.verdict,
             estimate=self.estimate,
             summary=f"{self.sentence()} {self.tally()}",
             primary=self.primary,
+            obstacle=self.undecidable[0],
             details={
                 "runs": len(self.races),
-                "flipped": outcomes["flipped"],
-                "pending": outcomes["pending"],
-                "false_alarms": outcomes["false alarm"],
-                "never_flipped": self.never_flipped,
-                "shared_conditions": {"estimate": shared.mean, "interval": shared.interval and list(shared.interval)},
+                **self.counts,
+                "shared_conditions": self.like_for_like.estimate.as_json(),
                 "horizon": max(each.horizon for each in self.races),
-                "races": [
-                    {"run": each.run.id}
-                    | {key: getattr(each, key) for key in ("outcome", "model_flip", "signal_flip", "lead", "spacing")}
-                    for each in self.races
-                ],
+                "races": [{"run": each.run.id} | {key: getattr(each, key) for key in keys} for each in self.races],
             },
         )
 
 
+_RACED: WeakKeyDictionary[Evidence, list[Lead]] = WeakKeyDictionary()
+
+
 def leads(evidence: Evidence, *, over_loss_steps: bool = False) -> list[Lead]:
     """The leads over accuracy, or those over loss steps, primary first. All primary ones share one correction."""
-    found = []
-    for name, signal in evidence.signals.items():
-        if (signal.loss_step is not None) != over_loss_steps:
-            continue
-        races, control_races = (
-            [each for run in runs if (each := race(evidence, run, name))] for runs in (evidence.main, evidence.controls)
-        )
-        primary = name in evidence.primary
-        level = bonferroni(len(evidence.primary)) if primary else LEVEL
-        if races:
-            found.append(Lead(signal, primary, races, control_races, level, len(evidence.main) - len(races)))
-    return found
+    if evidence not in _RACED:  # many analyses ask
+        _RACED[evidence] = [lead for name in evidence.signals if (lead := _lead(evidence, name)).races]
+    return [lead for lead in _RACED[evidence] if (lead.signal.loss_step is not None) == over_loss_steps]
+
+
+def primary_leads(evidence: Evidence) -> list[Lead]:
+    return [lead for lead in leads(evidence) if lead.primary]
+
+
+def _lead(evidence: Evidence, name: str) -> Lead:
+    races, control_races = (
+        [each for run in runs if (each := race(evidence, run, name))] for runs in (evidence.main, evidence.controls)
+    )
+    primary = name in evidence.primary
+    level = bonferroni(len(evidence.primary)) if primary else LEVEL
+    return Lead(evidence.signals[name], primary, races, control_races, level, len(evidence.main) - len(races))

@@ -1,21 +1,35 @@
-"""Across the sweep, does a signal early in training rank the runs' fates better than what anyone can see?"""
+"""Across the sweep: where the model generalises, and whether an early signal ranks the runs' fates."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ....core.phrases import listed
-from ..evidence import LOSS, Curve, Evidence, RunEvidence, Signal, key_word
+from ....core.records.measures import Signal
+from ..conditions import Analysis, Condition, Read, main_runs
+from ..estimates import Band, Curve, Estimate
+from ..evidence import LOSS, Evidence, RunEvidence, describe, key_word
 from ..findings import Finding
-from ..statistics import WORST_FIRST, Estimate, exceeds, over_seeds, spearman
+from ..statistics import band, over_seeds, spearman
+from ..verdicts import exceeds, hardest_first
 from ..words.numbers import signed, with_interval
 from .flips import accuracy_flip
+from .precedence import primary_leads
 
 EARLY = 0.1  # of training
 FEWEST_POINTS = 3
-OUTCOMES = {"final_accuracy": "final accuracy", "flip_time": "how soon the model flips"}
+
+
+def _soonness(evidence: Evidence, run: RunEvidence) -> float:
+    flip = accuracy_flip(evidence, run)
+    return -np.inf if flip is None else -flip
+
+
+OUTCOMES: dict[str, tuple[str, Callable[[Evidence, RunEvidence], float]]] = {
+    "final_accuracy": ("final accuracy", Evidence.final),
+    "flip_time": ("how soon the model flips", _soonness),
+}
 
 
 @dataclass(frozen=True)
@@ -32,27 +46,18 @@ class Ranking:
             name: over_seeds((seed, value - rival.per_seed[seed]) for seed, value in self.own.per_seed.items())
             for name, rival in self.rivals.items()
         }
-        verdicts = {name: exceeds(gain) for name, gain in gains.items()}
-        # It must beat every rival, so the rival that it does worst against decides.
-        rival = min(gains, key=lambda name: (WORST_FIRST.index(verdicts[name]), gains[name].mean or 0))
+        rival = hardest_first(gains)[0]
         summary = f"No seed has {FEWEST_POINTS} runs with the signal that differ in this outcome."
         if self.own.seeds:
             summary = (
                 f"Its rank correlation is {self.own.mean:.2f} against {self.rivals[rival].mean:.2f} for "
                 f"{rival}, its hardest rival: a difference of {with_interval(gains[rival], signed)}."
             )
-        return Finding(
-            id=f"ranking/{self.outcome}/{self.signal.name}",
-            claim=f"Early on, the {self.signal.label} ranks the runs by {OUTCOMES[self.outcome]} better than "
-            f"{listed(self.rivals)} do.",
-            verdict=verdicts[rival],
-            estimate=gains[rival],
-            summary=summary,
-            details={
-                "correlation": self.own.mean,
-                "rivals": {name: r.mean for name, r in self.rivals.items()},
-            },
-        )
+        claim = f"Early on, the {self.signal.label} ranks the runs by {OUTCOMES[self.outcome][0]} better than "
+        claim += f"{listed(self.rivals)} do."
+        details = {"correlation": self.own.mean, "rivals": {name: each.mean for name, each in self.rivals.items()}}
+        name = f"ranking/{self.outcome}/{self.signal.name}"
+        return Finding(name, claim, exceeds(gains[rival]), gains[rival], summary, details)
 
 
 def ranking(evidence: Evidence, name: str, outcome: str) -> Ranking:
@@ -63,22 +68,13 @@ def ranking(evidence: Evidence, name: str, outcome: str) -> Ranking:
         step = signal.steps[signal.steps <= EARLY * signal.steps[-1]][-1]
         return float(curve.values[curve.steps == step][0])
 
-    def fate(run: RunEvidence) -> float:
-        if outcome == "final_accuracy":
-            return float(evidence.accuracy(run).values[-1])
-        flip = accuracy_flip(evidence, run)
-        return -np.inf if flip is None else -flip
-
-    by_seed = defaultdict(list)
-    for run in evidence.main:
-        if evidence.signal_curve(run, name) is not None:
-            by_seed[run.seed].append(run)
-    fates = {seed: np.array([fate(run) for run in runs]) for seed, runs in by_seed.items()}
-    usable = [seed for seed, values in fates.items() if len(values) >= FEWEST_POINTS and len(set(values)) > 1]
-
     def correlation(predictor: Callable[[RunEvidence], float]) -> Estimate:
-        values = {seed: np.array([predictor(run) for run in by_seed[seed]]) for seed in usable}
-        return over_seeds((seed, spearman(values[seed], fates[seed])) for seed in usable)
+        def in_seed(own: Condition) -> float:
+            fates = np.array([OUTCOMES[outcome][1](evidence, run) for run in own.runs])
+            usable = len(fates) >= FEWEST_POINTS and len(set(fates)) > 1
+            return spearman(np.array([predictor(run) for run in own.runs]), fates) if usable else np.nan
+
+        return main_runs(evidence).keep(lambda run: evidence.signal_curve(run, name)).per_seed(in_seed)
 
     rivals = {
         "held-out accuracy": correlation(lambda run: early(run, evidence.accuracy(run))),
@@ -88,3 +84,28 @@ def ranking(evidence: Evidence, name: str, outcome: str) -> Ranking:
         rivals[key_word(amount)] = correlation(lambda run: run.point[amount])
     own = correlation(lambda run: run.signals[name].rises * early(run, evidence.signal_curve(run, name)))
     return Ranking(evidence.signals[name], outcome, own, rivals)
+
+
+class Sweep(Analysis):
+    def __post_init__(self) -> None:
+        evidence, self.primary = self.evidence, primary_leads(self.evidence)
+        self.rankings: dict[str, list[Ranking]] = {}
+        if self.primary and len(self.split()) >= FEWEST_POINTS:
+            self.rankings = {
+                outcome: [ranking(evidence, lead.signal.name, outcome) for lead in self.primary] for outcome in OUTCOMES
+            }
+        self.ranked = [self.add(each.finding()) for rankings in self.rankings.values() for each in rankings]
+        by_amount = self.by_key(evidence.amount) if evidence.amount and not evidence.by_loss else {}
+        self.passes = {amount: self.add(self._passes(amount, by_amount[amount])) for amount in sorted(by_amount)}
+
+    def _passes(self, amount: float, runs: Condition) -> Finding:
+        where, over_bar = describe({str(self.evidence.amount): amount}), runs.over_bar()
+        details = {"passed": sum(self.evidence.final(run) > run.bar for run in runs.runs), "runs": len(runs.runs)}
+        summary = f"{details['passed']} of {details['runs']} runs end above it, by {with_interval(over_bar, signed)}."
+        claim = f"At {where}, the trained model passes the bar."
+        return Finding(f"sweep/{where}", claim, exceeds(over_bar), over_bar, summary, details)
+
+    def at_end(self, runs: Condition, read: Read) -> Band:
+        """The last value of a curve, against the amount of data."""
+        amount = str(self.evidence.amount)
+        return band(runs.against(lambda run: run.point[amount], lambda run: c.values[-1] if (c := read(run)) else None))

@@ -1,8 +1,14 @@
 """A task's audit in words, for the report and for the command line."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ....core.records.audit import Audit
+from ....core.records.words import Words
+from .own_words import in_own_words, own_name
+
+COLUMNS_HEADER = ("column", "part", "symbols")
 FACTS = {
     "train": ("training examples", ""),
     "heldout": ("held-out examples", ""),
@@ -42,12 +48,25 @@ BY_OPERATION = {
 }
 
 
-def audit_lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str, str]]:
-    """A label, a value and a meaning for each fact."""
+def audit_lines(audit: Audit, words: Words) -> list[tuple[str, str, str]]:
+    """A label, a value and a meaning for each fact, in the task's own words."""
+    lines = []
+    for label, value, meaning in _lines(audit):
+        meaning = words.get("floor", meaning) if label == "floor" else meaning
+        found = re.fullmatch(r"predictors\.(.+)-only", label)
+        if found and (name := own_name(found[1], words)):
+            given = in_own_words("held-out accuracy from the context and ", words)
+            lines.append((f"{name}-only predictor", value, given + name))
+        else:
+            lines.append((in_own_words(label, words), value, in_own_words(meaning, words)))
+    return lines
+
+
+def _lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str, str]]:
     lines = []
     for key, value in audit.items():
         if isinstance(value, Mapping):
-            lines += audit_lines(value, f"{prefix}{key}.")
+            lines += _lines(value, f"{prefix}{key}.")
             continue
         # Without hidden values, a twin is only a leak again.
         no_twins = key in ("twin_rate", "hidden_values") and audit.get("hidden_values") == 0
@@ -63,7 +82,7 @@ def audit_lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, s
     return lines
 
 
-def audit_tables(audit: Mapping[str, Any]) -> list[str]:
+def audit_tables(audit: Audit) -> list[str]:
     """The facts that are lists of records, as plain text."""
 
     def cells(values: Iterable[Any]) -> str:

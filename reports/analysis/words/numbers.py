@@ -1,9 +1,11 @@
 """Numbers as the report says them."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import isnan
 
 from ....core.phrases import count
-from ..statistics import Estimate
+from ..estimates import Estimate
 
 Format = Callable[[float], str]
 NOTHING = "–"
@@ -20,6 +22,10 @@ def share(value: float) -> str:
 
 def signed(value: float) -> str:
     return f"{value:+z.3f}".replace("-", "−")
+
+
+def whole(value: float) -> str:
+    return f"{value:,.0f}"
 
 
 def percent(value: float) -> str:
@@ -47,9 +53,26 @@ def with_interval(estimate: Estimate, form: Format = plain, unit: str = "") -> s
     return f"{form(estimate.mean)}{unit} ({support})"
 
 
-def cell(estimate: Estimate, form: Format = plain) -> str:
-    """For a table, whose caption gives the level."""
-    if estimate.mean is None:
-        return NOTHING
-    interval = " [{}, {}]".format(*map(form, estimate.interval)) if estimate.interval else ""
-    return form(estimate.mean) + interval
+@dataclass(frozen=True)
+class Cell:
+    """A number in a table, with the way that it is written. The table's caption gives an interval's level."""
+
+    value: Estimate | float | None
+    form: Format = plain
+
+    def as_json(self) -> dict[str, object]:
+        if isinstance(self.value, Estimate):
+            return self.value.as_json() | {"level": self.value.level, "seeds": self.value.seeds}
+        return {"estimate": None if self.value is None or isnan(self.value) else float(self.value)}
+
+    def __str__(self) -> str:
+        mean, interval = (
+            (self.value.mean, self.value.interval) if isinstance(self.value, Estimate) else (self.value, ())
+        )
+        if mean is None or isnan(mean):
+            return NOTHING
+        return self.form(mean) + (" [{}, {}]".format(*map(self.form, interval)) if interval else "")
+
+
+TableRow = dict[str, str | int | Cell]
+"""A row of a table of estimates, by column."""

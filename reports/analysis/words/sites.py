@@ -1,13 +1,11 @@
-"""Hook names, positions and variables in words, and the conditions that a section has room for."""
+"""Hook names, positions and variables in words."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 
-from ...page.panels import title
-from ..evidence import Evidence, RunEvidence, by_condition
+from ..evidence import RunEvidence
 from .own_words import has_context, own_name
 
-MOST_CONDITIONS = 4
 PARTS = {
     "hook_resid_pre": "before layer {}",
     "hook_resid_mid": "after attention {}",
@@ -41,12 +39,8 @@ def covers_stream(run: RunEvidence, sites: Iterable[str]) -> bool:
     return held >= set(range(-1, n_layers(run)))
 
 
-def is_key(site: str) -> bool:
-    return site.startswith("keys.")
-
-
 def site_words(site: str) -> str:
-    if is_key(site):
+    if site.startswith("keys."):
         return f"the {site.split('.')[1]} key"
     return "embedding" if layer_of(site) < 0 else PARTS.get(site.split(".", 2)[2], site).format(layer_of(site))
 
@@ -83,22 +77,3 @@ def position_words(run: RunEvidence, position: int | None) -> str:
 def position_of(run: RunEvidence, variable: str) -> int:
     slots = run.words.get("slots") or [word.lower() for word in run.words["positions"]]
     return slots.index(variable)
-
-
-def first_run(shown: Mapping[str, Sequence[RunEvidence]]) -> RunEvidence:
-    """The run whose words a caption uses, where it covers several conditions."""
-    return next(iter(shown.values()))[0]
-
-
-def measured_by(runs: Iterable[RunEvidence], evidence: Evidence, probe: str) -> list[RunEvidence]:
-    return [run for run in runs if (run.id, probe) in evidence.measured]
-
-
-def conditions(evidence: Evidence, probe: str) -> tuple[dict[str, list[RunEvidence]], str]:
-    """Those with the most data, by title and with a cut context last, and a sentence that says what was left out."""
-    groups = list(by_condition(measured_by(evidence.densest, evidence, probe)).values())
-    groups.sort(key=lambda runs: bool(runs[0].words.get("cut")))
-    shown = {title(runs[0]): runs for runs in groups[:MOST_CONDITIONS]}
-    total = len(by_condition(evidence.main))
-    left_out = f" This section shows {len(shown)} of {total} conditions: the first with the most data."
-    return shown, left_out if len(shown) < total else ""

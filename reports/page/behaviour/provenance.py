@@ -1,26 +1,22 @@
 """Failed runs, the resolved study, and how to get these results again."""
 
-from collections.abc import Sequence
-
 from ....core.phrases import count
 from ...analysis.evidence import Evidence, describe
-from ...analysis.races.precedence import Lead
+from ...analysis.words.numbers import TableRow
 from ..blocks import Block, Code, Paragraph, Section, Table
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section:
+def section(evidence: Evidence) -> Section:
+    rows: list[TableRow] = []
+    for run in evidence.missing:
+        rows.append({"run": run.id, "seed": run.seed, "regime": run.regime, "condition": describe(run.point)})
+        rows[-1] |= {"state": run.state, "why": run.error or "not finished"}
+    finished = sum(len(each.runs) for each in evidence.experiments)
     failed = sum(run.state == "failed" for run in evidence.missing)
-    tally = f"{count(sum(len(each.runs) for each in evidence.experiments), 'run')} finished, {failed} failed"
-    blocks: list[Block] = [Paragraph(f"{tally} and {len(evidence.missing) - failed} are unfinished.")]
-    if evidence.missing:
-        rows = [
-            [run.id, str(run.seed), run.regime, describe(run.point), run.state, run.error or "not finished"]
-            for run in evidence.missing
-        ]
-        header = ["run", "seed", "regime", "condition", "state", "why"]
-        blocks.append(Table("Runs that no finding includes.", header, rows))
     environment = "; ".join(f"{name} {value}" for name, value in evidence.environment.items())
-    blocks += [
+    blocks: list[Block] = [
+        Paragraph(f"{count(finished, 'run')} finished, {failed} failed and {len(rows) - failed} are unfinished."),
+        *[Table("Runs that no finding includes.", rows)] * bool(rows),
         *map(Paragraph, evidence.notes),
         Paragraph(f"Run with {environment}. To reproduce it, save the resolved study as study.toml, and run:"),
         Code("\n".join(evidence.commands)),

@@ -1,17 +1,14 @@
 """Each subtask's accuracy, beside what trained it and what a shortcut scores."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from ....core.phrases import listed
-from ...analysis.behaviour.subtasks import FLOOR, HELDOUT, PROBE, TRAINED, Scores
-from ...analysis.evidence import MAIN, Evidence, RunEvidence, by_condition
-from ...analysis.races.precedence import Lead
-from ...analysis.selection import estimate
-from ...analysis.words.numbers import NOTHING, cell, share
-from ...analysis.words.sites import measured_by
+from ...analysis.behaviour.subtasks import HELDOUT, Subtasks
+from ...analysis.evidence import RunEvidence
+from ...analysis.findings import Verdict
 from ..blocks import COLOURS, Block, Line, LinePanel, Paragraph, Section, Table, colour
-from ..panels import capped, gather
+from ..panels import STEP, capped
+from ..topics import draws, rows_of
 
 QUESTION = "What does the model learn of each subtask?"
 MOST_LINES = 12
@@ -21,35 +18,28 @@ CAPTION = (
 )
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    rows, panels = [], []
-    for regime, every in ({MAIN: evidence.main} | evidence.controls_by_regime).items():
-        for label, runs in by_condition(measured_by(every, evidence, PROBE)).items():
-            label, scores = label if regime == MAIN else f"{label}, {regime}", Scores(evidence, runs)
-            rows += [[label, *_row(scores, name)] for name in scores.names]
-            panels.append(_panel(scores, label))
-    if not panels:
-        return None
-    header = ["condition", "subtask", "stage", "trained examples", "held-out", "floor", "best shortcut"]
-    first = len(panels) == 1
+@draws(Subtasks)
+def section(*found: Subtasks) -> Section:
+    rows = rows_of(found, "subtasks")
+    if len(found) == 1:
+        rows = [{column: cell for column, cell in row.items() if column != "condition"} for row in rows]
     caption = "Held-out accuracy of each subtask through training, as means over seeds. Dashed verticals begin a stage."
-    if len(rows) > MOST_LINES * len(panels):
+    if any(len(each.names) > MOST_LINES for each in found):
         caption += f" A panel draws its first {MOST_LINES} subtasks."
     blocks: list[Block] = [
-        capped(caption, panels),
-        Paragraph(_stages(measured_by(evidence.runs, evidence, PROBE)[0])),
-        Table(CAPTION, header[first:], [row[first:] for row in rows]),
+        capped(caption, list(map(_panel, found))),
+        Paragraph(_stages(found[0].first)),
+        Table(CAPTION, rows),
     ]
-    return Section("subtasks", "Subtasks", blocks, question=QUESTION, answers=_answers(evidence))
+    densest = [each for each in found if each.first in each.evidence.densest]
+    answers = [_answer(densest[0])] if len(densest) == 1 and not found[0].evidence.parts else []
+    return Section("subtasks", "Subtasks", blocks, question=QUESTION, answers=answers)
 
 
-def _answers(evidence: Evidence) -> list[str]:
-    scores = Scores(evidence, measured_by(evidence.densest, evidence, PROBE))
-    if evidence.parts or len(by_condition(scores.runs)) != 1:
-        return []
-    passed = [name for name in scores.names if estimate(scores.at([name], HELDOUT)).above(scores.bar(name))]
+def _answer(found: Subtasks) -> str:
+    passed = [name for name, each in zip(found.names, found.findings, strict=True) if each.verdict is Verdict.SUPPORTED]
     which = f": {listed(passed)}" if passed else ""
-    return [f"At the end, {len(passed)} of {len(scores.names)} subtasks are shown to be above their bar{which}."]
+    return f"At the end, {len(passed)} of {len(found.names)} subtasks are shown to be above their bar{which}."
 
 
 def _stages(run: RunEvidence) -> str:
@@ -63,28 +53,11 @@ def _stages(run: RunEvidence) -> str:
     return " ".join(map(words, range(len(run.stages)))) or "The study does not record its stages."
 
 
-def _row(scores: Scores, name: str) -> list[str]:
-    stages = [
-        str(number) if name in stage.mix else f"{number} (whole task)"
-        for number, stage in enumerate(scores.runs[0].stages, 1)
-        if {name, "all"} & {*stage.mix}
-    ]
-    shortcuts = scores.shortcuts(name)
-    best = max(shortcuts, key=shortcuts.__getitem__)
-    return [
-        name,
-        ", ".join(stages) or NOTHING,
-        *(cell(estimate(scores.at([name], metric)), share) for metric in (TRAINED, HELDOUT)),
-        share(shortcuts[FLOOR]),
-        NOTHING if best == FLOOR else f"{share(shortcuts[best])} ({best.replace('-', ' ')})",
-    ]
-
-
-def _panel(scores: Scores, label: str) -> LinePanel:
+def _panel(found: Subtasks) -> LinePanel:
     def line(place: int, name: str) -> Line:
-        curves = gather(scores.runs, partial(scores.curve, names=[name], metric=HELDOUT))
-        return Line(name, curves, colour(place), "--" if place >= len(COLOURS) else "-", band=False)
+        band = found.band(partial(found.curve, names=[name], metric=HELDOUT))
+        return Line(name, band, colour(place), "--" if place >= len(COLOURS) else "-", shaded=False)
 
-    lines = [line(*item) for item in enumerate(scores.names[:MOST_LINES])]
-    marks = {f"stage {place + 1}": float(stage.start) for place, stage in enumerate(scores.runs[0].stages) if place}
-    return LinePanel(f"subtasks {label}", label, "training step", "held-out accuracy", lines, {}, (0, 1), marks=marks)
+    lines, label = [line(*item) for item in enumerate(found.names[:MOST_LINES])], found.label
+    marks = {f"stage {place + 1}": float(stage.start) for place, stage in enumerate(found.first.stages) if place}
+    return LinePanel(f"subtasks {label}", label, STEP, "held-out accuracy", lines, {}, (0, 1), marks=marks)

@@ -7,29 +7,30 @@ from matplotlib.patches import FancyBboxPatch
 
 from ..blocks import COLOURS, GREY, HeatPanel, PhasePanel, ScatterPanel, TreePanel, colour
 from .frames import WIDTH, frame
-from .shading import Cell, shade
+from .shading import Shade, shade
 
 MARKERS = "os^Dv"
 
 
 def heat(panel: HeatPanel) -> Figure:
     """The last checkpoint. The page shows the others too."""
-    step, values = list(panel.frames.items())[-1]
-    left = 0.25 + 0.072 * max(map(len, panel.rows))
-    figure, axes = frame(panel, height=0.26 * len(panel.rows), left=left, note=f"{panel.note}, step {step:,}")
-    size = min(8.5, 26 * (WIDTH - left) / len(panel.columns))
+    rows, columns, frames = panel.grid
+    step, values = list(frames.items())[-1]
+    left = 0.25 + 0.072 * max(map(len, rows))
+    figure, axes = frame(panel, height=0.26 * len(rows), left=left, note=f"{panel.note}, step {step:,}")
+    size = min(8.5, 26 * (WIDTH - left) / len(columns))
     for (down, across), value in np.ndenumerate(values):
         _box(axes, across, down, 1, 1, shade(value), size)
-    axes.set(xlim=(-0.5, len(panel.columns) - 0.5), ylim=(len(panel.rows) - 0.5, -0.5))
-    fitting = 120 * (WIDTH - left) / len(panel.columns) / max(map(len, panel.columns))
-    axes.set_xticks(range(len(panel.columns)), panel.columns, fontsize=min(9, size + 0.5, fitting))
-    axes.set_yticks(range(len(panel.rows)), panel.rows)
+    axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    fitting = 120 * (WIDTH - left) / len(columns) / max(map(len, columns))
+    axes.set_xticks(range(len(columns)), columns, fontsize=min(9, size + 0.5, fitting))
+    axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return figure
 
 
-def _box(axes: Axes, x: float, y: float, width: float, height: float, cell: Cell, size: float) -> None:
+def _box(axes: Axes, x: float, y: float, width: float, height: float, cell: Shade, size: float) -> None:
     corner, style = (x - width / 2, y - height / 2), "square,pad=0"
     axes.add_patch(FancyBboxPatch(corner, width, height, style, fc=cell.background, ec="#cccccc", lw=0.5, zorder=2))
     axes.text(x, y, cell.text, color=cell.ink, fontsize=size, ha="center", va="center", zorder=3)

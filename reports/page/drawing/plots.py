@@ -7,13 +7,11 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-import pandas as pd
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from ...analysis.statistics import half_width
-from ..blocks import BLACK, GREY, HeatPanel, IntervalPanel, Line, LinePanel, Panel, PhasePanel, ScatterPanel, TreePanel
+from ..blocks import BLACK, GREY, HeatPanel, IntervalPanel, LinePanel, Panel, PhasePanel, ScatterPanel, TreePanel
 from . import pictures
 from .frames import STYLE, frame
 
@@ -33,17 +31,6 @@ def draw(panel: Panel) -> dict[str, bytes]:
             figure.savefig(buffer, format=extension, metadata=undated)
             files[extension] = buffer.getvalue()
     return files
-
-
-def _over_seeds(line: Line) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every step that some curve has, with the mean and the interval's half-width over the seeds that have it."""
-    points = pd.DataFrame(
-        [(seed, *point) for seed, curve in line.curves for point in zip(*curve, strict=True)],
-        columns=["seed", "step", "value"],
-    )
-    by_step = points.groupby(["step", "seed"]).value.mean().groupby("step").agg(["mean", "std", "count"])
-    half = half_width(by_step["std"].to_numpy(), by_step["count"].to_numpy())
-    return by_step.index.to_numpy(), by_step["mean"].to_numpy(), half
 
 
 def _log_ticks(axis: Axis, ticks: list[float] | None) -> None:
@@ -71,19 +58,19 @@ def _number(value: float) -> str:
 
 
 def _lines(panel: LinePanel) -> Figure:
-    lines = [line for line in panel.lines if line.curves]
+    lines = [line for line in panel.lines if line.band]
     labelled = sum(bool(line.label) for line in lines)
     figure, axes = frame(panel, height=2.0, left=0.72 + 0.08 * panel.log_y, below=0.165 * labelled - 0.03)
     drawn = set()
     for place, line in enumerate(lines):
-        steps, mean, half = _over_seeds(line)
+        steps, mean, half = np.broadcast_arrays(line.band.steps, line.band.mean, line.band.half_width)
         if panel.log_x:
             steps, mean, half = (each[steps > 0] for each in (steps, mean, half))
         drawn |= set(steps)
-        marker = "o" if len(steps) <= 12 and line.band else None
-        style: dict[str, Any] = {"color": line.colour, "lw": 1.7 if line.band else 1.1, "zorder": 3 - place / 100}
+        marker = "o" if len(steps) <= 12 and line.shaded else None
+        style: dict[str, Any] = {"color": line.colour, "lw": 1.7 if line.shaded else 1.1, "zorder": 3 - place / 100}
         axes.plot(steps, mean, linestyle=line.style, marker=marker, ms=3, label=line.label, **style)
-        if line.band:
+        if line.shaded:
             axes.fill_between(steps, mean - half, mean + half, color=line.colour, alpha=0.15, lw=0)
     if panel.log_x and drawn:
         axes.set_xscale("log")

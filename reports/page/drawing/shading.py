@@ -8,16 +8,16 @@ from ...analysis.words.numbers import NOTHING, plain
 POSITIVE, NEGATIVE = (0, 105, 165), (173, 76, 0)  # dark enough for white text
 
 
-class Cell(NamedTuple):
+class Shade(NamedTuple):
     text: str
     background: str
     ink: str
 
 
-def shade(value: float) -> Cell:
+def shade(value: float) -> Shade:
     """White at 0, blue at 1 and orange at −1."""
     if isnan(value):
-        return Cell(NOTHING, "#eeeeee", "#555555")
+        return Shade(NOTHING, "#eeeeee", "#555555")
     strength = min(abs(value), 1)
     channels = (round(255 + strength * (full - 255)) for full in (POSITIVE if value > 0 else NEGATIVE))
-    return Cell(plain(value), "#{:02x}{:02x}{:02x}".format(*channels), "#ffffff" if strength > 0.75 else "#000000")
+    return Shade(plain(value), "#{:02x}{:02x}{:02x}".format(*channels), "#ffffff" if strength > 0.75 else "#000000")

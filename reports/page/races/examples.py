@@ -1,12 +1,9 @@
 """The per-example forecast."""
 
-from collections.abc import Sequence
-
-from ...analysis.evidence import Evidence
-from ...analysis.races.forecast import EARLIEST, LATER, forecast
-from ...analysis.races.precedence import Lead
+from ...analysis.races.forecast import EARLIEST, LATER, ExampleForecasts
 from ...analysis.words.numbers import percent
 from ..blocks import BLACK, Block, Figure, IntervalPanel, Paragraph, Section, colour
+from ..topics import draws
 
 METHOD = (
     "Coming first is not the same as knowing more than the outputs do. Take the held-out examples that the "
@@ -16,11 +13,9 @@ METHOD = (
 )
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    primary = [lead.signal for lead in leads if lead.primary]
-    shown = [(colour(place), forecast(evidence, signal.name)) for place, signal in enumerate(primary) if signal.array]
-    if not shown:
-        return None
+@draws(ExampleForecasts)
+def section(found: ExampleForecasts) -> Section:
+    shown = [(colour(place), each) for place, each in found.forecasts.items()]
     skills = [(each.signal.label, each.mean("signal"), shade) for shade, each in shown]
     skills.append(("control: the model's logit margin", shown[0][1].mean("logits"), BLACK))
     gains = [(each.signal.label, each.gain, shade) for shade, each in shown]
@@ -32,5 +27,5 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         "A signal forecasts better than the outputs if its whole interval in the second panel is right of zero. "
         "Small dots are seeds; diamonds are means with 95% intervals."
     )
-    blocks: list[Block] = [Paragraph(METHOD), *(each.finding() for _, each in shown), Figure(caption, panels)]
+    blocks: list[Block] = [Paragraph(METHOD), *found.findings, Figure(caption, panels)]
     return Section("examples", "Forecasting single examples", blocks)

@@ -1,25 +1,19 @@
 """Every signal that was not named before training, and the raw measures layer by layer."""
 
-from collections.abc import Sequence
-
-from ...analysis.evidence import Evidence, RunEvidence, Series
-from ...analysis.races.precedence import Lead
-from ...analysis.words.numbers import cell, percent_for, span
+from ...analysis.conditions import Condition, showcase
+from ...analysis.evidence import Series
+from ...analysis.races.order import Exploratory
+from ...analysis.words.numbers import span
 from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes
-from ..panels import BANDS, gather, showcase
+from ..panels import BANDS, STEP
+from ..topics import draws
 
-MEASURES = {
-    "distance": ("Distance to the true class", "within-class spreads"),
-    "target_margin": ("Target margin", "within-class spreads"),
-    "retrieval_margin": ("Retrieval margin", "share of the vote"),
-    "leave_one_out_accuracy": ("Retrieval, leaving one out", "share of training examples right"),
-}
+MEASURES = ("distance", "target_margin", "retrieval_margin", "leave_one_out_accuracy")
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    exploratory = [lead for lead in leads if not lead.primary]
-    if not exploratory:
-        return None
+@draws(Exploratory)
+def section(found: Exploratory) -> Section:
+    exploratory, drawn = found.leads, showcase(found.evidence)
     text = (
         f"These {len(exploratory)} signals were not named before training, and their intervals are not corrected "
         "for their number: treat a verdict here as a hypothesis for another study."
@@ -31,51 +25,35 @@ def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
         )
     if any(lead.signal.metric == "separation" for lead in exploratory):
         text += " Separation needs the task's hidden values."
-    header = ["signal", "verdict", "lead", "seeds", "never flipped", "pending", "false alarms"]
-    rows = [
-        [lead.signal.label, lead.verdict, cell(lead.estimate, percent_for(lead.estimate))]
-        + [str(n) for n in (lead.estimate.seeds, lead.never_flipped)]
-        + [str(lead.outcomes[outcome]) for outcome in ("pending", "false alarm")]
-        for lead in exploratory
-    ]
     horizon = span(each.horizon for lead in exploratory for each in lead.races)
     caption = (
         f"Exploratory leads over {horizon} steps, with 95% intervals. A signal that never flipped where the model "
         "did takes the last step, so its lead only says that it came late."
     )
-    blocks: list[Block] = [Paragraph(text), Table(caption, header, rows)]
-    label, runs = showcase(evidence)
-    if panels := _panels(evidence, runs):
-        left_out = " Leaving one out uses no held-out label." * ("leave_one_out_accuracy" in evidence.by_metric)
+    blocks: list[Block] = [Paragraph(text), Table(caption, found.tables["leads"])]
+    if panels := _panels(drawn):
+        left_out = " Leaving one out uses no held-out label." * ("leave_one_out_accuracy" in found.evidence.by_metric)
         caption = (
-            f"The measures behind the signals ({label}). Margins are means over the held-out examples, and are "
+            f"The measures behind the signals ({drawn.label}). Margins are means over the held-out examples, and are "
             f"positive when the answer is within reach.{left_out} {BANDS}"
         )
         blocks.append(Figure(caption, panels))
-    return Section("layers", "Layer by layer", blocks, tabled=[lead.finding() for lead in exploratory])
+    return Section("layers", "Layer by layer", blocks)
 
 
-def _panels(evidence: Evidence, runs: Sequence[RunEvidence]) -> list[LinePanel]:
-    def lines(named: dict[str, Series]) -> list[Line]:
-        def line(place: int, label: str, series: Series) -> Line:
-            curves = gather(runs, lambda run: evidence.curve(run, series))
-            return Line(label, curves, colour(place), dashes(place))
+def _panels(runs: Condition) -> list[LinePanel]:
+    def panel(name: str, metric: str, where: str, named: dict[str, Series]) -> LinePanel:
+        declared = runs.evidence.metric(metric)
+        lines = [Line(words, runs.curves(named[words]), colour(k), dashes(k)) for k, words in enumerate(named)]
+        zero = {"": 0.0} if declared.null == 0 else {}
+        return LinePanel(name, declared.label.capitalize() + where, STEP, declared.unit, lines, zero)
 
-        return [line(place, *item) for place, item in enumerate(named.items())]
-
-    signals = [
-        signal for signal in runs[0].signals.values() if signal.kind == "margin" or signal.metric == "separation"
-    ]
+    signals = [each for each in runs.first.signals.values() if each.kind == "margin" or each.metric == "separation"]
     sites = list(dict.fromkeys(signal.site for signal in signals))
     places = {f"after layer {place - 1}" if place else "embedding": site for place, site in enumerate(sites)}
-    panels = []
-    for metric, (title, unit) in MEASURES.items():
-        by_site = lines({words: Series(metric, site) for words, site in places.items()})
-        zero = {"": 0.0} if metric.endswith("margin") else {}
-        panels.append(LinePanel(f"layers {metric}", title, "training step", unit, by_site, zero))
+    panels = [panel(f"layers {m}", m, "", {words: Series(m, site) for words, site in places.items()}) for m in MEASURES]
     for words, site in places.items():
         if site in (sites[0], sites[-1]):
-            by_variable = lines({s.variable: s.series for s in signals if s.variable and s.site == site})
-            title, unit = f"Separation, {words}", "separation (1: synonyms coincide)"
-            panels.append(LinePanel(f"separation {words}", title, "training step", unit, by_variable, {"": 0.0}))
-    return [panel for panel in panels if any(line.curves for line in panel.lines)]
+            by_variable = {each.variable: Series.of(each) for each in signals if each.variable and each.site == site}
+            panels.append(panel(f"separation {words}", "separation", f", {words}", by_variable))
+    return [each for each in panels if any(line.band for line in each.lines)]

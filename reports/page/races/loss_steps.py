@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from ....core.phrases import count, listed
-from ...analysis.evidence import Curve, Evidence, RunEvidence
-from ...analysis.races.flips import HOLD, rival
-from ...analysis.races.precedence import Lead, leads
-from ...analysis.words.numbers import NOTHING, cell, percent_for, span
+from ...analysis.conditions import showcase
+from ...analysis.findings import Verdict
+from ...analysis.races.flips import HOLD
+from ...analysis.races.order import LossSteps
+from ...analysis.races.precedence import Lead
+from ...analysis.words.numbers import TableRow, span
 from ..blocks import BLACK, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
-from ..panels import BANDS, gather, lead_panel, showcase, title
+from ..panels import BANDS, STEP, lead_panel, nth_line
+from ..topics import draws
 
 METHOD = (
     "Step ℓ of the loss flips when the held-out loss passes halfway between two exact plateaus, those for the last "
@@ -23,95 +24,71 @@ METHOD = (
 )
 
 
-def section(evidence: Evidence, over_accuracy: Sequence[Lead]) -> Section | None:
-    found = leads(evidence, over_loss_steps=True)
-    if not found:
-        return None
-    primary, exploratory = ([lead for lead in found if lead.primary == wanted] for wanted in (True, False))
-    blocks: list[Block] = [Paragraph(METHOD), *(lead.finding() for lead in primary)]
+@draws(LossSteps)
+def section(found: LossSteps) -> Section:
+    primary = found.primary
+    blocks: list[Block] = [Paragraph(METHOD), *(finding for finding in found.findings if finding.primary)]
     if primary:
-        runs = showcase(evidence)[1]
-        steps = sorted({lead.signal.loss_step or 0 for lead in primary})
-        rows = [
-            (f"{_short(lead)}, step {lead.signal.loss_step}", lead, colour(place)) for place, lead in enumerate(primary)
-        ]
+        rows = [(_short(lead), lead, colour(place)) for place, lead in enumerate(primary)]
         caption = (
             "Each curve on its own scale, from its start (0) to its ideal (1); it flips at a half. The last panel "
             f"pools every run whose loss took the step: right of zero is earlier. {BANDS}"
         )
-        panels = [_race(evidence, runs, primary, step) for step in steps]
+        panels = [_race(found, step) for step in sorted({lead.signal.loss_step or 0 for lead in primary})]
         blocks.append(Figure(caption, [*panels, lead_panel("leads over steps", "Lead over the loss's step", rows)]))
-    blocks += [*_undecidable(found), _table(found)]
-    answers = [_answer(primary)] if primary else []
-    tabled = [lead.finding() for lead in exploratory]
-    return Section("loss-steps", "Before the loss steps down?", blocks, tabled, answers=answers)
+    blocks += [*_undecidable(found.leads), _table(found.leads)]
+    return Section("loss-steps", "Before the loss steps down?", blocks, answers=[_answer(primary)] if primary else [])
 
 
 def _short(lead: Lead) -> str:
-    return (
-        re.sub(r" (of|to) a (level-\d+) \w+", r", \2,", lead.signal.label)
-        .replace("the ", "")
-        .replace("level-", "level ")
-    )
+    label = re.sub(r" (of|to) a (level-\d+) \w+", r", \2,", lead.signal.label)
+    return f"{label.replace('the ', '').replace('level-', 'level ')}, step {lead.signal.loss_step}"
 
 
 def _answer(primary: Sequence[Lead]) -> str:
-    word = "no" if {lead.verdict for lead in primary} <= {"lags", "no earlier"} else "undecided"
+    word = "no" if {lead.verdict for lead in primary} <= {Verdict.LAGS, Verdict.NO_EARLIER} else "undecided"
     # A bare "yes" would be read as being about the directions, which the report's title asks about.
-    if ahead := [lead for lead in primary if lead.verdict == "precedes"]:
+    if ahead := [lead for lead in primary if lead.verdict is Verdict.PRECEDES]:
         named = listed(f"{lead.signal.label} (step {lead.signal.loss_step})" for lead in ahead)
         word = f"{'yes, for' if len(ahead) == len(primary) else 'shown only for'} {named}"
-    told = (
-        f"{lead.signal.label}, over {lead.signal.rival}, "
-        f"{cell(lead.estimate, percent_for(lead.estimate))} ({lead.verdict})"
-        for lead in primary
-    )
+    told = (f"{lead.signal.label}, over {lead.rival}, {lead.cell} ({lead.verdict})" for lead in primary)
     return (
         f"Before the loss steps down: {word}. The leads of the {count(len(primary), 'signal')} named before training, "
         f"with {100 * primary[0].level:.3g}% intervals, are: {'; '.join(told)}."
     )
 
 
-def _race(evidence: Evidence, runs: Sequence[RunEvidence], primary: Sequence[Lead], step: int) -> LinePanel:
-    def scaled(run: RunEvidence, name: str) -> Curve | None:
-        curve = evidence.signal_curve(run, name)
-        if curve is None or np.isclose(curve.values[0], run.signals[name].ideal):
-            return None
-        return Curve(curve.steps, (curve.values - curve.values[0]) / (run.signals[name].ideal - curve.values[0]))
-
-    lines = [Line(f"step {step} of the loss", gather(runs, lambda run: rival(evidence, run, step)[0]), BLACK)]
-    for place, signal in enumerate(lead.signal for lead in primary):
-        if signal.loss_step == step:
-            curves = [(run.seed, curve) for run in runs if (curve := scaled(run, signal.name))]
-            lines.append(Line(signal.label, curves, colour(place), "--" if place % 2 else "-"))
-    name = f"{title(runs[0])}: step {step}"
-    return LinePanel(f"race step {step}", name, "training step", "progress", lines, {"flip": 0.5}, (-0.1, 1.1), True)
+def _race(found: LossSteps, step: int) -> LinePanel:
+    lines = [Line(f"step {step} of the loss", found.progress(step), BLACK)]
+    signals = enumerate(lead.signal for lead in found.primary)
+    lines += [nth_line(place, each.label, found.scaled(each.name)) for place, each in signals if each.loss_step == step]
+    title = f"{showcase(found.evidence).first.title()}: step {step}"
+    return LinePanel(f"race step {step}", title, STEP, "progress", lines, {"flip": 0.5}, (-0.1, 1.1), True)
 
 
 def _undecidable(found: Sequence[Lead]) -> Iterator[Paragraph]:
-    reasons: dict[int, list[str | None]] = {}
+    reasons: dict[int | None, list[str | None]] = {}
     for lead in found:
-        reasons.setdefault(lead.signal.loss_step or 0, []).append(lead.undecidable_because)
+        reasons.setdefault(lead.signal.loss_step, []).append(lead.undecidable[1])
     told = [f"At step {step}, no race can be decided, because {why[0]}." for step, why in reasons.items() if all(why)]
     if told:
         yield Paragraph(" ".join(told))
 
 
 def _table(found: Sequence[Lead]) -> Table:
-    steps = sorted({lead.signal.loss_step or 0 for lead in found})
-    cells: dict[str, dict[int | None, str]] = {}
-    for lead in sorted(found, key=lambda lead: lead.signal.label):
-        alone = [f"{lead.outcomes[word]} {word}" for word in ("pending", "false alarm") if lead.outcomes[word]]
-        alone += [f"{lead.never_flipped} never flipped"] if lead.never_flipped else []
-        size = cell(lead.estimate, percent_for(lead.estimate))
+    rows: dict[str, TableRow] = {}
+    for lead in sorted(found, key=lambda lead: (lead.signal.label, lead.signal.loss_step)):
+        counts = {"pending": lead.pending, "false alarm": lead.false_alarms, "never flipped": lead.never_flipped}
+        size, alone = str(lead.cell), [f"{number} {word}" for word, number in counts.items() if number]
         if lead.timed and lead.never_flipped == len(lead.timed) and not alone[1:]:
             size, alone = "never flips", []
-        text = f"{lead.verdict}{' (primary)' * lead.primary}: {size}"
-        cells.setdefault(lead.signal.label, {})[lead.signal.loss_step] = "; ".join([text, *alone])
+        row = rows.setdefault(lead.signal.label, {"signal": lead.signal.label})
+        row[f"step {lead.signal.loss_step}"] = "; ".join(
+            [f"{lead.verdict}{' (primary)' * lead.primary}: {size}", *alone]
+        )
     caption = (
         f"Every signal against every step, over {span(each.horizon for lead in found for each in lead.races)} "
         "training steps. Those that are not primary are exploratory, with uncorrected 95% intervals. A signal that "
         "never flipped takes the last step, so its lead only says that it came late."
     )
-    rows = [[label, *(by_step.get(step, NOTHING) for step in steps)] for label, by_step in cells.items()]
-    return Table(caption, ["signal", *(f"step {step}" for step in steps)], rows)
+    return Table(caption, list(rows.values()))

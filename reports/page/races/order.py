@@ -1,14 +1,11 @@
 """The primary signals' verdicts, and the same race in each condition of the sweep."""
 
-from collections.abc import Sequence
-
-from ...analysis.evidence import Evidence, RunEvidence, by_condition, describe
+from ...analysis.conditions import densest
 from ...analysis.races.flips import HOLD
-from ...analysis.races.precedence import Lead
-from ...analysis.statistics import over_seeds
-from ...analysis.words.numbers import NOTHING, cell, percent_for
+from ...analysis.races.order import Order
 from ..blocks import Block, Figure, Paragraph, Section, Table, colour
 from ..panels import BANDS, MOST_PANELS, lead_panel, own_bars, race_panel
+from ..topics import draws
 
 METHOD = (
     f"The model flips when its held-out accuracy crosses the bar and stays above it for {HOLD} checkpoints. "
@@ -27,75 +24,31 @@ TERMS = {  # by a signal's metric
 }
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    primary = [lead for lead in leads if lead.primary]
-    if not primary:
-        return None
+@draws(Order)
+def section(order: Order) -> Section:
+    primary, evidence, conditions = order.primary, order.evidence, order.split()
     terms = [text for metric, text in TERMS.items() if any(lead.signal.metric == metric for lead in primary)]
-    texts = filter(None, [" ".join(terms), METHOD])
-    blocks: list[Block] = [*map(Paragraph, texts), *(lead.finding() for lead in primary)]
-    conditions = by_condition(evidence.main)
+    blocks: list[Block] = [*map(Paragraph, filter(None, [" ".join(terms), METHOD])), *order.findings[: len(primary)]]
     if len(conditions) > 1:
-        drawn = conditions if len(conditions) <= MOST_PANELS else by_condition(evidence.densest)
-        panels = [race_panel(evidence, primary, *item) for item in list(drawn.items())[:MOST_PANELS]]
+        drawn = conditions if len(conditions) <= MOST_PANELS else densest(evidence).split()[:MOST_PANELS]
         which = "each condition"
-        if len(panels) < len(conditions):
+        if len(drawn) < len(conditions):
             among = "those with the most data" if evidence.amount else "the sweep's first"
-            which = f"{len(panels)} of the {len(conditions)} conditions, {among}"
+            which = f"{len(drawn)} of the {len(conditions)} conditions, {among}"
         caption = f"The race in {which}. A signal leads where its curve crosses the bar left of the black one."
         if evidence.controls and evidence.amount:
             caption += " Control regimes are trained only on the most data."
-        blocks.append(Figure(f"{caption}{own_bars(primary)} {BANDS}", panels))
-    if len(evidence.main[0].point) > 1:
-        panels_by_key = [
-            lead_panel(f"lead by key {lead.signal.name}", lead.signal.label, _by_value(evidence, lead, place))
-            for place, lead in enumerate(primary)
-        ]
+        blocks.append(Figure(f"{caption}{own_bars(primary)} {BANDS}", [race_panel(each, primary) for each in drawn]))
+    if len(order.first.point) > 1:
+        panels = []
+        for place, signal in enumerate(lead.signal for lead in primary):
+            rows = [(label, lead, colour(place)) for label, lead in order.by_value[signal.name].items()]
+            panels.append(lead_panel(f"lead by key {signal.name}", signal.label, rows))
         caption = "The lead at each value of each swept key, pooled over the other keys (exploratory, 95% intervals)."
-        blocks.append(Figure(caption, panels_by_key))
-    header = [
-        "condition",
-        "model flipped",
-        "model's flip",
-        "signal's flip",
-        "lead",
-        "pending",
-        "false alarms",
-    ]
-    for lead in primary:
-        caption = (
-            f"The {lead.signal.label}, by condition (exploratory, 95% intervals). "
-            "A flip is the mean step over the runs that have one."
+        blocks.append(Figure(caption, panels))
+    for signal in (lead.signal for lead in primary):
+        caption = f"The {signal.label}, by condition (exploratory, 95% intervals). "
+        blocks.append(
+            Table(f"{caption}A flip is the mean step over the runs that have one.", order.tables[signal.name])
         )
-        blocks.append(Table(caption, header, [_row(label, lead, runs) for label, runs in conditions.items()]))
     return Section("order", "Which flips first", blocks)
-
-
-def _by_value(evidence: Evidence, lead: Lead, place: int) -> list[tuple[str, Lead, str]]:
-    rows = []
-    for key in evidence.main[0].point:
-        for value in dict.fromkeys(run.point[key] for run in evidence.main):
-            part = lead.within(run for run in evidence.main if run.point[key] == value)
-            if part.estimate.seeds:
-                rows.append((describe({key: value}), part, colour(place)))
-    return rows
-
-
-def _row(label: str, whole: Lead, runs: Sequence[RunEvidence]) -> list[str]:
-    lead = whole.within(runs)
-
-    def mean_step(flip: str) -> str:
-        steps = ((each.run.seed, getattr(each, flip)) for each in lead.races)
-        mean = over_seeds((seed, step) for seed, step in steps if step is not None).mean
-        return NOTHING if mean is None else f"{mean:,.0f}"
-
-    outcomes = lead.outcomes
-    return [
-        label,
-        f"{outcomes['flipped']} of {len(lead.races)}",
-        mean_step("model_flip"),
-        mean_step("signal_flip"),
-        cell(lead.estimate, percent_for(lead.estimate)),
-        str(outcomes["pending"]),
-        str(outcomes["false alarm"]),
-    ]

@@ -1,23 +1,24 @@
 """Text: how correlations decay, and whether that exponent collapses the losses of different contexts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 
 from ....core.phrases import count
-from ...analysis.evidence import Curve, Evidence, RunEvidence, describe
-from ...analysis.findings import Finding
-from ...analysis.races.precedence import Lead
-from ...analysis.selection import estimate
-from ...analysis.statistics import stays_under
-from ...analysis.validation import chosen, over_sizes, sweeps
-from ...analysis.words.numbers import cell, plain, with_interval
+from ...analysis.conditions import Analysis, Condition
+from ...analysis.estimates import Band, Curve, Estimate
+from ...analysis.evidence import RunEvidence, describe
+from ...analysis.findings import Finding, Reason, Verdict
+from ...analysis.statistics import band, over_seeds
+from ...analysis.verdicts import holds, stays_under
+from ...analysis.words.numbers import Cell, TableRow, plain, with_interval
 from ...page.blocks import BLACK, GREY, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ...page.panels import BANDS, capped
+from ...page.topics import draws
+from .thresholds import at_best, sweeps
 
 QUESTION = "Does the decay of correlations set how loss falls with data and context?"
 SHRINK = 0.5
@@ -55,103 +56,112 @@ def left_over(curves: ByContext, z: float) -> float:
     return spread(rescaled(curves, z)) / raw if raw > 0 else np.nan
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    files = {
-        (r.task["path"], r.audit["first_lag"], r.audit["last_lag"]): r for r in evidence.main if "decay" in r.audit
-    }
-    if not files:
-        return None
-    families: dict[str, dict[int, list[RunEvidence]]] = defaultdict(dict)
-    for runs in sweeps(evidence, "decay").values():
-        point = {key: value for key, value in runs[0].point.items() if key != "task.context"}
-        families[describe(point, evidence.amount) or _name(runs[0])][runs[0].words["context"]] = runs
-    findings, panels = [], []
-    for label, by_context in families.items():
-        curves: dict[int, dict[int, Curve]] = defaultdict(dict)
-        for context, runs in sorted(by_context.items()):
-            for seed, curve in over_sizes(runs, partial(chosen, evidence)):
-                curves[seed] |= {context: curve} if len(curve.steps) > 1 else {}
-        curves, run = {seed: each for seed, each in curves.items() if each}, next(iter(by_context.values()))[0]
-        panels.append(_losses(f"{label}: losses", "training examples, P", "held-out loss, nats", curves))
-        if len(by_context) > 1 and curves:
-            by_z = {seed: pd.Series({z: left_over(each, z) for z in EXPONENTS}) for seed, each in curves.items()}
-            by_z = {seed: each.dropna() for seed, each in by_z.items() if each.notna().any()}
-            findings.append(_collapse(label, run, curves, by_z))
-            scaled = {seed: rescaled(each, 2 * run.audit["beta"]) for seed, each in curves.items()}
-            panels.append(_losses(f"{label}: rescaled", "P / t^z", "loss × t^(αz)", scaled))
-            panels.append(_other_exponents(label, run, by_z))
-    blocks: list[Block] = [Paragraph(METHOD), *findings]
-    if panels:
-        caption = (
-            "Held-out loss for each context t, and the same on the axes on which it should collapse. The control "
-            f"rescales with other exponents: a flat curve there means that the collapse does not test z. {BANDS}"
+class Contexts:
+    """The sweeps over the size that differ only in their context."""
+
+    def __init__(self, label: str, by_context: Sequence[Condition]) -> None:
+        self.label, self.audit = label, by_context[0].first.audit
+        self.curves: dict[int, dict[int, Curve]] = defaultdict(dict)  # by seed, and then by context
+        for sweep in sorted(by_context, key=lambda each: each.first.words["context"]):
+            for seed, curve in (each for each in at_best(sweep) if len(each[1].steps) > 1):
+                self.curves[seed][sweep.first.words["context"]] = curve
+        self.comparable = len(by_context) > 1 and bool(self.curves)
+        by_z = {seed: pd.Series({z: left_over(each, z) for z in EXPONENTS}) for seed, each in self.curves.items()}
+        self.by_z = {seed: each.dropna() for seed, each in by_z.items() if each.notna().any()}
+
+    def finding(self) -> Finding:
+        def left(beta: float) -> Estimate:
+            return over_seeds((seed, left_over(each, 2 * beta)) for seed, each in self.curves.items())
+
+        beta, betas, label = self.audit["beta"], [fit["beta"] for fit in self.audit["windows"]], self.label
+        ratio, alpha = left(beta), over_seeds((seed, exponent(each)) for seed, each in self.curves.items())
+        obstacle = None if self.audit["windows"][0]["above_floor"] >= CLEAR else Reason.NOISE_FLOOR
+        verdict = Verdict.INCONCLUSIVE if obstacle else stays_under(ratio, SHRINK)
+        best_z = over_seeds((seed, each.idxmin()) for seed, each in self.by_z.items())
+        least = over_seeds((seed, each.min()) for seed, each in self.by_z.items())
+        opening = {Verdict.SUPPORTED: "Yes", Verdict.REFUTED: "No"}.get(verdict, "Undecided")
+        answer = (
+            f"{opening}. In {label}, rescaling with z = {plain(2 * beta)} leaves {with_interval(ratio)} of the spread "
+            f"between {count(len(next(iter(self.curves.values()))), 'context')}; a collapse leaves under a half. "
+            f"The best z is {Cell(best_z)}, and leaves {Cell(least)}."
         )
-        blocks.append(capped(caption, panels))
-    caption = "The covariance of two characters against their distance. It is the file's own, and has no seeds."
-    blocks.append(capped(caption, [_decay(place, run) for place, run in enumerate(files.values())]))
-    rows = [
-        [_name(run), f"{fit['first_lag']} to {fit['last_lag']}", plain(fit["beta"]), plain(fit["above_floor"], 1)]
-        for run in files.values()
-        for fit in run.audit["windows"]
-    ]
-    caption = "β by window; each file's first is the study's own. Near the sampling floor, a fit flattens."
-    blocks.append(Table(caption, ["file", "lags", "β", "least covariance, over the floor"], rows))
-    answers = [*(finding.details["answer"] for finding in findings), *map(_beta, files.values())]
-    return Section("text", "Text", blocks, question=QUESTION, answers=answers)
+        mean_by_z = pd.DataFrame(self.by_z).mean(axis="columns")
+        if verdict is Verdict.SUPPORTED and len(passing := mean_by_z.index[mean_by_z < SHRINK]):
+            low, high = plain(passing.min(), 1), plain(passing.max(), 1)
+            answer += f" But a z as low as {low} or as high as {high} leaves under a half too."
+        others = " and ".join(f"{Cell(left(each))} with β = {plain(each)}" for each in (min(betas), max(betas)))
+        summary = f"{answer} α is {Cell(alpha, lambda value: plain(value, 3))}. Other windows leave {others}."
+        claim = f"In {label}, rescaling by the correlations' exponent at least halves the spread between contexts."
+        facts = {"answer": answer, "alpha": alpha.mean, "beta": beta, "best_z": best_z.mean}
+        return Finding(
+            f"text/collapse/{label}", claim, verdict, ratio, summary, facts, headline=True, obstacle=obstacle
+        )
+
+
+class Text(Analysis):
+    def __post_init__(self) -> None:
+        audited = self.keep(lambda run: "decay" in run.audit)
+        files = audited.group(lambda run: (run.task["path"], run.audit["first_lag"], run.audit["last_lag"]))
+        self.files, families = [each.first for each in files.values()], defaultdict[str, list[Condition]](list)
+        for each in sweeps(self, "decay"):
+            families[describe(each.first.point, "task.context", self.evidence.amount) or _name(each.first)] += [each]
+        self.families = [Contexts(*item) for item in families.items()]
+        self.collapses = [self.add(each.finding()) for each in self.families if each.comparable]
+        self.decays = [self.add(_beta(place, run)) for place, run in enumerate(self.files, 1)]
+        for run, fit in ((one, fit) for one in self.files for fit in one.audit["windows"]):
+            row: TableRow = {"file": _name(run), "lags": f"{fit['first_lag']} to {fit['last_lag']}"}
+            row |= {"β": Cell(fit["beta"]), "least covariance, over the floor": plain(fit["above_floor"], 1)}
+            self.tabulate("windows", row)
 
 
 def _name(run: RunEvidence) -> str:
     return PurePath(run.task["path"]).name
 
 
-def _beta(run: RunEvidence) -> str:
+def _beta(place: int, run: RunEvidence) -> Finding:
     own, betas = run.audit["windows"][0], [fit["beta"] for fit in run.audit["windows"]]
-    noisy = " That window reaches the sampling floor, so β is not to be trusted." * (own["above_floor"] < CLEAR)
-    return (
+    clear, claim = own["above_floor"] >= CLEAR, f"In {_name(run)}, β is fitted clear of the sampling floor."
+    summary = (
         f"In {_name(run)}, covariance decays with β = {plain(own['beta'])} over lags {own['first_lag']} to "
-        f"{own['last_lag']}; other windows give {plain(min(betas))} to {plain(max(betas))}.{noisy}"
+        f"{own['last_lag']}; other windows give {plain(min(betas))} to {plain(max(betas))}."
+    ) + " That window reaches the sampling floor, so β is not to be trusted." * (not clear)
+    return Finding(f"decay/{place}", claim, holds(clear), over_seeds([(run.seed, own["beta"])]), summary)
+
+
+@draws(Text)
+def section(found: Text) -> Section:
+    caption = (
+        "Held-out loss for each context t, and the same on the axes on which it should collapse. The control "
+        f"rescales with other exponents: a flat curve there means that the collapse does not test z. {BANDS}"
     )
+    blocks: list[Block] = [
+        Paragraph(METHOD),
+        *found.collapses,
+        capped(caption, [p for each in found.families for p in _panels(each)]),
+    ]
+    caption = "The covariance of two characters against their distance. It is the file's own, and has no seeds."
+    blocks.append(capped(caption, [_decay(*item) for item in enumerate(found.files)]))
+    caption = "β by window; each file's first is the study's own. Near the sampling floor, a fit flattens."
+    blocks.append(Table(caption, found.tables["windows"]))
+    answers = [*(each.details["answer"] for each in found.collapses), *(each.summary for each in found.decays)]
+    return Section("text", "Text", blocks, question=QUESTION, answers=answers)
 
 
-def _collapse(label: str, run: RunEvidence, curves: Mapping[int, ByContext], by_z: Mapping[int, pd.Series]) -> Finding:
-    def ratios(beta: float) -> pd.Series:
-        return pd.Series({seed: left_over(each, 2 * beta) for seed, each in curves.items()})
-
-    beta, betas = run.audit["beta"], [fit["beta"] for fit in run.audit["windows"]]
-    ratio, alpha = estimate(ratios(beta)), estimate(pd.Series({seed: exponent(each) for seed, each in curves.items()}))
-    verdict, contexts = stays_under(ratio, SHRINK), count(len(next(iter(curves.values()))), "context")
-    verdict = verdict if run.audit["windows"][0]["above_floor"] >= CLEAR else "inconclusive"
-    best_z = estimate(pd.Series({seed: each.idxmin() for seed, each in by_z.items()}, dtype=float))
-    least = estimate(pd.Series({seed: each.min() for seed, each in by_z.items()}, dtype=float))
-    opening = {"supported": "Yes", "refuted": "No"}.get(verdict, "Undecided")
-    answer = (
-        f"{opening}. In {label}, rescaling with z = {plain(2 * beta)} leaves {with_interval(ratio)} of the spread "
-        f"between {contexts}; a collapse leaves under a half. The best z is {cell(best_z)}, and leaves {cell(least)}."
-    )
-    mean_by_z = pd.DataFrame(by_z).mean(axis="columns")
-    passing = mean_by_z.index[mean_by_z < SHRINK]
-    if verdict == "supported" and len(passing):
-        low, high = plain(passing.min(), 1), plain(passing.max(), 1)
-        answer += f" But a z as low as {low} or as high as {high} leaves under a half too."
-    others = " and ".join(f"{cell(estimate(ratios(each)))} with β = {plain(each)}" for each in (min(betas), max(betas)))
-    summary = f"{answer} α is {cell(alpha, lambda value: plain(value, 3))}. Other windows leave {others}."
-    claim = f"In {label}, rescaling by the correlations' exponent at least halves the spread between contexts."
-    details = {"answer": answer, "alpha": alpha.mean, "beta": beta, "best_z": best_z.mean}
-    return Finding(f"text/collapse/{label}", claim, verdict, ratio, summary, details=details, headline=True)
-
-
-def _other_exponents(label: str, run: RunEvidence, by_z: Mapping[int, pd.Series]) -> LinePanel:
-    curves = [(seed, Curve(each.index.to_numpy(), each.to_numpy())) for seed, each in by_z.items()]
-    title, lines = f"{label}: control, other exponents", [Line("rescaled by z", curves, BLACK)]
-    marks = {"2β": 2 * run.audit["beta"]}
-    return LinePanel(f"text {title}", title, "z", "share of the spread left", lines, {"collapse": SHRINK}, marks=marks)
+def _panels(family: Contexts) -> Iterator[LinePanel]:
+    yield _losses(f"{family.label}: losses", "training examples, P", "held-out loss, nats", family.curves)
+    if family.comparable:
+        z, title = 2 * family.audit["beta"], f"{family.label}: control, other exponents"
+        scaled = {seed: rescaled(each, z) for seed, each in family.curves.items()}
+        yield _losses(f"{family.label}: rescaled", "P / t^z", "loss × t^(αz)", scaled)
+        left = band([(seed, Curve(each.index.to_numpy(), each.to_numpy())) for seed, each in family.by_z.items()])
+        lines, y_label = [Line("rescaled by z", left, BLACK)], "share of the spread left"
+        yield LinePanel(f"text {title}", title, "z", y_label, lines, {"collapse": SHRINK}, marks={"2β": z})
 
 
 def _losses(title: str, x_label: str, y_label: str, curves: Mapping[int, ByContext]) -> LinePanel:
-    contexts = sorted({context for each in curves.values() for context in each})
     lines = [
-        Line(f"t = {t}", [(seed, each[t]) for seed, each in curves.items() if t in each], colour(place))
-        for place, t in enumerate(contexts)
+        Line(f"t = {t}", band([(seed, each[t]) for seed, each in curves.items() if t in each]), colour(place))
+        for place, t in enumerate(sorted({context for each in curves.values() for context in each}))
     ]
     return LinePanel(f"text {title}", title, x_label, y_label, lines, log_x=True, log_y=True)
 
@@ -162,10 +172,9 @@ def _decay(place: int, run: RunEvidence) -> LinePanel:
     power = inside.lag.to_numpy(float) ** -own["beta"]
     fitted = power * np.exp(np.log(inside.measured.clip(lower=1e-300) / power).mean())
     lines = [
-        Line("measured", [(0, Curve(decay.lag.to_numpy(), decay.measured.to_numpy()))], BLACK),
-        Line(f"fit, β = {plain(own['beta'])}", [(0, Curve(inside.lag.to_numpy(), fitted))], colour(1), "--", False),
-        Line("sampling floor", [(0, Curve(decay.lag.to_numpy(), decay.floor.to_numpy()))], GREY, ":", False),
+        Line("measured", Band(decay.lag.to_numpy(), decay.measured.to_numpy()), BLACK),
+        Line(f"fit, β = {plain(own['beta'])}", Band(inside.lag.to_numpy(), fitted), colour(1), "--", False),
+        Line("sampling floor", Band(decay.lag.to_numpy(), decay.floor.to_numpy()), GREY, ":", False),
     ]
-    return LinePanel(
-        f"decay {place}", _name(run), "lag, in characters", "RMS covariance", lines, log_x=True, log_y=True
-    )
+    labels = _name(run), "lag, in characters", "RMS covariance"
+    return LinePanel(f"decay {place}", *labels, lines, log_x=True, log_y=True)

@@ -1,4 +1,4 @@
-"""Measured sample sizes beside the thresholds P_ℓ of a hierarchy."""
+"""Sweeps over the training set's size, beside the thresholds P_ℓ of a hierarchy."""
 
 from collections.abc import Sequence
 from math import exp, log
@@ -6,26 +6,49 @@ from math import exp, log
 import numpy as np
 import pandas as pd
 
-from ....core.phrases import count
-from ...analysis.evidence import Curve, Evidence, RunEvidence, describe
-from ...analysis.findings import Finding
-from ...analysis.selection import estimate
-from ...analysis.statistics import within
-from ...analysis.validation import crossing, sweeps
-from ...analysis.words.numbers import NOTHING, cell, with_interval
+from ...analysis.behaviour.losses import chosen
+from ...analysis.conditions import Condition, Measure
+from ...analysis.estimates import Curve
+from ...analysis.evidence import LOSS, RunEvidence, Series, describe
+from ...analysis.findings import Finding, Reason, Verdict
+from ...analysis.statistics import over_seeds
+from ...analysis.verdicts import within
+from ...analysis.words.numbers import Cell, TableRow, whole, with_interval
 
+FEWEST_SIZES = 3
+SIZE = "training sentences, P"
 NEAR = 4  # P_ℓ is where signal and noise are equal, so it fixes a scale and not a constant
 
 
-def hierarchy_sweeps(evidence: Evidence) -> dict[str, list[RunEvidence]]:
-    return sweeps(evidence, "plateaus")
+def sweeps(main: Condition, fact: str) -> list[Condition]:
+    """The sweeps over the training set's size, among the runs whose audit has this fact."""
+    amount = main.evidence.amount
+    found = main.keep(lambda run: fact in run.audit).titled(amount) if amount else []
+    return [each for each in found if len({run.audit["train"] for run in each.runs}) >= FEWEST_SIZES]
 
 
-def short_title(evidence: Evidence, run: RunEvidence, *without: str) -> str:
+def over_sizes(sweep: Condition, measure: Measure) -> list[tuple[int, Curve]]:
+    return sweep.against(lambda run: run.audit["train"], measure)
+
+
+def at_best(sweep: Condition, series: Series = LOSS) -> list[tuple[int, Curve]]:
+    """For each seed, the series against the size, at the checkpoint that validation chose."""
+    return over_sizes(sweep, lambda run: chosen(sweep.evidence, run, series))
+
+
+def crossing(curve: Curve, bar: float = 0.5) -> float:
+    """The size from which a rising curve stays above the bar, interpolated in its logarithm. NaN outside the sweep."""
+    below = np.flatnonzero(curve.values <= bar)
+    if not len(below) or below[-1] == len(curve.values) - 1:
+        return np.nan
+    gap = slice(below[-1], below[-1] + 2)
+    return float(np.exp(np.interp(bar, curve.values[gap], np.log(curve.steps[gap]))))
+
+
+def short_title(sweep: Condition, *without: str) -> str:
     """A sweep's place in the study. The model goes by its name alone, and an uncut context by none."""
-    left_out = {evidence.amount, "model.name", *without} | (set() if run.words["cut"] else {"task.context"})
-    point = {key: value for key, value in run.point.items() if key not in left_out}
-    return ", ".join(filter(None, [run.model["name"], describe(point)]))
+    left_out = sweep.evidence.amount, "model.name", *without, None if sweep.first.words["cut"] else "task.context"
+    return ", ".join(filter(None, [sweep.first.model["name"], describe(sweep.first.point, *left_out)]))
 
 
 def thresholds(run: RunEvidence) -> dict[int, float]:
@@ -39,14 +62,6 @@ def reachable(run: RunEvidence) -> list[int]:
 
 def marks(run: RunEvidence) -> dict[str, float]:
     return {name_of(level): size for level, size in thresholds(run).items()}
-
-
-def plateau_levels(runs: Sequence[RunEvidence]) -> dict[str, float]:
-    """The exact plateaus by their contexts, as means over these runs' grammars."""
-    records = pd.DataFrame(
-        [each for run in runs for each in run.audit.get("plateaus", ())], columns=["context", "loss"]
-    )
-    return {count(context, "token"): loss for context, loss in records.groupby("context").loss.mean().items()}
 
 
 def name_of(level: int) -> str:
@@ -63,19 +78,18 @@ def factor(value: float) -> str:
     return f"{exp(min(value, 20)):,.{2 if value < log(10) else 0}f}"
 
 
-def near(id: str, what: str, sizes: pd.Series, run: RunEvidence, level: int, n_seeds: int) -> tuple[Finding, list[str]]:
-    """The claim that a size is near P_level, and its cells: the size, the threshold, their ratio and the verdict."""
+def near(id: str, what: str, sizes: pd.Series, run: RunEvidence, level: int, n_seeds: int) -> tuple[Finding, TableRow]:
+    """The claim that a size is near P_level, and its cells in a table."""
     expected = thresholds(run)[level]
-    ratio = estimate(sizes - log(expected))
+    ratio, size = over_seeds(sizes - log(expected)), exp(sizes.mean()) if len(sizes) else None
     # A seed that never crosses is no random loss: it is the latest, or the earliest.
-    verdict = within(ratio, -log(NEAR), log(NEAR)) if len(sizes) == n_seeds else "inconclusive"
+    obstacle = None if len(sizes) == n_seeds else Reason.OUT_OF_RANGE
+    verdict = Verdict.INCONCLUSIVE if obstacle else within(ratio, -log(NEAR), log(NEAR))
     summary = f"It is {with_interval(ratio, factor, ' times that')}." if len(sizes) else "No seed crosses in the sweep."
     summary = summary if n_seeds else "No seed's grammar has this step."
-    summary += (
-        f" In {n_seeds - len(sizes)} of {n_seeds} seeds it is outside the sweep." if 0 < len(sizes) < n_seeds else ""
-    )
-    size = exp(sizes.mean()) if len(sizes) else None
+    summary += f" In {n_seeds - len(sizes)} of {n_seeds} seeds it is outside the sweep." * (0 < len(sizes) < n_seeds)
     claim = f"{what} within a factor of {NEAR} of {name_of(level)} = {expected:,.0f}."
     details = {"unit": "log ratio", "size": size, "threshold": expected}
-    cells = [NOTHING if size is None else f"{size:,.0f}", f"{len(sizes)} of {n_seeds}", f"{expected:,.0f}"]
-    return Finding(id, claim, verdict, ratio, summary, details=details), [*cells, cell(ratio, factor), verdict]
+    row: TableRow = {"at P": Cell(size, whole), "seeds": f"{len(sizes)} of {n_seeds}"}
+    row |= {"predicted": Cell(expected, whole), "ratio": str(Cell(ratio, factor)), "verdict": verdict}
+    return Finding(id, claim, verdict, ratio, summary, details, obstacle=obstacle), row

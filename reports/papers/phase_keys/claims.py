@@ -7,12 +7,10 @@ import pandas as pd
 
 from ...analysis.behaviour.subtasks import COMPARISONS, ORDER_BLIND, UNCHANGED
 from ...analysis.findings import Finding
-from ...analysis.selection import estimate
-from ...analysis.statistics import exceeds, over_seeds, stays_under
+from ...analysis.statistics import over_seeds
+from ...analysis.verdicts import TOLERANCE, exceeds, holds, stays_under
 from ...analysis.words.numbers import plain, with_interval
 from .experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta
-
-GAIN = 0.03  # the smallest difference in accuracy that counts, as for every control
 
 
 def points(value: float) -> str:
@@ -31,18 +29,18 @@ class Side(NamedTuple):
 def _versus(
     name: str, claim: str, ours: Side, rival: Side, *, at_most: bool = False, note: str = ""
 ) -> Iterator[Finding]:
-    """That the first side is more than GAIN above the second, or else at most so much. Paired by seed."""
-    gap = estimate(ours.accuracy - rival.accuracy)
+    """That the first side is more than TOLERANCE above the second, or else at most so much. Paired by seed."""
+    gap = over_seeds(ours.accuracy - rival.accuracy)
     if gap.mean is None:
         return
     summary = (
         f"{ours.words[0].upper()}{ours.words[1:]} scores {points(ours.accuracy.mean())}%, and {rival.words} "
         f"{points(rival.accuracy.mean())}%: a difference of {with_interval(gap, gained, ' points')}."
     )
-    summary += f" The claim needs {'at most' if at_most else 'more than'} {100 * GAIN:g} points." + note
-    verdict = stays_under(gap, GAIN) if at_most else exceeds(gap, GAIN)
+    summary += f" The claim needs {'at most' if at_most else 'more than'} {100 * TOLERANCE:g} points." + note
+    verdict = stays_under(gap, TOLERANCE) if at_most else exceeds(gap, TOLERANCE)
     details = {"accuracy": ours.accuracy.mean(), "rival": rival.accuracy.mean()}
-    yield Finding(f"phase/{name}", claim, verdict, gap, summary, details=details, headline=True)
+    yield Finding(f"phase/{name}", claim, verdict, gap, summary, details, headline=True)
 
 
 def _rule(arms: Arms, design: str, subtasks: Sequence[str], rule: str) -> pd.Series:
@@ -105,7 +103,7 @@ def new_operation(arms: Arms) -> Iterator[Finding]:
         )
         summary += " The second stage trains on its labels in both domains, so its accuracy in domain 1 is no transfer."
         count = over_seeds((run.seed, max(len(twins) - 1, 0)) for run in runs)
-        verdict = "refuted" if twins else "supported"
+        verdict = holds(not twins)
         yield Finding("phase/spread-is-new", "SPREAD is a new operation.", verdict, count, summary, headline=True)
     both = Side("in both domains, SPREAD with the meta key", arms.accuracy("meta SPREAD", spread))
     known = Side("SUB's key, with no training,", arms.accuracy("meta SPREAD", ["SPREAD/0 key=SUB", "SPREAD/1 key=SUB"]))

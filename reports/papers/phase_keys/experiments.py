@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...analysis.behaviour.subtasks import PROBE, TRAINED, Scores
+from ...analysis.conditions import main_runs
 from ...analysis.evidence import Evidence, RunEvidence
 
 OPERATIONS = ("ADD", "SUB", "MAX", "MIN")
@@ -131,8 +132,8 @@ class Arms:
         found: dict[str, Scores] = {}
         for each in evidence.experiments:
             for name, design in DESIGNS.items():
-                if runs := [run for run in each.main if design.fits(run) and (run.id, PROBE) in each.measured]:
-                    found.setdefault(name, Scores(each, runs))
+                if runs := main_runs(each).keep(design.fits).having(PROBE).runs:
+                    found.setdefault(name, Scores(name, each, runs))
         return cls(found)
 
     def accuracy(self, design: str, subtasks: Sequence[str], metric: str = TRAINED) -> pd.Series:

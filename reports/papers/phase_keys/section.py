@@ -5,13 +5,15 @@ from itertools import chain
 
 from ....core.phrases import count, listed
 from ...analysis.behaviour.subtasks import HELDOUT, UNCHANGED
+from ...analysis.conditions import Analysis, Condition, main_runs
+from ...analysis.estimates import Estimate
 from ...analysis.evidence import Evidence
-from ...analysis.findings import Finding
-from ...analysis.races.precedence import Lead
-from ...analysis.selection import estimate
-from ...analysis.statistics import Estimate
-from ...analysis.words.numbers import NOTHING, cell
+from ...analysis.findings import Finding, Verdict
+from ...analysis.statistics import over_seeds
+from ...analysis.verdicts import holds
+from ...analysis.words.numbers import Cell, TableRow
 from ...page.blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
+from ...page.topics import draws
 from .claims import CLAIMS, gained, points
 from .experiments import DESIGNS, EXPERIMENTS, Arms, Measure
 
@@ -24,40 +26,47 @@ METHOD = (
     "0's law applied to domain 1's order, and needs no transfer. Shortcuts are exact, over all sentences. These claims "
     "are exploratory, and their intervals are not corrected for their number."
 )
-HEADER = ["measure", "reference", "ours", "ours − reference", "held-out pairs", "unchanged rule", "best shortcut"]
+FIGURE = (
+    "Ours in blue, as a diamond with its 95% interval and a dot for each seed, and controls in grey. An orange "
+    "ring is the reference's figure, and a black bar the unchanged rule's: what is not right of it is no transfer."
+)
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    arms, blocks, findings, panels, far = Arms.of(evidence), list[Block](), list[Finding](), [], []
-    for (title, every), claims in zip(EXPERIMENTS.items(), CLAIMS, strict=True):
-        if not (measures := [each for each in every if len(arms.accuracy(each.design, each.subtasks))]):
-            continue
-        own = list(claims(arms))
-        findings += own
-        blocks += [*own, Table(f"{title}. In percent, with 95% intervals.", HEADER, [_row(arms, m) for m in measures])]
-        panels.append(_panel(arms, title, measures))
-        far += [f"{m.words} ({gained(gap)})" for m in measures if abs(gap := _gap(arms, m) or 0) > FAR]
-    if not panels:
-        return None
-    caption = (
-        "Ours in blue, as a diamond with its 95% interval and a dot for each seed, and controls in grey. An orange "
-        "ring is the reference's figure, and a black bar the unchanged rule's: what is not right of it is no transfer."
-    )
-    distance = f"Ours is over {100 * FAR:g} points from the reference in: {'; '.join(far)}."
-    texts = [METHOD, *_departures(arms), distance if far else f"Ours is within {100 * FAR:g} points of the reference."]
-    blocks = [Figure(caption, panels), *map(Paragraph, texts), *blocks]
-    return Section("phase-keys", "Beside the reference", blocks, (), QUESTION, _answers(findings), foremost=True)
+class Reproduction(Analysis):
+    @classmethod
+    def conditions(cls, evidence: Evidence) -> list[Condition]:
+        return [main_runs(evidence)]  # even an empty one, since the experiments may all be parts
+
+    def __post_init__(self) -> None:
+        self.arms = arms = Arms.of(self.evidence)
+        self.measures, self.claims = dict[str, list[Measure]](), dict[str, list[Finding]]()
+        for (title, every), claims in zip(EXPERIMENTS.items(), CLAIMS, strict=True):
+            if measures := [each for each in every if len(arms.accuracy(each.design, each.subtasks))]:
+                self.measures[title], self.claims[title] = measures, list(map(self.add, claims(arms)))
+                self.tables[title] = [_row(arms, each) for each in measures]
+        if self.measures:
+            gaps = [(each.words, _gap(arms, each) or 0) for each in chain(*self.measures.values())]
+            far = "; ".join(f"{words} ({gained(gap)})" for words, gap in gaps if abs(gap) > FAR)
+            claim = f"Ours is within {100 * FAR:g} points of the reference."
+            summary = f"Ours is over {100 * FAR:g} points from the reference in: {far}." if far else claim
+            self.distance = self.add(Finding("reference/phase-keys", claim, holds(not far), over_seeds([]), summary))
+
+
+@draws(Reproduction)
+def section(found: Reproduction) -> Section:
+    figure = Figure(FIGURE, [_panel(found.arms, *item) for item in found.measures.items()])
+    blocks: list[Block] = [figure, *map(Paragraph, [METHOD, *_departures(found.arms), found.distance.summary])]
+    for title, claims in found.claims.items():
+        blocks += [*claims, Table(f"{title}. In percent, with 95% intervals.", found.tables[title])]
+    answers = _answers(list(chain(*found.claims.values())))
+    return Section("phase-keys", "Beside the reference", blocks, question=QUESTION, answers=answers, foremost=True)
 
 
 def _answers(findings: Sequence[Finding]) -> list[str]:
-    def claims(verdict: str) -> str:
-        return " ".join(each.claim for each in findings if each.verdict == verdict)
-
-    if not findings:
-        return []
-    first, verdicts = findings[0], ("refuted", "supported", "inconclusive")
-    opening = f"{first.claim[:-1]}: {first.verdict}. {first.summary}"
-    return [opening, *(f"{verdict.capitalize()}: {claims(verdict)}" for verdict in verdicts if claims(verdict))]
+    verdicts = Verdict.REFUTED, Verdict.SUPPORTED, Verdict.INCONCLUSIVE
+    claims = {verdict: " ".join(each.claim for each in findings if each.verdict is verdict) for verdict in verdicts}
+    opening = [f"{first.claim[:-1]}: {first.verdict}. {first.summary}" for first in findings[:1]]
+    return opening + [f"{verdict.capitalize()}: {text}" for verdict, text in claims.items() if text]
 
 
 def _departures(arms: Arms) -> Iterator[str]:
@@ -69,7 +78,7 @@ def _departures(arms: Arms) -> Iterator[str]:
 
 
 def _ours(arms: Arms, measure: Measure) -> Estimate:
-    return estimate(arms.accuracy(measure.design, measure.subtasks))
+    return over_seeds(arms.accuracy(measure.design, measure.subtasks))
 
 
 def _gap(arms: Arms, measure: Measure) -> float | None:
@@ -80,18 +89,18 @@ def _percent(value: float) -> str:
     return points(min(max(value, 0), 1))
 
 
-def _row(arms: Arms, measure: Measure) -> list[str]:
-    shortcuts, gap = arms.shortcuts(measure.design, measure.subtasks), _gap(arms, measure)
+def _row(arms: Arms, measure: Measure) -> TableRow:
+    shortcuts = arms.shortcuts(measure.design, measure.subtasks)
     best = max(shortcuts, key=shortcuts.__getitem__)
-    return [
-        measure.words,
-        NOTHING if measure.reference is None else f"{measure.reference:.1f}",
-        cell(_ours(arms, measure), _percent),
-        NOTHING if gap is None else gained(gap),
-        points(arms.accuracy(measure.design, measure.subtasks, HELDOUT).mean()),
-        points(shortcuts[UNCHANGED]) if UNCHANGED in shortcuts else NOTHING,
-        f"{points(shortcuts[best])} ({best.replace('-', ' ')})",
-    ]
+    return {
+        "measure": measure.words,
+        "reference": Cell(measure.reference and measure.reference / 100, points),
+        "ours": Cell(_ours(arms, measure), _percent),
+        "ours − reference": Cell(_gap(arms, measure), gained),
+        "held-out pairs": Cell(arms.accuracy(measure.design, measure.subtasks, HELDOUT).mean(), points),
+        "unchanged rule": Cell(shortcuts.get(UNCHANGED), points),
+        "best shortcut": f"{points(shortcuts[best])} ({best.replace('-', ' ')})",
+    }
 
 
 def _panel(arms: Arms, title: str, measures: Sequence[Measure]) -> IntervalPanel:

@@ -1,36 +1,44 @@
 """False alarms: where a signal flipped, and the model stalled below the bar."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 from ....core.phrases import count
-from ...analysis.evidence import Evidence
-from ...analysis.races.flips import race
-from ...analysis.races.precedence import Lead
-from ...analysis.trials import settings
-from ...analysis.words.numbers import span
+from ...analysis.conditions import Analysis
+from ...analysis.findings import Finding
+from ...analysis.races.flips import Outcome
+from ...analysis.races.precedence import leads
+from ...analysis.statistics import over_seeds
+from ...analysis.verdicts import holds
+from ...analysis.words.numbers import TableRow, span
 from ...page.blocks import Paragraph, Section, Table
+from ...page.topics import draws
+from .trials import settings
+
+METHOD = (
+    "A false alarm is a run in which a signal flipped, while accuracy stayed below the bar and stopped climbing. "
+    "That is judged within the run's own steps, and longer training could still bear it out."
+)
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    if not evidence.scorecard or not leads:
-        return None
-    rows, total = [], Counter[bool]()
-    for setting in settings(evidence):
-        for name, signal in setting.evidence.signals.items():
-            races = [each for run in setting.runs if (each := race(setting.evidence, run, name))]
-            outcomes = Counter(each.outcome for each in races if each.signal_flip is not None)
-            if outcomes["false alarm"]:
-                primary = name in evidence.primary
-                total[primary] += outcomes["false alarm"]
-                counts = (len(races), outcomes["false alarm"], outcomes["pending"], outcomes["flipped"])
-                steps = span(each.horizon for each in races)
-                rows.append([setting.label, signal.label + " (primary)" * primary, steps, *map(str, counts)])
-    text = (
-        "A false alarm is a run in which a signal flipped, while accuracy stayed below the bar and stopped climbing. "
-        "That is judged within the run's own steps, and longer training could still bear it out. "
-        f"The primary signals raised {count(total[True], 'false alarm')}, and the others {total[False]:,}."
-    )
-    header = ["setting", "signal", "steps", "runs", "false alarms", "pending", "came true"]
-    table = [Table("Every signal and setting with a false alarm.", header, rows)] if rows else []
-    return Section("alarms", "False alarms", [Paragraph(text), *table])
+class Alarms(Analysis):
+    def __post_init__(self) -> None:
+        if not (self.evidence.scorecard and leads(self.evidence)):
+            return
+        raised, others = list[tuple[int, bool]](), 0
+        for setting, pooled in ((each, lead) for each in settings(self.evidence) for lead in leads(each.evidence)):
+            lead = pooled.within(setting.runs)
+            raised += [(each.run.seed, each.outcome is Outcome.FALSE_ALARM) for each in lead.races if pooled.primary]
+            others += 0 if pooled.primary else lead.false_alarms
+            if lead.false_alarms:
+                row: TableRow = {"setting": setting.label, "signal": lead.signal.label + " (primary)" * pooled.primary}
+                row |= {"steps": span(each.horizon for each in lead.races), "runs": len(lead.races)}
+                row |= {"false alarms": lead.false_alarms, "pending": lead.pending}
+                row["came true"] = sum(each.model_flipped and each.signal_flip is not None for each in lead.races)
+                self.tabulate("alarms", row)
+        total, claim = sum(alarm for _, alarm in raised), "No primary signal raises a false alarm."
+        summary = f"The primary signals raised {count(total, 'false alarm')}, and the others {others:,}."
+        self.add(Finding("alarms", claim, holds(not total), over_seeds(raised), summary))
+
+
+@draws(Alarms)
+def section(found: Alarms) -> Section:
+    table = Table("Every signal and setting with a false alarm.", found.tables.get("alarms", ()))
+    return Section("alarms", "False alarms", [Paragraph(f"{METHOD} {found.findings[0].summary}"), table])

@@ -4,24 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .evidence import ACCURACY, TRAIN_ACCURACY, Curve, Evidence, RunEvidence, Series
-from .races.flips import CLIMB_WINDOW, late_gain
-from .statistics import Estimate, exceeds
+from ...analysis.estimates import Estimate
+from ...analysis.evidence import TRAIN_ACCURACY, RunEvidence
+from ...analysis.findings import Verdict
+from ...analysis.races.flips import CLIMB_WINDOW, FITTED, first_above, late_gain
+from ...analysis.verdicts import exceeds
 from .trials import Setting
 
-FITTED = 0.99  # training accuracy
 PATIENCE = 10  # times the steps that fitting took
-
-
-def final(evidence: Evidence, run: RunEvidence, series: Series = ACCURACY, checkpoint: int = -1) -> float:
-    """NaN where the run lacks the series."""
-    curve = evidence.curve(run, series)
-    return np.nan if curve is None else float(curve.values[checkpoint])
-
-
-def first_above(curve: Curve | None, level: float) -> float:
-    """The first checkpoint at the level or above it. NaN if there is none."""
-    return np.nan if curve is None else float(next(iter(curve.steps[curve.values >= level]), np.nan))
 
 
 @dataclass(frozen=True)
@@ -34,31 +24,28 @@ class Fate:
     """Training's length over the steps that fitting took, in the run where that is least. 0 if one never fitted."""
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         """On the claim that the model generalises. A failure counts only after a long wait with no trend."""
         verdict = exceeds(self.over_bar)
-        settled = self.waited >= PATIENCE and exceeds(self.projected) == "refuted"
-        return verdict if verdict != "refuted" or settled else "inconclusive"
+        settled = self.waited >= PATIENCE and exceeds(self.projected) is Verdict.REFUTED
+        return verdict if verdict is not Verdict.REFUTED or settled else Verdict.INCONCLUSIVE
 
     @property
     def words(self) -> str:
-        return {"supported": "generalises", "refuted": "fails", "inconclusive": "cannot tell"}[self.verdict]
+        return {Verdict.SUPPORTED: "generalises", Verdict.REFUTED: "fails"}.get(self.verdict, "cannot tell")
 
 
 def fate(setting: Setting) -> Fate:
     evidence = setting.evidence
 
-    def over_bar(run: RunEvidence) -> float:
-        return final(evidence, run) - run.bar
-
     def projected(run: RunEvidence) -> float:
-        return over_bar(run) + max(0, late_gain(evidence.accuracy(run), run.cooldown)) / CLIMB_WINDOW
+        return evidence.final(run) - run.bar + max(0, late_gain(evidence.accuracy(run), run.cooldown)) / CLIMB_WINDOW
 
     def waited(run: RunEvidence) -> float:
         fitted = first_above(evidence.curve(run, TRAIN_ACCURACY), FITTED)
         return 0.0 if np.isnan(fitted) else evidence.accuracy(run).steps[-1] / max(fitted, 1)
 
-    return Fate(setting.per_run(over_bar), setting.per_run(projected), min(map(waited, setting.runs)))
+    return Fate(setting.over_bar(), setting.per_run(projected), min(map(waited, setting.runs)))
 
 
 def horizon(setting: Setting) -> int:

@@ -1,14 +1,12 @@
 """The phase diagram: final accuracy over capacity and density, and where each margin crosses zero."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from ...analysis.evidence import Evidence, RunEvidence, Series, key_word
-from ...analysis.fates import final
-from ...analysis.trials import Setting, settings
+from ...analysis.conditions import Measure
+from ...analysis.evidence import Evidence, Series, key_word
 from ...page.blocks import BLACK, Figure, PhasePanel, colour
 from ...page.panels import capped
+from .trials import Setting, settings
 
 MARGINS = {"retrieval_margin@embedding": "solid", "target_margin@last": "dashed"}
 
@@ -26,26 +24,22 @@ def phase_figure(evidence: Evidence) -> Figure | None:
 
 def _panel(setting: Setting) -> PhasePanel | None:
     evidence, amount, capacity = setting.evidence, str(setting.evidence.amount), setting.capacities[0]
-    xs, ys = (sorted({run.point[key] for run in setting.runs}) for key in (amount, capacity))
+    xs, ys = (sorted(setting.by_key(key)) for key in (amount, capacity))
     if min(len(xs), len(ys)) < 2:
         return None
 
-    def grid(value: Callable[[RunEvidence], float]) -> np.ndarray:
-        totals, counts = np.zeros((2, len(ys), len(xs)))
-        for run in setting.runs:
-            cell = ys.index(run.point[capacity]), xs.index(run.point[amount])
-            totals[cell] += value(run)
-            counts[cell] += 1
-        return totals / np.where(counts, counts, np.nan)
+    def grid(value: Measure) -> np.ndarray:
+        means = np.full((len(ys), len(xs)), np.nan)
+        for (y, x), cell in setting.group(lambda run: (run.point[capacity], run.point[amount])).items():
+            means[ys.index(y), xs.index(x)] = cell.per_run(value).mean
+        return means
 
     def margin(name: str) -> np.ndarray:
-        return grid(lambda run: final(evidence, run, Series(name.partition("@")[0], run.signals[name].site)))
+        return grid(lambda run: evidence.final(run, Series(name.partition("@")[0], run.signals[name].site)))
 
-    contours = [("accuracy at the bar", grid(lambda run: final(evidence, run) - run.bar), BLACK, "solid")]
+    contours = [("accuracy at the bar", grid(lambda run: evidence.final(run) - run.bar), BLACK, "solid")]
     for place, (name, style) in enumerate(MARGINS.items()):
         if all(name in run.signals for run in setting.runs):
-            contours.append((f"{setting.runs[0].signals[name].label} at 0", margin(name), colour(place), style))
-    accuracy = grid(lambda run: final(evidence, run))
-    return PhasePanel(
-        f"phases {setting.label}", setting.label, key_word(amount), key_word(capacity), xs, ys, accuracy, contours
-    )
+            contours.append((f"{setting.first.signals[name].label} at 0", margin(name), colour(place), style))
+    labels = f"phases {setting.label}", setting.label, key_word(amount), key_word(capacity)
+    return PhasePanel(*labels, xs, ys, grid(evidence.final), contours)

@@ -10,7 +10,6 @@ PUBLISHED_OPTIONS: dict[str, dict[str, Any]] = {
     "routing": {},
     "fixed": {"n_a": 64, "n_b": 64, "modulus": 17, "holdout": "triples", "skew": 0, "operator": "product"},
     "modulated": {"n_a": 64, "n_b": 64, "modulus": 17, "holdout": "triples", "skew": 0},
-    "modular": {"modulus": 113, "operation": "add", "fraction": 0.3},
 }
 
 GRIDS = (3, 4, 6, 8, 12, 16, 24, 32, 48)
@@ -37,11 +36,6 @@ LOGIT_MARGIN: dict[str, Mapping[int | str, float]] = {
     "fixed": dict(zip(EXAMPLES, (-13.1, -12.1, -10.1, -3.4, 7.1, 12.2), strict=True)),
     "modulated": dict(zip(EXAMPLES, (-13.5, -13.4, -12.7, -8.7, -2.2, 5.1), strict=True)),
 }
-
-GROKKING = (
-    "Nanda et al. (2023) report memorisation by about step 1,400, generalisation between steps 9,400 and 14,000, "
-    "and about five frequencies."
-)
 
 
 def as_published(run: RunEvidence) -> bool:

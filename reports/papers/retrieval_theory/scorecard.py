@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ....core.phrases import count, listed
-from ...analysis.evidence import Evidence
-from ...analysis.findings import Finding
-from ...analysis.races.precedence import Lead
-from ...analysis.trials import Trial, all_of
+from ...analysis.conditions import Analysis
+from ...analysis.findings import Finding, Verdict
 from ...page.blocks import BLACK, COLOURS, Block, Figure, IntervalPanel, Paragraph, Scorecard, Section
+from ...page.races.answer import ANSWER
+from ...page.topics import draws
 from .phases import phase_figure
 from .theory import Theory
+from .trials import Trial, all_of
 
-INKS = {"supported": COLOURS[0], "refuted": COLOURS[1], "inconclusive": BLACK}
+INKS = {Verdict.SUPPORTED: COLOURS[0], Verdict.REFUTED: COLOURS[1], Verdict.INCONCLUSIVE: BLACK}
 
 
 class Claim(NamedTuple):
@@ -94,43 +95,43 @@ CAPTION = (
 )
 
 
-def sections(evidence: Evidence, leads: Sequence[Lead]) -> list[Section]:
-    """The first screen, and then a section for each claim."""
-    theory, rows, own = Theory(evidence, leads), [], []
-    for claim in CLAIMS:
-        verdict, deciding, judged = all_of(claim.trials(theory))
-        tally = Counter(trial.verdict for trial in judged)
-        summary = f"{deciding.words} Of {count(len(judged), 'trial')}, {listed(f'{n} {v}' for v, n in tally.items())}."
-        untried = list(dict.fromkeys(where for trial in judged for where in trial.untried))
-        brief = deciding.words
-        if untried:
+class TheoryOnTrial(Analysis):
+    def __post_init__(self) -> None:
+        theory = Theory(self.evidence)
+        self.judged = {claim: self._judge(claim, claim.trials(theory)) for claim in CLAIMS if self.evidence.scorecard}
+
+    def _judge(self, claim: Claim, trials: list[Trial]) -> tuple[Finding, str, list[Trial]]:
+        """Its finding, the same in brief, and its trials."""
+        verdict, deciding, judged = all_of(trials)
+        tally, brief = Counter(trial.verdict for trial in judged), deciding.words
+        summary = f"{brief} Of {count(len(judged), 'trial')}, {listed(f'{n} {v}' for v, n in tally.items())}."
+        if untried := list(dict.fromkeys(where for trial in judged for where in trial.untried)):
             gap = f" It was not tried in full in {count(len(untried), 'setting')}"
             brief += f"{gap}."
             summary += f"{gap}, where a measure was not taken or could not be judged: {'; '.join(untried)}."
-        details = {"trials": [_as_json(trial) for trial in judged], "untried": untried}
-        text = f"{claim.text[0].upper()}{claim.text[1:]}."
-        finding = Finding(f"scorecard/{claim.id}", text, verdict, deciding.estimate, summary, details=details)
-        title = f"{claim.number}: {claim.name}"
-        own.append(Section(f"claim-{claim.id}", title, [finding, _figure(claim, judged)], listed=False))
-        rows.append((f"{claim.number}: {claim.text}", verdict, brief, own[-1].id))
-    blocks: list[Block] = [Paragraph(_answer([row[1] for row in rows]), lead=True), Scorecard(CAPTION, rows)]
-    blocks += filter(None, [phase_figure(evidence)])
-    return [Section("answer", "Does the theory of emergence by retrieval hold?", blocks), *own]
+        details = {"trials": [trial.as_json() for trial in judged], "untried": untried}
+        name, text = f"scorecard/{claim.id}", f"{claim.text[0].upper()}{claim.text[1:]}."
+        return self.add(Finding(name, text, verdict, deciding.estimate, summary, details)), brief, judged
 
 
-def _answer(verdicts: Sequence[str]) -> str:
-    def named(verdict: str) -> list[str]:
-        return [claim.name for claim, own in zip(CLAIMS, verdicts, strict=True) if own == verdict]
+@draws(TheoryOnTrial)
+def section(found: TheoryOnTrial) -> Section:
+    """The first screen, and then a section for each claim."""
+    rows, own = [], []
+    for claim, (finding, brief, trials) in found.judged.items():
+        own.append(Section(f"claim-{claim.id}", f"{claim.number}: {claim.name}", [finding, _figure(claim, trials)]))
+        rows.append((f"{claim.number}: {claim.text}", finding, brief, own[-1].id))
+    blocks: list[Block] = [Paragraph(_answer(found.findings), lead=True), Scorecard(CAPTION, rows)]
+    blocks += filter(None, [phase_figure(found.evidence)])
+    return Section(ANSWER, "Does the theory of emergence by retrieval hold?", blocks, appendix=own)
 
-    opening = "Not as a whole" if named("refuted") else "Undecided" if named("inconclusive") else "Yes"
-    others = "".join(f" {v.capitalize()}: {'; '.join(named(v))}." for v in ("refuted", "inconclusive") if named(v))
-    return f"{opening}. Of its {len(CLAIMS)} claims, the study supports {len(named('supported'))}.{others}"
 
-
-def _as_json(trial: Trial) -> dict[str, object]:
-    interval = trial.estimate.interval
-    facts = {"measure": trial.measure, "where": trial.where, "verdict": trial.verdict, "bound": trial.bound}
-    return facts | {"estimate": trial.estimate.mean, "interval": interval and list(interval)}
+def _answer(findings: Sequence[Finding]) -> str:
+    names = {v: [claim.name for claim, own in zip(CLAIMS, findings, strict=True) if own.verdict is v] for v in INKS}
+    supported = names.pop(Verdict.SUPPORTED)
+    opening = "Not as a whole" if names[Verdict.REFUTED] else "Undecided" if names[Verdict.INCONCLUSIVE] else "Yes"
+    others = "".join(f" {verdict.capitalize()}: {'; '.join(each)}." for verdict, each in names.items() if each)
+    return f"{opening}. Of its {len(CLAIMS)} claims, the study supports {len(supported)}.{others}"
 
 
 def _figure(claim: Claim, judged: Sequence[Trial]) -> Figure:

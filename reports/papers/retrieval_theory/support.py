@@ -1,16 +1,16 @@
 """Does an example's success follow the support of its own constituents?"""
 
-from collections.abc import Sequence
-
-from ...analysis.evidence import Evidence, by_condition
+from ...analysis.conditions import Analysis, Condition
+from ...analysis.estimates import Estimate
 from ...analysis.findings import Finding
-from ...analysis.races.precedence import Lead
-from ...analysis.statistics import exceeds
+from ...analysis.races.flips import SMALLEST_RANGE
+from ...analysis.selection import Rows
+from ...analysis.statistics import over_seeds
+from ...analysis.verdicts import exceeds
 from ...analysis.words.numbers import plain, signed, with_interval
-from ...analysis.words.sites import measured_by
 from ...page.blocks import BLACK, GREY, Line, LinePanel, Paragraph, Section
-from ...page.panels import BANDS, capped, levels, title
-from .support_gain import by_fifth, support_gain
+from ...page.panels import BANDS, capped
+from ...page.topics import draws, findings_of
 
 METHOD = (
     "An example's support is the geometric mean of the training examples that its two constituents have in its "
@@ -18,23 +18,41 @@ METHOD = (
 )
 
 
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    findings, panels = [], []
-    for runs in by_condition(measured_by(evidence.main, evidence, "support")).values():
-        label, gain = title(runs[0]), support_gain(evidence, runs)
-        accuracy, support = (by_fifth(evidence, runs, metric) for metric in ("group_accuracy", "group_support"))
+def _by_fifth(runs: Condition, metric: str = "group_accuracy", control: str = "none") -> Rows:
+    return runs.select("support", metric).final().where(control=control)
+
+
+def support_gain(runs: Condition) -> Estimate:
+    """Accuracy in the best-supported fifth minus that in the worst, less the same with permuted support."""
+    own, permuted = _by_fifth(runs), _by_fifth(runs, control="permuted")
+    real, control = (rows.where(fifth=5).per_seed() - rows.where(fifth=1).per_seed() for rows in (own, permuted))
+    # Where even the worst fifth is right, support has nothing left to add.
+    room = min(own.where(fifth=1).mean(), own.where(fifth=5).mean()) < 1 - SMALLEST_RANGE
+    return over_seeds(real - control if room else [])
+
+
+class Support(Analysis):
+    probe = "support"
+
+    def __post_init__(self) -> None:
+        gain, accuracy, support = support_gain(self), _by_fifth(self), _by_fifth(self, "group_support")
         low, high = (
             f"{plain(accuracy.where(fifth=fifth).mean())} at a support of {plain(support.where(fifth=fifth).mean(), 1)}"
             for fifth in (1, 5)
         )
         summary = f"Accuracy goes from {low} to {high}. Beyond the control, that is {with_interval(gain, signed)}."
-        claim = f"In {label}, better-supported examples succeed more often."
-        findings.append(Finding(f"support/{label}", claim, exceeds(gain), gain, summary))
-        control = by_fifth(evidence, runs, "group_accuracy", "permuted").curves("fifth")
-        lines = [Line("by its own support", accuracy.curves("fifth"), BLACK), Line("control", control, GREY, "--")]
-        x_label = "fifth of the examples, from the least supported"
-        panels.append(LinePanel(f"support {label}", label, x_label, "held-out accuracy", lines, levels(runs), (0, 1)))
-    if not findings:
-        return None
-    figure = capped(f"Final accuracy by support. The control should be flat. {BANDS}", panels)
-    return Section("support", "Each example's own support", [Paragraph(METHOD), *findings, figure])
+        claim = f"In {self.label}, better-supported examples succeed more often."
+        self.add(Finding(f"support/{self.label}", claim, exceeds(gain), gain, summary))
+
+
+@draws(Support)
+def section(*found: Support) -> Section:
+    figure = capped(f"Final accuracy by support. The control should be flat. {BANDS}", list(map(_panel, found)))
+    return Section("support", "Each example's own support", [Paragraph(METHOD), *findings_of(found), figure])
+
+
+def _panel(found: Support) -> LinePanel:
+    own, permuted = (_by_fifth(found, control=control).band("fifth") for control in ("none", "permuted"))
+    lines = [Line("by its own support", own, BLACK), Line("control", permuted, GREY, "--")]
+    labels = found.label, "fifth of the examples, from the least supported", "held-out accuracy"
+    return LinePanel(f"support {found.label}", *labels, lines, {"bar": found.bar}, (0, 1))

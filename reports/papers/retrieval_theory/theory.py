@@ -1,22 +1,25 @@
 """The theory's four conditions and five predictions, each as the trials that it must pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ...analysis.behaviour.controls import TOLERANCE, control_excess
-from ...analysis.evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series, by_condition
-from ...analysis.fates import fate, final, horizon, learnable
-from ...analysis.races.flips import SMALLEST_RANGE, race, still_climbing
-from ...analysis.races.precedence import SMALLEST_LEAD, Lead
+from ...analysis.behaviour.controls import cases
+from ...analysis.conditions import Condition, main_runs
+from ...analysis.estimates import Estimate
+from ...analysis.evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series
+from ...analysis.findings import Verdict
+from ...analysis.races.flips import SMALLEST_RANGE, Outcome, race, still_climbing
+from ...analysis.races.precedence import SMALLEST_LEAD, primary_leads
 from ...analysis.races.ranking import FEWEST_POINTS
-from ...analysis.selection import beyond, estimate, select
-from ...analysis.statistics import Estimate, exceeds, over_seeds, spearman
-from ...analysis.trials import Setting, Trial, settings, trials
-from ...analysis.words.sites import hides_values, measured_by
-from .support_gain import support_gain
+from ...analysis.statistics import beyond, over_seeds, spearman
+from ...analysis.verdicts import TOLERANCE, exceeds
+from ...analysis.words.sites import hides_values
+from .fates import fate, horizon, learnable
+from .support import support_gain
+from .trials import Setting, Trial, settings, trials
 
 RETRIEVAL, RETRIEVAL_MARGIN = Series("retrieval_accuracy", EMBEDDING), Series("retrieval_margin", EMBEDDING)
 SMALLEST_EFFECT = 0.1
@@ -29,7 +32,6 @@ AGREES = 0.75  # halfway from chance to always
 @dataclass(frozen=True)
 class Theory:
     evidence: Evidence
-    leads: Sequence[Lead]
 
     @cached_property
     def settings(self) -> list[Setting]:
@@ -39,12 +41,11 @@ class Theory:
     def dense(self) -> list[Setting]:
         """Each setting's largest model at the study's highest density. A longer run settles an undecided one."""
         largest = [each.largest() for each in self.settings]
-        most = max((each.runs[0].task.get("density", 1) for each in largest), default=1)
-        kept = [each for each in largest if each.runs[0].task.get("density", 1) == most and learnable(each)]
+        most = max((each.first.task.get("density", 1) for each in largest), default=1)
+        kept = [each for each in largest if each.first.task.get("density", 1) == most and learnable(each)]
         longest = {_identity(each): horizon(each) for each in sorted(kept, key=horizon)}
-        return [
-            each for each in kept if horizon(each) == longest[_identity(each)] or fate(each).verdict != "inconclusive"
-        ]
+        decided = [each for each in kept if fate(each).verdict is not Verdict.INCONCLUSIVE]
+        return [each for each in kept if horizon(each) == longest[_identity(each)] or each in decided]
 
     @cached_property
     def learnt(self) -> list[Setting]:
@@ -54,13 +55,13 @@ class Theory:
     @cached_property
     def successes(self) -> list[Setting]:
         """The conditions describe a success, so they are judged where there is one."""
-        return [each for each in self.dense if exceeds(fate(each).over_bar) == "supported"]
+        return [each for each in self.dense if exceeds(each.over_bar()) is Verdict.SUPPORTED]
 
     def _in_successes(self, value: Callable[[Evidence, RunEvidence], float]) -> dict[str, Estimate]:
-        return {s.label: over_seeds(_measured(s, value)) for s in self.successes}
+        return {each.label: each.per_run(partial(value, each.evidence)) for each in self.successes}
 
     def joint_holdout(self) -> list[Trial]:
-        leaked = {each.label: each.per_run(lambda run: run.audit["leaked"]) for each in self.settings}
+        leaked = {each.label: each.audited("leaked") for each in self.settings}
         return trials("Held-out examples in training", leaked, 0, at_most=True, exact=True)
 
     def twin_holdout(self) -> list[Trial]:
@@ -80,7 +81,7 @@ class Theory:
             curve = evidence.signal_curve(run, "target_margin@last")
             return np.nan if curve is None else curve.values[-1] - run.bar
 
-        retrieved = self._in_successes(lambda evidence, run: final(evidence, run, RETRIEVAL) - run.bar)
+        retrieved = self._in_successes(lambda evidence, run: evidence.final(run, RETRIEVAL) - run.bar)
         made = trials("Retrieval accuracy over the bar", retrieved, 0)
         return made + trials("Share in the target region, over the bar", self._in_successes(target), 0)
 
@@ -98,22 +99,21 @@ class Theory:
         by_separation = {each.label: _follows(each, _separation(each, None)) for each in swept}
         made = trials("Rank correlation with density", by_amount, FOLLOWS)
         made += trials("Rank correlation with separation", by_separation, FOLLOWS)
-        uneven = [each for each in self.learnt if measured_by(each.runs, each.evidence, "support")]
-        own = {each.label: support_gain(each.evidence, each.runs) for each in uneven}
+        own = {each.label: support_gain(each) for each in self.learnt if each.having("support").runs}
         return made + [each for each in trials("Gain from an example's own support", own, 0) if each.estimate.seeds]
 
     def early_warning(self) -> list[Trial]:
         """One primary margin is enough, since they already share a correction. It must hold in every success."""
-        verdicts = {"precedes": "supported", "inconclusive": "inconclusive"}
-        margins = [lead for lead in self.leads if lead.primary and lead.signal.kind == "margin"]
+        verdicts = {Verdict.PRECEDES: Verdict.SUPPORTED, Verdict.INCONCLUSIVE: Verdict.INCONCLUSIVE}
+        margins = [lead for lead in primary_leads(self.evidence) if lead.signal.kind == "margin"]
         if not margins:
             return trials("Lead of a primary margin", {}, SMALLEST_LEAD)
-        best = min(margins, key=lambda lead: (lead.verdict != "precedes", lead.verdict != "inconclusive"))
-        decided = verdicts.get(best.verdict, "refuted")
+        best = min(margins, key=lambda lead: [lead.verdict is not each for each in verdicts])
+        decided = verdicts.get(best.verdict, Verdict.REFUTED)
 
         def borne_out(evidence: Evidence, run: RunEvidence) -> float:
             raced = race(evidence, run, best.signal.name)
-            settled = raced is not None and raced.signal_flip is not None and raced.outcome != "pending"
+            settled = raced is not None and raced.signal_flip is not None and raced.outcome is not Outcome.PENDING
             return float(raced.model_flipped) if raced and settled else np.nan
 
         settled = {each.label: _measured(each, borne_out) for each in self.settings}
@@ -130,7 +130,7 @@ class Theory:
 
     def context(self) -> list[Trial]:
         wrong = ACCURACY._replace(control="wrong-context")
-        drops = self._in_successes(lambda evidence, run: final(evidence, run) - final(evidence, run, wrong))
+        drops = self._in_successes(lambda evidence, run: evidence.final(run) - evidence.final(run, wrong))
         steered = {each.label: _steered(each, "context")[0] for each in self.successes}
         made = trials("Accuracy lost in the other context", drops, SMALLEST_EFFECT)
         return made + trials("Steering the context, beyond its controls", steered, SMALLEST_EFFECT)
@@ -138,16 +138,12 @@ class Theory:
     def controls(self) -> list[Trial]:
         fates = {each.label: fate(each) for each in self.dense}
         made = trials("Accuracy over the bar", {label: each.over_bar for label, each in fates.items()}, 0)
-        # A model that may only be slow refutes nothing.
-        undecided = [label for label, each in fates.items() if each.verdict == "inconclusive"]
-        made = [
-            replace(trial, where=f"{trial.where}, maybe slow", decided="inconclusive")
-            if trial.where in undecided
-            else trial
-            for trial in made
-        ]
+        slow = [label for label, each in fates.items() if each.verdict is Verdict.INCONCLUSIVE]
+        for place, trial in enumerate(made):
+            if trial.where in slow:  # that refutes nothing
+                made[place] = replace(trial, where=f"{trial.where}, maybe slow", decided=Verdict.INCONCLUSIVE)
         for name in ("wrong-context", "random-labels", "a-only", "b-only"):
-            excess = {each.label: control_excess(each.evidence, name, each.runs) for each in self.dense}
+            excess = {each.label: _over_floor(each, name) for each in self.dense}
             made += trials(f"The control {name}, over its floor", excess, TOLERANCE, at_most=True)
         return made
 
@@ -156,31 +152,37 @@ class Theory:
         by_amount = {s.label: _shrinks(s, key) for s in self.learnt if (key := s.evidence.amount)}
         made = trials("Retrieval error removed by capacity", by_size, 0)
         made += trials("Retrieval error removed by density", by_amount, 0)
-        margins = self._in_successes(lambda evidence, run: final(evidence, run, RETRIEVAL_MARGIN))
+        margins = self._in_successes(lambda evidence, run: evidence.final(run, RETRIEVAL_MARGIN))
         made += trials("Retrieval margin where the model succeeds", margins, 0)
         evidence = self.evidence
 
-        def agreement(runs: list[RunEvidence]) -> float:
+        def agreement(seed: Condition) -> float:
             """Among the runs that pass the bar and among those that do not, so that no constant can agree."""
-            runs = [run for run in runs if _passes(evidence, run) or not _climbing(evidence, run)]
-            margins = np.array([final(evidence, run, RETRIEVAL_MARGIN) for run in runs])
+            runs = [run for run in seed.runs if _passes(evidence, run) or not _climbing(evidence, run)]
+            margins = np.array([evidence.final(run, RETRIEVAL_MARGIN) for run in runs])
             passed = np.array([_passes(evidence, run) for run in runs])
             if np.isnan(margins).any() or passed.all() or not passed.any():
                 return np.nan
             return float((margins[passed] > 0).mean() + (margins[~passed] <= 0).mean()) / 2
 
-        agreed = {"all conditions": Setting("", evidence, evidence.main).per_seed(agreement)}
+        agreed = {"all conditions": main_runs(evidence).per_seed(agreement)}
         return made + trials("Margin's sign agrees with success", agreed, AGREES)
+
+
+def _over_floor(setting: Setting, control: str) -> Estimate:
+    case = cases(setting.evidence).get(control)
+    own = case and case.only(setting)
+    return own.finding().estimate if own and own.score().seeds else over_seeds([])
 
 
 def _identity(setting: Setting) -> str:
     """Equal for the same model on the same examples. The description gives the degree, where it takes effect."""
-    run = setting.runs[0]
+    run = setting.first
     return repr([run.words.get("description"), {**run.task, "degree": None}, run.model])
 
 
 def _passes(evidence: Evidence, run: RunEvidence) -> bool:
-    return final(evidence, run) > run.bar
+    return evidence.final(run) > run.bar
 
 
 def _climbing(evidence: Evidence, run: RunEvidence) -> bool:
@@ -197,7 +199,7 @@ def _amount(setting: Setting) -> Callable[[RunEvidence], float]:
 
 def _separation(setting: Setting, slot: int | None) -> Callable[[RunEvidence], float]:
     """The gain at the embedding, for a constituent's best-separated hidden value; for None, the mean of both."""
-    rows = select(setting.evidence, setting.runs, "reachability", "separation").where(site=EMBEDDING)
+    rows = setting.select("reachability", "separation").where(site=EMBEDDING)
     first, last = (
         each.frame.set_index(["run", "position", "variable"]).value for each in (rows.untrained(), rows.final())
     )
@@ -214,10 +216,9 @@ def _separation(setting: Setting, slot: int | None) -> Callable[[RunEvidence], f
 def _follows(setting: Setting, cause: Callable[[RunEvidence], float]) -> Estimate:
     """Within each seed and capacity that passes the bar somewhere and has room to improve. A flat one scores 0."""
     evidence, correlations = setting.evidence, []
-    for alike in by_condition(setting.runs, without=evidence.amount).values():
-        for seed in {run.seed for run in alike}:
-            runs = [run for run in alike if run.seed == seed]
-            causes, ends = np.array([(cause(run), final(evidence, run)) for run in runs]).T
+    for alike in setting.split(evidence.amount):
+        for seed, runs in ((seed, own.runs) for seed, own in alike.group(lambda run: run.seed).items()):
+            causes, ends = np.array([(cause(run), evidence.final(run)) for run in runs]).T
             telling = ends.min() < 1 - SMALLEST_RANGE and any(_passes(evidence, run) for run in runs)
             if telling and len(runs) >= FEWEST_POINTS and not np.isnan(causes).any():
                 correlations.append((seed, spearman(causes, ends) if np.ptp(ends) > SMALLEST_RANGE else 0.0))
@@ -227,11 +228,10 @@ def _follows(setting: Setting, cause: Callable[[RunEvidence], float]) -> Estimat
 def _shrinks(setting: Setting, key: str) -> Estimate:
     """Retrieval error at the key's least value, minus that at its greatest. There must be error to remove."""
 
-    def drop(runs: list[RunEvidence]) -> float:
-        values = sorted({run.point[key] for run in runs})
+    def drop(seed: Condition) -> float:
+        values = seed.by_key(key)
         least, most = (
-            np.mean([final(setting.evidence, run, RETRIEVAL) for run in runs if run.point[key] == value])
-            for value in (values[0], values[-1])
+            np.mean([seed.evidence.final(r, RETRIEVAL) for r in values[end(values)].runs]) for end in (min, max)
         )
         return float(most - least) if len(values) > 1 and min(least, most) < 1 - SMALLEST_RANGE else np.nan
 
@@ -240,10 +240,10 @@ def _shrinks(setting: Setting, key: str) -> Estimate:
 
 def _steered(setting: Setting, variable: str) -> tuple[Estimate, Estimate]:
     """At dose 1 and the first steered site: success beyond the strongest control, and that control's beyond dose 0."""
-    rows = select(setting.evidence, setting.runs, "steering", "success").final()
+    rows = setting.select("steering", "success").final()
     rows = rows.where(variable=variable, method="mean-difference", position=None)
     rows = rows.where(site=rows.distinct("site")[0]) if rows else rows
     controls = [rows.where(dose=1.0, control=name).per_seed() for name in ("random-direction", "wrong-constituent")]
     right, unedited = (rows.where(dose=dose, control="none").per_seed() for dose in (1.0, 0.0))
     gain = beyond(right, *controls)
-    return estimate(gain), estimate(right - gain - unedited)
+    return over_seeds(gain), over_seeds(right - gain - unedited)

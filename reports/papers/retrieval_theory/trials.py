@@ -2,64 +2,47 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isclose, isnan
+from math import isclose
 from typing import Any
 
-from .evidence import Evidence, RunEvidence, describe
-from .statistics import WORST_FIRST, Estimate, bonferroni, exceeds, over_seeds, stays_under
-from .words.numbers import with_interval
+from ...analysis.conditions import Condition, main_runs
+from ...analysis.estimates import Estimate
+from ...analysis.evidence import Evidence, describe
+from ...analysis.findings import Verdict
+from ...analysis.statistics import bonferroni, over_seeds
+from ...analysis.verdicts import WORST_FIRST, exceeds, holds, stays_under
+from ...analysis.words.numbers import with_interval
 
 CAPACITY = ("model.d_model", "model.n_layers", "model.d_mlp", "model.d_hidden", "model.channels")
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Condition):
     """The runs of one experiment that differ only in seed, capacity and the amount of data."""
-
-    label: str
-    evidence: Evidence
-    runs: Sequence[RunEvidence]
 
     @property
     def capacities(self) -> list[str]:
-        return _capacities(self.evidence)
+        """The swept keys that set the model's size. One that is ever "auto" has no order."""
+        return [key for key in CAPACITY if all(isinstance(run.point.get(key), int) for run in self.evidence.main)]
 
     def largest(self) -> Setting:
         """The largest model with the most data: chosen by its place in the sweep, never by its result."""
-        runs = self.runs
+        runs: Condition = self
         for key in filter(None, (self.evidence.amount, *self.capacities)):
-            most = max(run.point[key] for run in runs)
-            runs = [run for run in runs if run.point[key] == most]
-        return replace(self, runs=runs)
-
-    def per_run(self, value: Callable[[RunEvidence], float]) -> Estimate:
-        return over_seeds((run.seed, found) for run in self.runs if not isnan(found := value(run)))
-
-    def per_seed(self, value: Callable[[list[RunEvidence]], float]) -> Estimate:
-        by_seed = defaultdict(list)
-        for run in self.runs:
-            by_seed[run.seed].append(run)
-        return over_seeds((seed, found) for seed, runs in by_seed.items() if not isnan(found := value(runs)))
-
-
-def _capacities(evidence: Evidence) -> list[str]:
-    """The swept keys that set the model's size. One that is ever "auto" has no order."""
-    return [key for key in CAPACITY if all(isinstance(run.point.get(key), int) for run in evidence.main)]
+            runs = runs.by_key(key)[max(runs.by_key(key))]
+        return Setting(self.label, self.evidence, runs.runs)
 
 
 def settings(evidence: Evidence) -> list[Setting]:
     """Of the main experiment and of every part."""
     found = []
     for experiment in evidence.experiments:
-        groups, within = defaultdict(list), (experiment.amount, *_capacities(experiment))
-        for run in experiment.main:
-            kind = describe({key: value for key, value in run.point.items() if key not in within})
-            part = "" if experiment is evidence else experiment.name
-            groups[": ".join(filter(None, (part, kind))) or run.task["name"]].append(run)
-        found += [Setting(label, experiment, runs) for label, runs in groups.items()]
+        whole, part = Setting.like(main_runs(experiment)), "" if experiment is evidence else experiment.name
+        within = experiment.amount, *whole.capacities
+        for each in whole.split(*within):
+            label = ": ".join(filter(None, (part, describe(each.first.point, *within)))) or each.first.task["name"]
+            found.append(Setting(label, experiment, each.runs))
     return found
 
 
@@ -74,7 +57,7 @@ class Trial:
     at_most: bool = False
     exact: bool = False
     """A count and no sample, so that one case decides."""
-    decided: str | None = None
+    decided: Verdict | None = None
     """The verdict, where another analysis has the say."""
     untried: Sequence[str] = ()
     """The other settings, in which this measure could not be taken."""
@@ -84,15 +67,18 @@ class Trial:
         return self if own else replace(self, estimate=over_seeds(self.estimate.per_seed.items(), level))
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         if self.decided or not self.estimate.seeds:
-            return self.decided or "inconclusive"
+            return self.decided or Verdict.INCONCLUSIVE
         if self.exact:
-            holds = all((value <= self.bound) == self.at_most for value in self.estimate.per_seed.values())
-            return "supported" if holds else "refuted"
+            return holds(all((value <= self.bound) == self.at_most for value in self.estimate.per_seed.values()))
         if all(isclose(value, self.bound) for value in self.estimate.per_seed.values()):
-            return "inconclusive"  # seeds that tie on a coarse measure have no spread, and that is no certainty
+            return Verdict.INCONCLUSIVE  # seeds that tie on a coarse measure have no spread, and that is no certainty
         return (stays_under if self.at_most else exceeds)(self.estimate, self.bound)
+
+    def as_json(self) -> dict[str, object]:
+        facts = {"measure": self.measure, "where": self.where, "verdict": self.verdict, "bound": self.bound}
+        return facts | self.estimate.as_json()
 
     @property
     def room(self) -> float:
@@ -114,13 +100,13 @@ def trials(measure: str, estimates: Mapping[str, Estimate], bound: float, **kind
     return [Trial(measure, where, each, bound, **rest) for where, each in measured.items()]
 
 
-def all_of(made: Iterable[Trial]) -> tuple[str, Trial, list[Trial]]:
+def all_of(made: Iterable[Trial]) -> tuple[Verdict, Trial, list[Trial]]:
     """The verdict on "every one holds", the trial that decides it, and all of them as they were judged.
 
     Finding one failure among many costs a Bonferroni correction. Support needs none, since every trial must pass.
     """
     judged = list(made)
     level = bonferroni(len(judged))
-    judged = [trial if trial.verdict == "supported" else trial.at_level(level) for trial in judged]
+    judged = [trial if trial.verdict is Verdict.SUPPORTED else trial.at_level(level) for trial in judged]
     deciding = min(judged, key=lambda trial: (WORST_FIRST.index(trial.verdict), trial.exact, trial.room))
     return deciding.verdict, deciding, judged

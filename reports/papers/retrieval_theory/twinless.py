@@ -1,16 +1,18 @@
 """Where no twin is in training: does the model fail, or has it only not generalised yet?"""
 
-from collections.abc import Sequence
-
-from ...analysis.evidence import Evidence, RunEvidence, Series
-from ...analysis.fates import FITTED, PATIENCE, Fate, fate, final, horizon, learnable
-from ...analysis.findings import Finding
-from ...analysis.races.precedence import Lead
-from ...analysis.trials import Setting, settings
-from ...analysis.words.numbers import cell, plain, share, signed
+from ...analysis.behaviour.controls import accuracies
+from ...analysis.conditions import Analysis
+from ...analysis.findings import Finding, Reason, Verdict
+from ...analysis.races.flips import FITTED
+from ...analysis.races.precedence import primary_leads
+from ...analysis.verdicts import exceeds
+from ...analysis.words.numbers import Cell, TableRow, plain, share, signed, whole
 from ...analysis.words.sites import hides_values
 from ...page.blocks import Block, Paragraph, Section, Table
 from ...page.panels import BANDS, capped, fit_panel
+from ...page.topics import draws
+from .fates import PATIENCE, Fate, fate, horizon, learnable
+from .trials import Setting, settings
 
 METHOD = (
     "Without a twin, only the law can give a held-out answer. A model below the bar is said to fail only if it "
@@ -20,50 +22,46 @@ METHOD = (
 )
 
 
-def _twinless(run: RunEvidence) -> bool:
-    return hides_values(run) and run.audit["twin_rate"] == 0
-
-
-def section(evidence: Evidence, leads: Sequence[Lead]) -> Section | None:
-    largest = [each.largest() for each in settings(evidence)]
-    fates = [(each, fate(each)) for each in largest if all(map(_twinless, each.runs))]
-    if not fates:
-        return None
-    longest = max(horizon(each) for each, _ in fates)
-    judged = [(each, found) for each, found in fates if horizon(each) == longest and learnable(each)]
-    primary = [lead for lead in leads if lead.primary]
-    blocks: list[Block] = [Paragraph(METHOD), *(_finding(*each) for each in judged)]
-    if panels := [fit_panel(each.evidence, primary, each.label, each.runs) for each, _ in judged]:
-        blocks.append(capped(f"The longest runs without a twin. {BANDS}", panels))
-    header = ["setting", "steps", "over the steps to fit", "floor", "training accuracy", "held-out accuracy", "so it"]
-    caption = "Each setting's largest model with the most data. A random table has no law, and shows what chance gives."
-    blocks.append(Table(caption, header, [_row(*each) for each in fates]))
-    return Section("twinless", "Without twins", blocks)
-
-
-def _accuracy(setting: Setting, metric: str) -> str:
-    return cell(setting.per_run(lambda run: final(setting.evidence, run, Series(metric))), share)
+class Twinless(Analysis):
+    def __post_init__(self) -> None:
+        largest = [each.largest() for each in settings(self.evidence)]
+        fates = {s: fate(s) for s in largest if all(hides_values(r) and r.audit["twin_rate"] == 0 for r in s.runs)}
+        findings = {setting: self.add(_finding(setting, found)) for setting, found in fates.items()}
+        longest = max(map(horizon, fates), default=0)
+        self.longest = {each: findings[each] for each in fates if horizon(each) == longest and learnable(each)}
+        for item in fates.items():
+            self.tabulate("settings", _row(*item))
 
 
 def _finding(setting: Setting, found: Fate) -> Finding:
     waited = f"at least {plain(found.waited, 1)} times what fitting took" if found.waited else "too few to fit in"
-    passed = sum(final(setting.evidence, run) > run.bar for run in setting.runs)
+    passed = sum(setting.evidence.final(run) > run.bar for run in setting.runs)
     summary = (
-        f"Held-out accuracy is {_accuracy(setting, 'heldout_accuracy')} after {horizon(setting):,} steps, which is "
-        f"{waited}. That is {cell(found.over_bar, signed)} from the bar, and {passed} of {len(setting.runs)} runs "
+        f"Held-out accuracy is {Cell(setting.final(), share)} after {horizon(setting):,} steps, which is "
+        f"{waited}. That is {Cell(found.over_bar, signed)} from the bar, and {passed} of {len(setting.runs)} runs "
         "end above it."
     )
     if not passed:
-        ending = "It fails, within that time" if found.verdict == "refuted" else "It may only not have generalised yet"
-        summary += f" The trend would take it to {cell(found.projected, signed)} in as long again. {ending}."
-    if found.verdict == "inconclusive":
+        fails = found.verdict is Verdict.REFUTED
+        ending = "It fails, within that time" if fails else "It may only not have generalised yet"
+        summary += f" The trend would take it to {Cell(found.projected, signed)} in as long again. {ending}."
+    if found.verdict is Verdict.INCONCLUSIVE:
         summary += " This study cannot tell."
     claim = f"With no twin in training, the model passes the bar ({setting.label})."
-    return Finding(f"twinless/{setting.label}", claim, found.verdict, found.over_bar, summary)
+    obstacle = Reason.SHORT_TRAINING if exceeds(found.over_bar) is Verdict.REFUTED else None
+    return Finding(f"twinless/{setting.label}", claim, found.verdict, found.over_bar, summary, obstacle=obstacle)
 
 
-def _row(setting: Setting, found: Fate) -> list[str]:
-    floor = setting.per_run(lambda run: run.audit["floor"]).mean or 0
-    waited = plain(found.waited, 1) if found.waited else "not fitted"
-    accuracies = (_accuracy(setting, metric) for metric in ("train_accuracy", "heldout_accuracy"))
-    return [setting.label, f"{horizon(setting):,}", waited, share(floor), *accuracies, found.words]
+def _row(setting: Setting, found: Fate) -> TableRow:
+    row: TableRow = {"setting": setting.label, "steps": Cell(horizon(setting), whole)}
+    row["over the steps to fit"] = plain(found.waited, 1) if found.waited else "not fitted"
+    return row | {"floor": Cell(setting.audited("floor").mean, share)} | accuracies(setting) | {"so it": found.words}
+
+
+@draws(Twinless)
+def section(found: Twinless) -> Section:
+    panels = [fit_panel(each, primary_leads(found.evidence)) for each in found.longest]
+    figure = capped(f"The longest runs without a twin. {BANDS}", panels)
+    caption = "Each setting's largest model with the most data. A random table has no law, and shows what chance gives."
+    blocks: list[Block] = [Paragraph(METHOD), *found.longest.values(), figure, Table(caption, found.tables["settings"])]
+    return Section("twinless", "Without twins", blocks)

@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from ....core.phrases import count
-from ..behaviour.subtasks import HELDOUT, Scores
-from ..evidence import Curve, Evidence, RunEvidence, Signal, Stage
-from ..findings import Finding
+from ....core.records.measures import Signal
+from ..conditions import Condition
+from ..estimates import Curve
+from ..evidence import RunEvidence, Stage
+from ..findings import Finding, Verdict
+from ..races.flips import Race, flip_step, spacing_at, still_climbing
+from ..races.precedence import Lead
 from ..statistics import LEVEL, bonferroni
-from ..words.numbers import percent_for, span, with_interval
-from .flips import Race, flip_step, still_climbing
-from .precedence import Lead
+from ..words.numbers import span
+from .subtasks import HELDOUT, Scores
 
 
 def within_stage(curve: Curve, stage: Stage) -> Curve:
@@ -32,37 +33,34 @@ class Fall:
     """Cases whose margin alone starts below it. They would pass for leads."""
 
     @property
-    def verdict(self) -> str:
-        return "void" if self.blind > len(self.lead.races) else self.lead.verdict
+    def verdict(self) -> Verdict:
+        return Verdict.VOID if self.blind > len(self.lead.races) else self.lead.verdict
 
     def sentence(self) -> str:
-        lead, estimate = self.lead, self.lead.estimate
+        lead = self.lead
         label, rival = f"old task's {lead.signal.label}", "its accuracy"
+        if self.verdict is Verdict.VOID:
+            return f"An {label} is void as a warning, because it is mostly below the bar before the stage begins."
         opening = {
-            "precedes": f"An {label} falls before {rival}",
-            "lags": f"An {label} falls after {rival}",
-            "no earlier": f"An {label} falls less than a tenth earlier than {rival}, if at all",
-            "inconclusive": f"This study cannot tell whether an {label} falls before {rival}",
-            "void": f"An {label} is void as a warning, because it is mostly below the bar before the stage begins",
+            Verdict.PRECEDES: f"An {label} falls before {rival}",
+            Verdict.LAGS: f"An {label} falls after {rival}",
+            Verdict.NO_EARLIER: f"An {label} falls less than a tenth earlier than {rival}, if at all",
+            Verdict.INCONCLUSIVE: f"This study cannot tell whether an {label} falls before {rival}",
         }[self.verdict]
-        if self.verdict == "void":
-            return f"{opening}."
         if not lead.races:
             opening += ", because no old task was learnt before the later stage"
-        elif not lead.outcomes["flipped"]:
+        elif not lead.flipped:
             opening += ", because accuracy fell in no case"
-        elif reason := lead.undecidable_because:
+        elif reason := lead.undecidable[1]:
             opening += f", because {reason.replace('flip', 'fall')}"
-        if estimate.mean is None:
+        if not lead.timed:
             return f"{opening}."
-        if lead.never_flipped:  # the last step that those cases take would make the mean meaningless here
-            return f"{opening}: {self._order}."
-        return f"{opening}: {self._size}."
+        # The last step, which a margin that never falls takes, would make the mean meaningless here.
+        return f"{opening}: {self._order if lead.never_flipped else self._size}."
 
     @property
     def _size(self) -> str:
-        estimate = self.lead.estimate
-        return f"its lead is {with_interval(estimate, percent_for(estimate), ' of the time to the fall')}"
+        return f"its lead is {self.lead.size(' of the time to the fall')}"
 
     @property
     def first(self) -> int:
@@ -78,7 +76,7 @@ class Fall:
         )
 
     def tally(self) -> str:
-        lead, outcomes = self.lead, self.lead.outcomes
+        lead = self.lead
         text = f"Of {count(len(lead.races) + self.unlearnt + self.blind, 'case')} (a run and an old task), "
         text += f"{len(lead.races)} can be raced"
         text += f"; {self.unlearnt} start with accuracy below the bar" * bool(self.unlearnt)
@@ -86,34 +84,37 @@ class Fall:
         if not lead.races:
             return text
         text += (
-            f" Accuracy fell in {outcomes['flipped']} of the {len(lead.races)} within "
+            f" Accuracy fell in {lead.flipped} of the {len(lead.races)} within "
             f"{span(each.horizon for each in lead.races)} steps. The margin alone fell in "
-            f"{outcomes['pending'] + outcomes['false alarm']}: {outcomes['pending']} pending (accuracy still sinking) "
-            f"and {count(outcomes['false alarm'], 'false alarm')}."
+            f"{lead.alarms('accuracy still sinking', 'fall')}"
         )
-        if spacings := [each.spacing for each in lead.races if each.spacing]:
-            text += f" Checkpoints around the falls are {span(spacings)} steps apart."
         if lead.never_flipped:
             return f"{text} A margin that never falls takes the last step, and so {self._size}."
         return text + lead.caveat()
 
     def finding(self) -> Finding:
-        lead, outcomes = self.lead, self.lead.outcomes
-        details = {"cases": len(lead.races), "unlearnt": self.unlearnt, "blind": self.blind}
-        details |= {"flipped": outcomes["flipped"], "pending": outcomes["pending"]}
-        details |= {"false_alarms": outcomes["false alarm"], "never_flipped": lead.never_flipped, "first": self.first}
-        claim = f"An old task's {lead.signal.label} falls before its accuracy does."
-        summary = f"{self.sentence()} {self.tally()}"
-        return Finding(f"fall/{lead.signal.name}", claim, self.verdict, lead.estimate, summary, lead.primary, details)
+        lead = self.lead
+        cases = {"cases": len(lead.races), "unlearnt": self.unlearnt, "blind": self.blind}
+        return Finding(
+            id=f"fall/{lead.signal.name}",
+            claim=f"An old task's {lead.signal.label} falls before its accuracy does.",
+            verdict=self.verdict,
+            estimate=lead.estimate,
+            summary=f"{self.sentence()} {self.tally()}",
+            details=cases | lead.counts | {"first": self.first},
+            primary=lead.primary,
+            obstacle=lead.undecidable[0],
+        )
 
 
-def falls(evidence: Evidence, runs: list[RunEvidence], *, exploratory: bool = False) -> list[Fall]:
+def falls(condition: Condition, *, exploratory: bool = False) -> list[Fall]:
     """For each falling signal, primary first."""
-    found = []
+    found, evidence = [], condition.evidence
     for name, signal in evidence.signals.items():
         if signal.kind != "falling":
             continue
-        cases = [case for run in runs if name in run.signals for case in _cases(evidence, run, run.signals[name])]
+        runs = [run for run in condition.runs if name in run.signals]
+        cases = [case for run in runs for case in _cases(Scores("", evidence, [run]), run.signals[name])]
         learnt = [case for case in cases if case.accuracy.values[0] > case.bar]
         races = [case.race() for case in learnt if case.margin.values[0] > case.bar]
         primary = name in evidence.primary and not exploratory
@@ -140,16 +141,16 @@ class _Case:
             model_flip=fall,
             signal_flip=flip_step(margin, -self.bar),
             horizon=int(steps[-1]),
-            spacing=int(np.diff(steps)[np.searchsorted(steps, fall) - 1]) if fall else None,
+            spacing=spacing_at(steps, fall),
             climbing=still_climbing(accuracy, -self.bar, 0),
             untrained_passes=False,
         )
 
 
-def _cases(evidence: Evidence, run: RunEvidence, signal: Signal) -> Iterator[_Case]:
-    scores = Scores(evidence, [run])
+def _cases(scores: Scores, signal: Signal) -> Iterator[_Case]:
+    run = scores.first
     for stage in run.stages[1:]:
         for name in stage.old:
             accuracy, margin = scores.curve(run, [name], HELDOUT), scores.curve(run, [name], signal.metric, signal.site)
             if accuracy and margin:
-                yield _Case(run, within_stage(accuracy, stage), within_stage(margin, stage), scores.bar(name))
+                yield _Case(run, within_stage(accuracy, stage), within_stage(margin, stage), scores.bar_of(name))

@@ -1,0 +1,117 @@
+"""The leads of a study: the primary ones condition by condition, the exploratory ones, and those over loss steps."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ....core.records.measures import Signal
+from ..conditions import Analysis, Condition, showcase
+from ..estimates import Band, Curve
+from ..evidence import DATA_ONLY, RunEvidence, describe
+from ..findings import Finding
+from ..statistics import over_seeds
+from ..verdicts import stays_under
+from ..words.numbers import Cell, TableRow, plain, whole
+from .flips import rival, signal_bar
+from .precedence import Lead, leads, primary_leads
+
+
+def untrained_level(condition: Condition, signal: Signal) -> Band:
+    curves = condition.signal(signal.name)
+    return curves.flat(curves.mean[0]) if curves else curves
+
+
+def own_bar(condition: Condition, signal: Signal) -> Band:
+    """Where a signal that is no margin flips."""
+
+    def bar(run: RunEvidence) -> float | None:
+        curve = condition.evidence.signal_curve(run, signal.name)
+        return curve and signal_bar(run, signal.name, curve)
+
+    return condition.signal(signal.name).flat(condition.per_run(bar).mean or 0)
+
+
+def data_only(condition: Condition) -> Finding | None:
+    """A signal that the training labels alone can raise says little about the model."""
+    score = condition.final(DATA_ONLY, 0)
+    if score.mean is None:
+        return None
+    claim = f"In {condition.label}, retrieval from the training labels alone stays below the bar."
+    summary = f"Retrieval from the training labels alone, with no network, scores {plain(score.mean)}."
+    return Finding(f"data-only/{condition.label}", claim, stays_under(score, condition.bar), score, summary)
+
+
+class Order(Analysis):
+    """The primary signals' verdicts, and the same race in parts of the sweep."""
+
+    def __post_init__(self) -> None:
+        self.primary, conditions = primary_leads(self.evidence), self.split()
+        self.findings += [lead.finding() for lead in self.primary]
+        values = {describe({key: at}): each for key in self.first.point for at, each in self.by_key(key).items()}
+        self.by_value = {lead.signal.name: _within(lead, values) for lead in self.primary}
+        for lead in self.primary:
+            for each in conditions:
+                self.tabulate(lead.signal.name, {"condition": each.label} | _row(lead.within(each.runs)))
+            parts = _within(lead, values | {each.label: each for each in conditions}) if conditions[1:] else {}
+            self.findings += [_part_finding(*item) for item in parts.items()]
+        if self.primary and (finding := data_only(showcase(self.evidence))):
+            self.add(finding)
+
+
+def _within(lead: Lead, conditions: dict[str, Condition]) -> dict[str, Lead]:
+    return {label: part for label, each in conditions.items() if (part := lead.within(each.runs)).timed}
+
+
+def _part_finding(label: str, lead: Lead) -> Finding:
+    claim = f"With {label}, the {lead.signal.label} flips before {lead.rival} does."
+    return replace(lead.finding(), id=f"lead/{lead.signal.name}/{label}", claim=claim, details=lead.counts)
+
+
+def _row(lead: Lead) -> TableRow:
+    return {
+        "model flipped": f"{lead.flipped} of {len(lead.races)}",
+        "model's flip": Cell(over_seeds((each.run.seed, each.model_flip) for each in lead.races).mean, whole),
+        "signal's flip": Cell(over_seeds((each.run.seed, each.signal_flip) for each in lead.races).mean, whole),
+        "lead": lead.cell,
+        "pending": lead.pending,
+        "false alarms": lead.false_alarms,
+    }
+
+
+class Exploratory(Analysis):
+    """Every signal that was not named before training."""
+
+    def __post_init__(self) -> None:
+        self.leads = [lead for lead in leads(self.evidence) if not lead.primary]
+        for lead in self.leads:
+            row: TableRow = {
+                "signal": lead.signal.label,
+                "verdict": self.add(lead.finding()).verdict,
+                "lead": lead.cell,
+            }
+            row |= {"seeds": lead.estimate.seeds, "never flipped": lead.never_flipped}
+            self.tabulate("leads", row | {"pending": lead.pending, "false alarms": lead.false_alarms})
+
+
+class LossSteps(Analysis):
+    """Does a signal flip before each step of a hierarchy's loss?"""
+
+    def __post_init__(self) -> None:
+        self.leads = leads(self.evidence, over_loss_steps=True)
+        self.primary = [lead for lead in self.leads if lead.primary]
+        self.findings += [lead.finding() for lead in self.leads]
+
+    def progress(self, step: int) -> Band:
+        """Of the loss through one of its steps, in the condition that is drawn."""
+        return showcase(self.evidence).band(lambda run: rival(self.evidence, run, step)[0])
+
+    def scaled(self, name: str) -> Band:
+        """A signal in the same condition, from its untrained value (0) to its ideal (1)."""
+
+        def read(run: RunEvidence) -> Curve | None:
+            curve = self.evidence.signal_curve(run, name)
+            if curve is None or np.isclose(curve.values[0], run.signals[name].ideal):
+                return None
+            return Curve(curve.steps, (curve.values - curve.values[0]) / (run.signals[name].ideal - curve.values[0]))
+
+        return showcase(self.evidence).band(read)

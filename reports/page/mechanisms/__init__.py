@@ -1,0 +1,1 @@
+"""The sections on the probes that decode or edit activations."""
