@@ -8,7 +8,7 @@ from pydantic import Field
 from ..core.errors import InputError
 from ..core.options import Choice
 from ..core.records.measures import Signal
-from ..tasks.subtasks import Subtask
+from ..tasks.task import Subtask
 from .checkpoint import Checkpoint, sample
 from .geometry import ClassRegions
 from .probe import Measurement, Probe, ProbeOptions, Row

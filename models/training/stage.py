@@ -8,8 +8,7 @@ from pydantic import Field
 from ...core.errors import InputError, suggest
 from ...core.options import Names, Options
 from ...core.seeding import rng_for
-from ...tasks.subtasks import Subtask
-from ...tasks.task import ALL, Split, Task
+from ...tasks.task import ALL, Split, Subtask, Task
 
 MAX_BATCH = 65536
 

@@ -12,8 +12,8 @@ from reachlens.models.training.objective import Objective
 from reachlens.models.training.stage import Stage
 from reachlens.models.training.trainer import Trainer
 from reachlens.models.transformer.transformer import Transformer, TransformerOptions
-from reachlens.tasks.subtasks import Restricted
-from reachlens.tasks.syntax.subtask import SyntaxSubtask
+from reachlens.tasks.syntax.syntax import SyntaxSubtask
+from reachlens.tasks.task import Restricted
 
 KINDS = ["phase", "transformer"]
 MIXES = {"phase": (["ADD/0", "MAX/1"], ["MIN/0"]), "transformer": (["context=0"], ["context=1"])}

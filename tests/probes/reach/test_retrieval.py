@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from reachlens import tasks
 from reachlens.probes.geometry import cosines
 from reachlens.probes.reach.retrieval import TEMPERATURES, Queries, Voters
-from reachlens.tasks.shuffled_labels import random_labels
+from reachlens.tasks import random_labels
 
 
 def queries(split):

@@ -11,7 +11,7 @@ from reachlens.probes.reach.proof import Proof
 from reachlens.probes.reach.rounds import Rounds
 from reachlens.probes.reach.support import Support
 from reachlens.reports.papers.retrieval_theory.references import PROOF
-from reachlens.tasks.shuffled_labels import random_labels
+from reachlens.tasks import random_labels
 from reachlens.tasks.task import Split
 
 SITES = ("hook_embed", "blocks.0.hook_resid_post")

@@ -1,1 +1,0 @@
-from . import random_labels as random_labels

@@ -1,3 +1,0 @@
-from .task import Restricted, Subtask
-
-__all__ = ["Restricted", "Subtask"]

@@ -1,1 +1,0 @@
-from .syntax import SyntaxSubtask as SyntaxSubtask
