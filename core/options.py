@@ -16,7 +16,7 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
-    def idle(self) -> dict[str, str]:
+    def ignored(self) -> dict[str, str]:
         """The options that the others leave without effect, each with the reason."""
         return {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..core.plugins.plugin import Definition, briefly
+from ..core.plugins.plugin import Definition, short_traceback
 from ..core.registry import Registry
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def define(function: Callable[..., Any]) -> Definition:
     return Definition("model", function, {})
 
 
-@briefly
+@short_traceback
 def create(name: str | Definition, task: Task, seed: int = 0, **options: Any) -> Any:
     """An untrained hooked model that fits `task`: step 0 of a run with this seed.
 

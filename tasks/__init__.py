@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Never
 
 from ..core.errors import InputError
-from ..core.plugins.plugin import Definition, PluginError, briefly
+from ..core.plugins.plugin import Definition, PluginError, short_traceback
 from ..core.registry import Registry
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def define(
     return lambda function: Definition("task", function, settings)
 
 
-@briefly
+@short_traceback
 def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. Its `.train`, `.heldout` and `.controls` hold `.tokens`, `.labels` and `.latents`.
 

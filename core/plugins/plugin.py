@@ -118,7 +118,7 @@ def blaming(what: str | Callable[[], str], file: str | None = None) -> Iterator[
         raise PluginError(message) from None
 
 
-def briefly(entry: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def short_traceback(entry: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """For a public function: a plug-in's error leaves it without our frames, or a worker's."""
 
     @wraps(entry)

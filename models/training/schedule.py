@@ -97,17 +97,17 @@ class TrainOptions(MeasuredStage):
             raise ValueError(f"train.transplant_step: it is past train.steps = {self.total_steps}; use an earlier step")
         return self
 
-    def idle(self) -> dict[str, str]:
+    def ignored(self) -> dict[str, str]:
         later = {f"stage{number}.": stage for number, stage in enumerate(self.stages[1:], 2)}
         if not later:
             return dict.fromkeys(RETENTION_KEYS, "there is no later stage")
-        idle: dict[str, str] = {}
+        ignored: dict[str, str] = {}
         for key, methods in USED_BY.items():
             users = [prefix for prefix, stage in later.items() if stage.retention in methods]
-            idle |= {prefix + key: "that stage's retention does not use it" for prefix in later if prefix not in users}
+            ignored |= {each + key: "that stage's retention does not use it" for each in later if each not in users}
             if all(prefix + key in (self.model_extra or {}) for prefix in users):
-                idle[key] = "the later stages set their own" if users else "no stage's retention uses it"
-        return idle
+                ignored[key] = "the later stages set their own" if users else "no stage's retention uses it"
+        return ignored
 
     def changed(self) -> dict[str, Any]:
         """A later stage counts by how it differs from the first, however that was written."""

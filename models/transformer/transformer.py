@@ -47,7 +47,7 @@ class TransformerOptions(Options):
             raise ValueError(f"model.d_mlp: got {self.d_mlp}; use at most {MAX_MLP_WIDTH}")
         return self
 
-    def idle(self) -> dict[str, str]:
+    def ignored(self) -> dict[str, str]:
         return dict.fromkeys(("d_mlp", "act_fn"), "model.attn_only is true") if self.attn_only else {}
 
 

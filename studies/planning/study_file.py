@@ -124,7 +124,7 @@ def idle_notes(points: Sequence[Settings]) -> list[str]:
     for section in SECTIONS:
         each = [settings.options[section] for settings in points]
         for key in dict.fromkeys(key for options in each for key in options.model_dump(exclude_defaults=True)):
-            reasons = [options.idle().get(key) for options in each if key in options.model_dump()]
+            reasons = [options.ignored().get(key) for options in each if key in options.model_dump()]
             if all(reasons):
                 notes.append(f"{section}.{key} has no effect, because {reasons[0]}.")
     return notes

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ...core.plugins.plugin import briefly
+from ...core.plugins.plugin import short_traceback
 from ...models.training.trainer import Trainer, keep_freed_memory, one_thread
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError, Recorder
@@ -44,7 +44,7 @@ class Estimate:
     """At its peak, of the command and its workers together."""
 
 
-@briefly
+@short_traceback
 def estimate(
     study: StudySource,
     out: str | PathLike[str] | None = None,

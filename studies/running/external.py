@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...core.errors import InputError
 from ...core.options import parse_options
-from ...core.plugins.plugin import briefly
+from ...core.plugins.plugin import short_traceback
 from ...core.records.runs import MAIN
 from ...models.training.schedule import MAX_CHECKPOINTS
 from ..loading.publishing import publish
@@ -34,7 +34,7 @@ NOTE = (
 )
 
 
-@briefly
+@short_traceback
 def analyse(
     study: StudySource,
     checkpoints: Checkpoints,

@@ -11,7 +11,7 @@ from rich.console import Console
 from ...core.errors import InputError
 from ...core.phrases import count, listed
 from ...core.plugins.finder import Finder
-from ...core.plugins.plugin import Definition, Plugin, briefly
+from ...core.plugins.plugin import Definition, Plugin, short_traceback
 from ...probes import PROBES
 from ..loading.publishing import publish
 from ..loading.results import Results
@@ -51,7 +51,7 @@ def plan_into(
     return folder, planned
 
 
-@briefly
+@short_traceback
 def run(
     study: StudySource,
     out: str | PathLike[str] | None = None,
@@ -120,7 +120,7 @@ def _to_probe(folder: Folder, planned: Plan) -> list[PlannedRun]:
     return [each for each in planned.runs if unmet(intact_record(folder.run(each.spec.id)), each.spec, each.probes)]
 
 
-@briefly
+@short_traceback
 def probe(
     out: str | PathLike[str],
     probes: str | Definition | Sequence[str | Definition],

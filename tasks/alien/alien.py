@@ -79,7 +79,7 @@ class FixedOptions(AlienOptions):
     operator: Family = Field("product", description=f"one of {', '.join(OPERATORS)}")
     degree: int = Field(2, ge=1, le=8, description="a degree for the polynomial operator, from 1 to 8")
 
-    def idle(self) -> dict[str, str]:
+    def ignored(self) -> dict[str, str]:
         return {} if self.operator == "polynomial" else {"degree": 'task.operator is not "polynomial"'}
 
 

@@ -77,9 +77,9 @@ def test_an_option_that_acts_at_no_point_of_an_experiment_is_noted():
     def notes(sweep, **more):
         return plan(MAIN | {"sweep": sweep} | more).notes
 
-    idle = 'task.degree has no effect, because task.operator is not "polynomial".'
-    assert notes({"task.degree": [2, 3]}) == [idle]
-    assert notes({}, part={"p": {"task": {"degree": 3}}}) == [f"In part p, {idle}"]
+    ignored = 'task.degree has no effect, because task.operator is not "polynomial".'
+    assert notes({"task.degree": [2, 3]}) == [ignored]
+    assert notes({}, part={"p": {"task": {"degree": 3}}}) == [f"In part p, {ignored}"]
     assert notes({"model.d_mlp": [4, 8]}, model={"attn_only": True})[0].startswith("model.d_mlp has no effect")
     assert notes({"task.degree": [3], "task.operator": ["product", "polynomial"]}) == notes({}) == []
 
