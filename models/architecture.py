@@ -16,8 +16,7 @@ from ..core.seeding import rng_for
 from ..tasks.task import Task
 from .editing import Editor, HookEditor
 from .plain import PlainEngine, hooked_reader
-from .protocols import EchoEngine, Engine, Reader, Weights
-from .protocols import Execution as Execution
+from .protocols import EchoEngine, Engine, Execution, Reader, Weights
 
 EMBEDDING = "embed.weight"
 

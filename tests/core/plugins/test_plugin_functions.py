@@ -11,7 +11,7 @@ from torch import nn
 from reachlens import models, probes, tasks
 from reachlens.core.plugins.digest import Digest
 from reachlens.core.plugins.finder import Finder
-from reachlens.models.architecture import Execution
+from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage
 from reachlens.models.training.trainer import Trainer
 from reachlens.studies import InputError

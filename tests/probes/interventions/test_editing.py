@@ -6,9 +6,9 @@ from transformer_lens import patching as reference
 
 from reachlens import models, probes, tasks
 from reachlens.core.seeding import rng_for
-from reachlens.models.architecture import Execution
 from reachlens.models.editing import HookEditor, frozen, is_residual
-from reachlens.models.own.adoption import editor_for
+from reachlens.models.own.fastest_editor import editor_for
+from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage
 from reachlens.models.training.trainer import Trainer, one_thread
 from reachlens.models.transformer.editor import TunedEditor

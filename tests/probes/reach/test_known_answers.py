@@ -9,7 +9,7 @@ import torch
 from sklearn.neighbors import NearestCentroid
 
 from reachlens import models, probes, tasks
-from reachlens.models.architecture import Execution
+from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage
 from reachlens.models.training.trainer import Trainer
 from reachlens.models.transformer.transformer import Transformer, TransformerOptions

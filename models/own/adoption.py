@@ -1,1 +1,0 @@
-from .fastest_editor import editor_for as editor_for
