@@ -20,8 +20,6 @@ def measure_model(name: str, kind: type[Probe], model: Any, task: Task, options:
     if not isinstance(task, Task):
         raise InputError(f"task: got {task!r}; give what tasks.create returns, or a run's .task")
     seen = UserModel(model, task)
-    if kind.edits and not seen.editable:
-        seen.editor()  # which says why it cannot be edited
     recorder = Recorder(task, {name: kind(task, seen.sites, seen.editable if kind.edits else (), parsed)}, stored=[0])
     try:
         return rows_frame(str(name), recorder.observe(0, seen)[name].rows)

@@ -79,5 +79,5 @@ class Recorder:
             yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
         else:
             with frozen(model.model, weights=any(probe.edits for probe in self.probes.values())):
-                editor = partial(editor_for, model.model, model.task)
+                editor = partial(editor_for, model)
                 yield Checkpoint(self._examples, model.read, stored, editor, lambda: model.model)

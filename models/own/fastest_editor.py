@@ -13,13 +13,13 @@ from .user_model import UserModel
 TRIAL_EXAMPLES = 64
 
 
-def editor_for(model: Any, task: Task) -> Editor:
+def editor_for(seen: UserModel) -> Editor:
     """The tuned editor if the model has our transformer's weights, no hooks, and the same activations in a trial."""
-    hooked = UserModel(model, task).editor()
-    tuned = _tuned_editor(model, task)
+    hooked = seen.editor
+    tuned = _tuned_editor(seen.model, seen.task)
     if tuned is None or tuned.sites != hooked.sites:
         return hooked
-    trial = trial_examples(task, TRIAL_EXAMPLES)
+    trial = trial_examples(seen.task, TRIAL_EXAMPLES)
     ours, theirs = ([trace.logits, *trace.activations.values()] for trace in (tuned.trace(trial), hooked.trace(trial)))
     agree = all(torch.allclose(a, b, rtol=1e-4, atol=1e-4) for a, b in zip(ours, theirs, strict=True))
     return tuned if agree else hooked

@@ -32,7 +32,7 @@ class FunctionModel(Architecture):
         self.options, self.task = options, task
         model = self._new_model(task.seed)
         wrapped = self._wrapped(model)
-        self.sites, self.editable = wrapped.sites, wrapped.editable
+        self.sites, self.editable = wrapped.sites, wrapped.editable if wrapped.is_standard else ()
         self._trained = self._trained_names(model)
         self._check_state(wrapped)
         if EMBEDDING in self._trained:
@@ -64,7 +64,7 @@ class FunctionModel(Architecture):
         return self._wrapped(self._on_device(weights, execution)).read
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
-        return self._wrapped(self._on_device(weights, execution).requires_grad_(False)).editor()
+        return self._wrapped(self._on_device(weights, execution).requires_grad_(False)).editor
 
     def _new_model(self, seed: int) -> Any:
         definition = self.definition

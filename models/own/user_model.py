@@ -1,6 +1,7 @@
 """Any hooked model, seen as the probes expect one: with sites to read, and one logit per class."""
 
 from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 from itertools import count, takewhile
 from types import SimpleNamespace
@@ -52,19 +53,20 @@ class UserModel:
         spread = {site: x[:, None].expand(-1, positions, -1) for site, x in seen.items() if x.ndim == 2}
         return logits, {site: spread.get(site, seen[site]) for site in self.sites}
 
-    @cached_property
+    @property
     def editable(self) -> tuple[str, ...]:
-        """Found by trial runs, so only when asked for."""
-        with frozen(self.model):
-            return self.editor().sites if self.is_standard else ()
+        return self.editor.sites
 
+    @cached_property
     def editor(self) -> HookEditor:
+        """It finds its sites by trial runs, so it is made only when asked for."""
         if not self.is_standard:
             raise InputError(
                 f"{self._name}: this probe edits the hooks hook_embed and blocks.N.hook_resid_post; "
                 "give it those, with a vector at each position, or use probes that only read"
             )
-        return HookEditor(self, self.task)
+        with frozen(self.model):
+            return HookEditor(copy(self), self.task)  # a copy, or a circle of references would keep the model alive
 
     def _run(self, split: Split, sites: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
         seen: dict[str, Tensor] = {}

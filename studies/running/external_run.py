@@ -14,7 +14,7 @@ from ...core.plugins.plugin import blaming
 from ...core.records.runs import MAIN
 from ...models.own.user_model import UserModel
 from ...models.training.schedule import TrainOptions
-from ...probes import ALWAYS_MEASURED, PROBES
+from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import DivergedError
 from ..planning.plan import check_primary, checked_signals
 from ..planning.planned_runs import PlannedRun, hashed_id
@@ -80,8 +80,6 @@ class ExternalRun:
         self.weights.append(digest.hexdigest())
 
     def _begin(self, seen: UserModel) -> None:
-        if any(PROBES.load(request.name).edits for request in self._requests) and not seen.editable:
-            seen.editor()  # which says why it cannot be edited
         signals = checked_signals(self._requests, seen, self._training)
         check_primary(self._primary if self._spec.regime == MAIN else [], sorted(signals))
         self._sites, self._recorder = seen.sites, recorder_for(self._spec, seen, self._requests)

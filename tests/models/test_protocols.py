@@ -3,8 +3,9 @@
 import pytest
 from torch import nn
 
-from reachlens import models, tasks
+from reachlens import models, probes, tasks
 from reachlens.core.plugins.finder import Finder
+from reachlens.models.editing import HookEditor
 from reachlens.models.own.user_model import UserModel
 from reachlens.models.protocols import Execution, HasPenalty, LimitsExecution, Transplantable
 
@@ -45,6 +46,14 @@ def test_a_model_that_is_handed_over_tells_the_probes_what_its_architecture_does
     task = tasks.create("fixed")
     ours, theirs = architecture(name, task), UserModel(models.create(name, task), task)
     assert (theirs.task, theirs.sites, theirs.editable) == (ours.task, ours.sites, ours.editable)
+
+
+@pytest.mark.parametrize(("probe", "options", "editors"), [("patching", {"pairs": 4}, 1), ("behaviour", {}, 0)])
+def test_measuring_a_model_makes_one_editor_and_only_for_a_probe_that_edits(probe, options, editors, monkeypatch):
+    task, made, create = tasks.create("fixed"), [], HookEditor.__init__
+    monkeypatch.setattr(HookEditor, "__init__", lambda *arguments: made.append(create(*arguments)))
+    probes.measure(probe, models.create("mlp", task), task, **options)
+    assert len(made) == editors
 
 
 @pytest.mark.parametrize("name", ["transformer", "mlp"])
