@@ -7,9 +7,10 @@ import pytest
 
 from reachlens import models, probes, tasks
 from reachlens.models.training.trainer import one_thread
+from reachlens.probes.catalogue import DECLARED
 from reachlens.reports.analysis.evidence import Evidence, RunEvidence
-from reachlens.reports.analysis.mechanisms import directions, erasure, heads, patching, steering
 from reachlens.reports.analysis.selection import Rows
+from reachlens.reports.page.mechanisms import directions, erasure, heads, patching, steering
 from reachlens.tasks import InputError
 
 EMBED, BETWEEN, LAST = "hook_embed", "blocks.0.hook_resid_post", "blocks.1.hook_resid_post"
@@ -54,11 +55,11 @@ def evidence(table, circuit):
     facts = {"point": {}, "audit": task.audit(), "signals": {}, "arrays": NoArrays(), "words": task.words()}
     facts |= {"model": {"n_layers": 2}}
     runs = [RunEvidence(str(seed), seed, "main", task={"name": "planted"}, **facts) for seed in SEEDS]
-    return Evidence("circuit", table, runs, [])
+    return Evidence("circuit", table, runs, [], declared=DECLARED)
 
 
 def verdicts(section):
-    return {block.id: block for block in (*section.blocks, *section.tabled) if hasattr(block, "verdict")}
+    return {finding.id: finding for finding in section.findings}
 
 
 def test_the_circuit_solves_the_task(found):
@@ -171,34 +172,35 @@ def test_a_learned_subspace_needs_the_variables_rank(circuit):
 
 
 def test_the_report_names_the_circuit(evidence):
-    route = verdicts(patching.section(evidence, []))["patching/route/planted"]
+    route = verdicts(patching.section(evidence))["patching/route/planted"]
     assert (route.verdict, route.details["layer"], route.estimate.mean) == ("supported", 0, pytest.approx(1))
-    head = verdicts(heads.section(evidence, []))["patching/head/planted"]
+    head = verdicts(heads.section(evidence))["patching/head/planted"]
     assert (head.verdict, set(head.details["heads"].values())) == ("supported", {"L0H1"})
-    assert verdicts(steering.section(evidence, []))["steering/context/planted"].verdict == "supported"
+    assert verdicts(steering.section(evidence))["steering/context/planted"].verdict == "supported"
 
 
 def test_the_report_calls_the_planted_variable_decodable_but_unused(evidence):
-    section = erasure.section(evidence, [])
-    uses = {name.split("/")[1]: finding.details["use"] for name, finding in verdicts(section).items()}
+    section = erasure.section(evidence)
+    overall = {name: finding for name, finding in verdicts(section).items() if name.startswith("erasure/")}
+    uses = {name.split("/")[1]: finding.details["use"] for name, finding in overall.items()}
     assert uses == dict.fromkeys(("context", "u", "v", "answer"), "used") | {
         "w": "decodable but unused",
         "a": uses["a"],
     }
     assert "unused" not in uses["a"]
     assert any("w is decodable but unused" in getattr(block, "text", "") for block in section.blocks)
-    assert verdicts(directions.section(evidence, []))["decodable/w/planted"].verdict == "supported"
+    assert verdicts(directions.section(evidence))["decodable/w/planted"].verdict == "supported"
 
 
 def changed(evidence, metric, value, **where):
     rows = evidence.measurements.copy()
     rows.loc[Rows(rows).where(metric=metric, **where).frame.index, "value"] = value
-    return replace(evidence, measurements=rows, _curves={})
+    return replace(evidence, measurements=rows)
 
 
 def test_each_verdict_turns_with_its_evidence(evidence):
     def use(found):
-        return verdicts(erasure.section(found, []))["erasure/w/planted"].details["use"]
+        return verdicts(erasure.section(found))["erasure/w/planted"].details["use"]
 
     assert use(changed(evidence, "selectivity", 0.0)) == "unused"
     assert use(changed(evidence, "unedited_accuracy", 0.2)) == "cannot tell"  # a model at chance has nothing to lose
@@ -210,8 +212,8 @@ def test_each_verdict_turns_with_its_evidence(evidence):
         (heads, "patching/head", changed(evidence, "recovery", 0.25, site="blocks.0.attn.hook_z")),
         (patching, "patching/route", changed(halved, "recovery", 0.5, site="blocks.1.hook_resid_pre", position=0)),
     ]:
-        assert verdicts(build.section(spoilt, []))[f"{name}/planted"].verdict == "refuted", name
-    stalled = directions.section(changed(evidence, "converged", 0.0, variable="a", seed=0, site=EMBED), [])
+        assert verdicts(build.section(spoilt))[f"{name}/planted"].verdict == "refuted", name
+    stalled = directions.section(changed(evidence, "converged", 0.0, variable="a", seed=0, site=EMBED))
     assert "6 of " in stalled.blocks[0].text
     assert "did not converge" in stalled.blocks[0].text
 
@@ -219,7 +221,7 @@ def test_each_verdict_turns_with_its_evidence(evidence):
 def test_heads_are_matched_by_rank_and_not_by_index(evidence):
     rows = evidence.measurements.copy()
     rows["head"] = (rows["head"] + rows.seed) % 4
-    head = verdicts(heads.section(replace(evidence, measurements=rows), []))["patching/head/planted"]
+    head = verdicts(heads.section(replace(evidence, measurements=rows)))["patching/head/planted"]
     assert head.estimate.mean == pytest.approx(1)
     assert list(head.details["heads"].values()) == ["L0H1", "L0H2", "L0H3", "L0H0", "L0H1"]
 
@@ -227,10 +229,10 @@ def test_heads_are_matched_by_rank_and_not_by_index(evidence):
 def test_sites_that_miss_the_circuit_refute_nothing(evidence):
     rows = evidence.measurements
     wanted = rows.site.isna() | rows.site.str.startswith("blocks.1") | (rows.probe == "directions")
-    late = replace(evidence, measurements=rows[wanted], _curves={})
-    assert verdicts(patching.section(late, []))["patching/route/planted"].verdict == "inconclusive"
-    assert verdicts(heads.section(late, []))["patching/head/planted"].verdict == "inconclusive"
-    context = verdicts(erasure.section(late, []))["erasure/context/planted"]
+    late = replace(evidence, measurements=rows[wanted])
+    assert verdicts(patching.section(late))["patching/route/planted"].verdict == "inconclusive"
+    assert verdicts(heads.section(late))["patching/head/planted"].verdict == "inconclusive"
+    context = verdicts(erasure.section(late))["erasure/context/planted"]
     assert context.verdict == "inconclusive"
     assert "unused at the sites that were chosen" in context.summary
 
@@ -238,11 +240,11 @@ def test_sites_that_miss_the_circuit_refute_nothing(evidence):
 def test_the_route_through_a_single_layer_is_void(evidence):
     rows, runs = evidence.measurements, [replace(run, model={"n_layers": 1}) for run in evidence.runs]
     shallow = replace(evidence, measurements=rows[~rows.site.str.startswith("blocks.1", na=False)], runs=runs)
-    assert verdicts(patching.section(shallow, []))["patching/route/planted"].verdict == "void"
+    assert verdicts(patching.section(shallow))["patching/route/planted"].verdict == "void"
 
 
 def test_a_vector_for_each_pair_of_symbols_is_not_one_direction(evidence):
-    found = verdicts(steering.section(evidence, []))["steering/a/planted"]
+    found = verdicts(steering.section(evidence))["steering/a/planted"]
     assert found.verdict == "inconclusive"
     assert "for each pair of symbols" in found.summary
 
