@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..core.plugins.plugin import Definition, short_traceback
-from ..core.registry import Registry
+from ..core.plugins.registry import Registry
 
 if TYPE_CHECKING:
     from ..tasks.task import Task

@@ -3,8 +3,8 @@
 Probes that emit the same metric share its declaration, which then lists the controls of them all.
 """
 
+from ..core.plugins.registry import Registry
 from ..core.records.measures import QUERY_CONTROLS, Metric, Uses
-from ..core.registry import Registry
 
 PROBES = Registry("probe", "reachlens.probes", adapter=".function_probe:kind_of")
 DECLARED: dict[str, tuple[Metric, ...]] = {}

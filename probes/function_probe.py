@@ -9,10 +9,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..core.global_generators import seeded
 from ..core.plugins.parameters import options_of, own_options, wanted
 from ..core.plugins.plugin import Definition
 from ..core.records.measures import Metric, Signal
+from ..core.seeding import seeded
 from .catalogue import plugin_metric
 from .checkpoint import Checkpoint, Reading
 from .probe import Measurement, Probe, ProbeOptions, Row

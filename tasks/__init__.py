@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Never
 
 from ..core.errors import InputError
 from ..core.plugins.plugin import Definition, PluginError, short_traceback
-from ..core.registry import Registry
+from ..core.plugins.registry import Registry
 
 if TYPE_CHECKING:
     from ..core.records.audit import Audit

@@ -13,8 +13,7 @@ from typing import Any, Protocol
 
 from ..errors import InputError, suggest
 from .digest import Digest
-from .importing import has_module, importing_afresh
-from .own_code import is_own_module
+from .own_code import has_module, importing_afresh, is_own_module
 from .packing import pack
 from .plugin import Definition, Plugin, PluginError, blaming
 

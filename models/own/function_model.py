@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ...core import options
-from ...core.global_generators import seeded
 from ...core.plugins.parameters import options_of, own_options, wanted
 from ...core.plugins.plugin import Definition
+from ...core.seeding import seeded
 from ...tasks.task import Split, Task
 from ..architecture import EMBEDDING, Architecture
 from ..editing import Editor

@@ -13,8 +13,7 @@ from torch.nn.functional import one_hot
 from ...core.errors import InputError
 from ...core.records.measures import Signal
 from ...core.seeding import rng_for
-from ...tasks.hierarchy.grammar import Node, Trees
-from ...tasks.hierarchy.inference import expected_accuracy, posteriors
+from ...tasks.hierarchy.grammar import Node, Trees, expected_accuracy, posteriors
 from ..checkpoint import Checkpoint
 from ..directions.linear import fit_linear
 from ..probe import Measurement, ProbeOptions, Row

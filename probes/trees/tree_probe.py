@@ -6,9 +6,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ...core.options import OptionsT
-from ...tasks.hierarchy.grammar import Node, Trees
+from ...tasks.hierarchy.grammar import Node, Trees, posteriors
 from ...tasks.hierarchy.hierarchy import Tree
-from ...tasks.hierarchy.inference import posteriors
 from ..probe import Probe
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, ClassVar
 
 from ... import tasks
+from ...core.plugins.registry import Registry
 from ...core.records.runs import MAIN, StartFacts
-from ...core.registry import Registry
 
 if TYPE_CHECKING:
     from ...models.architecture import Architecture

@@ -1,12 +1,13 @@
 """The alien-symbol tasks: `[context, A, B]` maps to arithmetic on values that the tokens hide."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar, Self
+from collections.abc import Callable, Mapping
+from math import ceil
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from pydantic import Field, model_validator
 from torch import Tensor
 
@@ -14,9 +15,61 @@ from ...core.options import Options
 from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..grid import MAX_CELLS, Density, Grid, Latents
+from ..rows import row_ids
 from ..task import Slot, Split
-from .holdouts import HOLDOUTS, Holdout
 from .operators import OPERATORS, Family
+
+Holdout = Literal["triples", "pairs", "cells", "block"]
+"""Ways to hold out about a tenth of the queries, from the easiest to generalise to."""
+Held = Bool[Tensor, " query"]
+
+SHARE = 0.1
+
+
+def _triples(task: Grid) -> Held:
+    """Each held-out pair is in training under the other context."""
+    c, a, b = task.queries()
+    return (7 * a + 11 * b + 3 * c) % 10 == 0
+
+
+def _pairs(task: Grid) -> Held:
+    _, a, b = task.queries()
+    return (7 * a + 11 * b) % 10 == 0
+
+
+def _first_synonyms(table: Int[Tensor, "context symbol partner"]) -> Int[Tensor, "context symbol"]:
+    """The first symbol that has the same answer as this one with every partner."""
+    kinds = torch.stack([rows.unique(dim=0, return_inverse=True)[1] for rows in table])
+    return (kinds[:, :, None] == kinds[:, None]).byte().argmax(2)
+
+
+def _cells(task: Grid) -> Held:
+    """Combinations of hidden values and context, with every query that has them, so that no twin remains."""
+    c, a, b = task.queries()
+    table = task.examples(c, a, b).labels.reshape(task.context.size, *(slot.size for slot in task.constituents))
+    # A context may ignore a hidden value, as context 0 of `modulated` does, and then more symbols are synonyms.
+    symbols = _first_synonyms(table)[c, a], _first_synonyms(table.mT)[c, b]
+    hidden = [
+        values[each] for slot, each in zip(task.constituents, symbols, strict=True) for values in slot.hidden.values()
+    ]
+    cells = torch.from_numpy(row_ids([column.numpy() for column in (c, *hidden)]))
+    n_cells = int(cells.max()) + 1
+    return task.permutation("cells", n_cells)[cells] < ceil(SHARE * n_cells)
+
+
+def _block(task: Grid) -> Held:
+    """The first A symbols never meet the first B symbols. A symbol's index says nothing of what it hides."""
+    _, a, b = task.queries()
+    side_a, side_b = (round(SHARE**0.5 * slot.size) for slot in task.constituents)
+    return (a < side_a) & (b < side_b)
+
+
+HOLDOUTS: dict[Holdout, Callable[[Grid], Held]] = {
+    "triples": _triples,
+    "pairs": _pairs,
+    "cells": _cells,
+    "block": _block,
+}
 
 
 class AlienOptions(Options):

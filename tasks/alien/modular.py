@@ -12,7 +12,7 @@ from ...core.options import Options
 from ...core.records.words import Words
 from ..grid import Grid, share_of
 from ..task import Slot
-from .fields import inverses, is_prime, powers_of_generator
+from .operators import inverses, is_prime, powers_of_generator
 
 OPERATIONS: dict[str, tuple[str, Callable[[Tensor, Tensor, int], Tensor]]] = {
     "add": ("a + b", lambda a, b, p: a + b),

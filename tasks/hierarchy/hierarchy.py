@@ -19,8 +19,7 @@ from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..task import Split, Task
 from .correlations import correlations, threshold
-from .grammar import Grammar, Node, Trees, take
-from .inference import expected_accuracy, posteriors
+from .grammar import Grammar, Node, Trees, expected_accuracy, posteriors, take
 
 MAX_LEAVES = 256
 MAX_TOKENS = 2**26  # in the training set

@@ -1,16 +1,40 @@
-"""A table as named columns of symbols, and how a message points at its cells and lines."""
+"""A table's file, as people and spreadsheets save it, read into named columns of symbols."""
 
+import csv
+import re
 import unicodedata
-from collections.abc import Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from io import StringIO
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
 
+from ...core import files
+from ...core.errors import InputError
 from ...core.phrases import listed
 
 EMPTY = -1
 INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
+MAX_BYTES = 2**25
+MAX_LINES = 2**20  # as many as a spreadsheet has
+MAX_COLUMNS = 256
+MAX_CELLS = 2**24
+MAX_DISTINCT = 2**18  # cells, in the whole file
+DELIMITERS = ",;\t|"
+SAMPLE_ROWS = 200  # that the delimiter and the header are found from
+SAMPLE_CHARACTERS = 2**19
+STRAY_AMONG = 8  # in fewer rows than these, one may well share no symbol with the others
+TITLE_ROWS = 5
+NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+
+Record = tuple[int, list[str]]
+"""The line on which a row starts, and its cells."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +75,187 @@ def quoted(text: str) -> str:
 def on_lines(lines: Sequence[int] | np.ndarray, most: int = 5) -> str:
     shown = [str(line) for line in lines[:most]] + ([f"{len(lines) - most:,} more"] if len(lines) > most else [])
     return f"{'lines' if len(lines) > 1 else 'line'} {listed(shown)}"
+
+
+def read_sheet(path: Path) -> Sheet:
+    """Read once for a whole sweep, and again if the file changes."""
+    return _sheet(path, *files.version(path, "task.path", "a CSV file", MAX_BYTES))
+
+
+@lru_cache(maxsize=2)
+def _sheet(path: Path, *version: int) -> Sheet:
+    # Files that were joined keep their marks, and one would hide an opening quote.
+    text = files.read_text(path, "CSV in UTF-8").replace("\ufeff", "")
+    n_lines = text.count("\n") + (not text.endswith("\n"))
+    if n_lines > MAX_LINES:
+        raise InputError(f"{path}: its {n_lines:,} lines are over the limit of {MAX_LINES:,}; give a part of it")
+    delimiter, sample = _delimited(path, text[:SAMPLE_CHARACTERS])
+    # A title fills fewer cells than the table's rows do.
+    usual = _commonest(_filled(cells) for _, cells in sample if _filled(cells) > 1)[0]
+    first = next(place for place, (_, cells) in enumerate(sample) if _filled(cells) >= usual)
+    width = max(_width(cells) for _, cells in sample[first:])
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path}: it is over the limit of {MAX_COLUMNS} columns; give a part of it")
+    if width * n_lines > MAX_CELLS:
+        raise InputError(
+            f"{path}: its {width * n_lines:,} cells are over the limit of {MAX_CELLS:,}; give a part of it"
+        )
+    # Where that row holds symbols, the header is the one above it, and leaves a column unnamed.
+    above = [record for record in sample[:first][-1:] if _width(record[1]) >= usual - 1 and _filled(record[1]) > 1]
+    for header in (sample[first], *above):
+        sheet = _below(path, text, delimiter, header, width)
+        if not _header_is_data(sheet):
+            _check_layout(sheet, header[0])
+            return sheet
+    raise InputError(
+        f"{path}: line {sample[first][0]} holds symbols, and no header stands above it; "
+        "add a line that names the columns, such as a,b,label"
+    )
+
+
+def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
+    reader, line = csv.reader(StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}: line {line} has a stray quote or a huge cell ({' '.join(str(error).split())}); "
+            'close the quote at the end of its cell, and write a quote inside a quoted cell as ""'
+        ) from None
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max(place for place, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _commonest(sizes: Iterator[int]) -> tuple[int, int]:
+    """A size and how often it occurs. The larger wins a tie."""
+    return max(Counter(sizes).items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def _delimited(path: Path, start: str) -> tuple[str, list[Record]]:
+    """The delimiter that cuts the most rows into the same number of cells, and the first rows as it cuts them."""
+    samples: dict[str, list[Record]] = {delimiter: [] for delimiter in DELIMITERS}
+    for delimiter, sample in samples.items():
+        with suppress(InputError):  # the whole file is read later, and strictly
+            sample.extend(islice(_records(path, start, delimiter, strict=False), SAMPLE_ROWS))
+
+    def agreement(delimiter: str) -> tuple[int, int]:
+        return _commonest(len(cells) for _, cells in samples[delimiter] if _filled(cells) > 1)[::-1]
+
+    best = max(DELIMITERS, key=agreement)
+    if not agreement(best)[0]:
+        cause = "it has only one column" if start.strip() else "it is empty"
+        raise InputError(f"{path}: {cause}; give inputs and a label, separated by commas, semicolons or tabs")
+    return best, samples[best]
+
+
+def _below(path: Path, text: str, delimiter: str, header: Record, width: int) -> Sheet:
+    """The rows under a header. Each distinct cell is cleaned once, so that a long table is quick."""
+    ids: dict[str, int] = defaultdict(count().__next__)
+    flat, lines = array("i"), array("i")
+    for line, cells in _records(path, text, delimiter, strict=True):
+        if line <= header[0]:
+            continue
+        if len(cells) != width:
+            if len(cells) > width and "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}: line {line} has {_width(cells)} cells, more than the header on line {header[0]}; "
+                    f"put a cell that holds {delimiter!r} in quotes"
+                )
+            cells = (cells + [""] * width)[:width]
+        flat.extend(map(ids.__getitem__, cells))
+        lines.append(line)
+        if len(ids) > MAX_DISTINCT:
+            raise InputError(
+                f"{path}: by line {line} it is over the limit of {MAX_DISTINCT:,} different cells; "
+                "delete any column of ids, measurements or free text"
+            )
+    cleaned = [clean(cell) for cell in ids]
+    grid, numbers = np.asarray(flat).reshape(-1, width), np.asarray(lines)
+    merged = [place for place, cell in enumerate(ids) if "\n" in cell and cell.count(delimiter) >= width - 1]
+    if merged:
+        raise InputError(
+            f"{path}: a quote on {on_lines(numbers[np.isin(grid, merged).any(1)])} swallows the next row; "
+            'write the symbol " as """"'
+        )
+    names = [" ".join(clean(cell).split()) for cell in (header[1] + [""] * width)[:width]]
+    # Files that were joined end to end repeat their header.
+    keys = [name_key(name) for name in names]
+    place_of = {key: keys.index(key) for key in keys}
+    named = np.array([place_of.get(name_key(cell), -1) for cell in cleaned], dtype=np.int16)[grid]
+    own = np.array([place_of[key] for key in keys])
+    repeats = np.flatnonzero((named >= 0).all(1))
+    repeats = repeats[(np.sort(named[repeats], 1) == np.sort(own)).all(1)]
+    swapped = repeats[(named[repeats] != own).any(1)]
+    # Where the names recur in other rows too, they are symbols, and the caller finds whether this is a header.
+    others = np.delete(named, repeats, 0)
+    if len(swapped) and not np.isin(others, own[[bool(key) for key in keys]]).any():
+        raise InputError(
+            f"{path}: {on_lines(numbers[swapped])} repeats the header in another order; give every row the same order"
+        )
+    repeats = repeats[:0] if (others == own).any(0).all() else np.setdiff1d(repeats, swapped)
+    grid, numbers = np.delete(grid, repeats, 0), np.delete(numbers, repeats)
+    columns = (_column(name, place + 1, grid[:, place], cleaned) for place, name in enumerate(names))
+    return Sheet(path, [column for column in columns if column.name or column.symbols], numbers)
+
+
+def _column(name: str, number: int, ids: np.ndarray, cleaned: Sequence[str]) -> Column:
+    """Symbols are sorted, with whole numbers first and by size, so that the order of the rows changes nothing."""
+    present, inverse = np.unique(ids, return_inverse=True)
+    cells = [cleaned[each] for each in present.tolist()]
+    symbols = sorted(set(cells) - {""}, key=lambda cell: (len(cell) if cell.isdecimal() else MAX_BYTES, cell))
+    index = {symbol: place for place, symbol in enumerate(symbols)} | {"": EMPTY}
+    return Column(name, number, symbols, np.array([index[cell] for cell in cells], dtype=np.int32)[inverse])
+
+
+def _header_is_data(sheet: Sheet) -> bool:
+    """Its cells are numbers, or recur in their columns. One whose symbols are all different cannot tell."""
+    if any(name_key(column.name) == "label" for column in sheet.columns):
+        return False
+    telling = [column for column in sheet.columns if len(column.symbols) < len(sheet.lines)]
+    numeric = all(NUMBER.fullmatch(column.name) for column in sheet.columns)
+    return numeric or (bool(telling) and all(column.name in column.symbols for column in telling))
+
+
+def _check_layout(sheet: Sheet, header_line: int) -> None:
+    path, lines = sheet.path, sheet.lines
+    if len(lines) < 2:
+        raise InputError(f"{path}: it has {'one row' if len(lines) else 'no rows'} under its header; add examples")
+    named: dict[str, Column] = {}
+    for column in (column for column in sheet.columns if column.name):
+        if (other := named.setdefault(name_key(column.name), column)) is not column:
+            raise InputError(
+                f"{path}: line {header_line} gives columns {other.number} and {column.number} the same name, "
+                f"{quoted(column.name)}; name each column differently"
+            )
+    _check_strays(sheet, header_line, "label" in named)
+
+
+def _check_strays(sheet: Sheet, header_line: int, has_label: bool) -> None:
+    """Under a title with as many cells as a row, the real header is a row that shares no symbol with the others."""
+    lines = sheet.lines
+    strays, says_label = np.ones(len(lines), dtype=bool), np.zeros(len(lines), dtype=bool)
+    for column in sheet.columns:
+        strays &= (column.codes == EMPTY) | (np.bincount(column.codes + 1)[column.codes + 1] == 1)
+        if not has_label:
+            says_label |= np.isin(
+                column.codes, [at for at, cell in enumerate(column.symbols) if cell.lower() == "label"]
+            )
+    if len(lines) >= STRAY_AMONG:
+        at_an_end = strays.sum() <= 2 and (strays[0] or strays[-1])
+    else:
+        at_an_end = strays.sum() == 1 and strays[0]
+    suspects = strays if at_an_end else strays & says_label & (np.arange(len(lines)) < TITLE_ROWS)
+    if suspects.any():
+        raise InputError(
+            f"{sheet.path}: no other row shares a symbol with {on_lines(lines[suspects])}; "
+            f"leave one header (taken to be line {header_line}), and delete any title, units, total or note"
+        )

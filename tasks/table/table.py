@@ -17,9 +17,8 @@ from ..shortcuts import audit_composite
 from ..task import Split, Task
 from .examples import distinct_examples
 from .layout import Layout
-from .reading import read_sheet
 from .roles import TableOptions, assign_roles
-from .sheet import name_key
+from .sheet import name_key, read_sheet
 from .words import table_words
 
 Codes = dict[str, np.ndarray]

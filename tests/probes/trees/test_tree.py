@@ -12,8 +12,7 @@ from transformer_lens.HookedRootModule import HookedRootModule
 from reachlens import models, probes, tasks
 from reachlens.reports.analysis.selection import Rows
 from reachlens.tasks import InputError
-from reachlens.tasks.hierarchy.grammar import Node
-from reachlens.tasks.hierarchy.inference import posteriors
+from reachlens.tasks.hierarchy.grammar import Node, posteriors
 
 TASK = tasks.create("hierarchy", P=64)
 RULES, V, SITE = TASK.grammar.rules, 8, "blocks.0.hook_resid_post"

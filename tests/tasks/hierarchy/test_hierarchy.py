@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from reachlens import tasks
 from reachlens.tasks import InputError
 from reachlens.tasks.hierarchy.correlations import exact_covariance, rms_covariance
-from reachlens.tasks.hierarchy.grammar import Grammar, Node
-from reachlens.tasks.hierarchy.inference import posteriors
+from reachlens.tasks.hierarchy.grammar import Grammar, Node, posteriors
 
 SMALL = [(3, 2, 2, 3), (4, 3, 2, 2), (2, 3, 3, 2), (3, 3, 2, 2), (4, 1, 2, 3), (5, 4, 3, 1)]
 

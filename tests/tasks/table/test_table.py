@@ -8,7 +8,7 @@ import torch
 from reachlens import tasks
 from reachlens.tasks import InputError
 from reachlens.tasks.table import layout
-from reachlens.tasks.table import reading as table_file
+from reachlens.tasks.table import sheet as table_file
 from reachlens.tasks.task import Composite
 
 OPS = Path(__file__).parents[3] / "examples" / "ops.csv"

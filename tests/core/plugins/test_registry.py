@@ -5,7 +5,7 @@ import pytest
 from reachlens import tasks
 from reachlens.core.errors import InputError
 from reachlens.core.plugins.finder import Finder
-from reachlens.core.registry import Registry
+from reachlens.core.plugins.registry import Registry
 
 
 def test_a_plug_in_is_adapted_once_and_only_by_the_registry_of_its_kind():

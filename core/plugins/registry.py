@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import Any
 
-from .errors import InputError, suggest
-from .plugins.plugin import Plugin
+from ..errors import InputError, suggest
+from .plugin import Plugin
 
 
 class Registry:
