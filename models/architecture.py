@@ -40,6 +40,7 @@ class Architecture(ABC):
     sites: tuple[str, ...]
     editable: tuple[str, ...]
     stackable = True
+    has_own_body = False
     takes_extras: ClassVar[bool] = False
     """Whether the model takes a task's further inputs, such as keys."""
 

@@ -85,6 +85,8 @@ class Trainable(Protocol):
     """For the trainer."""
 
     task: Task
+    has_own_body: bool
+    """Whether the runs of a stack differ in weights that are not trained, so that they cannot share an echo engine."""
 
     def initial_weights(self, seed: int) -> Weights: ...
 

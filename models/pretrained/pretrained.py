@@ -15,8 +15,8 @@ from ...core.options import Options
 from ...core.seeding import rng_for
 from ...tasks.task import Split, Task
 from ..architecture import EMBEDDING, Architecture, normal, to_device
-from ..editing import Editor, HookEditor, residual_sites
-from ..plain import hooked_reader
+from ..editing import HookEditor, residual_sites
+from ..plain import PlainEngine, hooked_reader
 from ..protocols import Engine, Execution, Reader, Weights, is_tuned
 from .body import Body, load_body, random_body
 from .files import EXAMPLE, causal_config, locate, refusing, resolved_source
@@ -102,6 +102,7 @@ class Pretrained(Architecture):
                 trials[shape] = self._try_out()
         self._trial = trials[shape]
         self.editable = self._trial.editable
+        self.has_own_body = options.weights != "pretrained"
         if options.weights != "pretrained" and options.trained == "all":  # or a host would keep the donor's body
             self.embedding = EMBEDDING
 
@@ -121,10 +122,7 @@ class Pretrained(Architecture):
         return self._hooked(weights, shared=False)
 
     def _on_device(self, weights: Weights, execution: Execution) -> Any:
-        if not is_tuned(self, execution):
-            return self._hooked_on(weights, execution.device)
-        model = self._own_body.with_vocabulary(weights[EMBEDDING], weights[READOUT], shared=True)
-        return SharedPrefixes(model).to(execution.device)
+        return to_device(self._hooked(weights, shared=self.options.trained == "embeddings"), execution.device)
 
     def untuned_because(self) -> str | None:
         if self.options.trained == "all":
@@ -135,15 +133,22 @@ class Pretrained(Architecture):
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         runs = [self if task is self.task else Pretrained(self.options, task) for task in tasks]
-        return SeparateEngines([run.echo_engine(execution) for run in runs])
+        return SeparateEngines([run._own_engine(execution) for run in runs])
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         if not is_tuned(self, execution):
             return super().reader(weights, execution)
-        return self._on_device(weights, execution).reader(self.sites, self.task.readout_from_end)
+        return self._tuned(weights, execution).reader(self.sites, self.task.readout_from_end)
 
-    def editor(self, weights: Weights, execution: Execution) -> Editor:
-        return HookEditor(self._hooked_on(weights, execution.device).requires_grad_(False), self.task)
+    def _own_engine(self, execution: Execution) -> Engine:
+        if not is_tuned(self, execution):
+            return self.echo_engine(execution)
+        weights = self.initial_weights(0)
+        return PlainEngine(self._tuned(weights, execution), weights, self.task, execution, self.sites[-1])
+
+    def _tuned(self, weights: Weights, execution: Execution) -> SharedPrefixes:
+        model = self._own_body.with_vocabulary(weights[EMBEDDING], weights[READOUT], shared=True)
+        return SharedPrefixes(model).to(execution.device)
 
     def _body(self, seed: int) -> Body:
         if self.options.weights == "pretrained":
@@ -161,9 +166,6 @@ class Pretrained(Architecture):
         body, task = self._loaded, self.task
         embedding = normal(seed, EMBEDDING, body.embedding_deviation, task.n_tokens, body.widths[0])
         return embedding, normal(seed, READOUT, USUAL_DEVIATION, task.n_classes, body.widths[1])
-
-    def _hooked_on(self, weights: Weights, device: str) -> Any:
-        return to_device(self._hooked(weights, shared=self.options.trained == "embeddings"), device)
 
     def _hooked(self, weights: Weights, *, shared: bool) -> Any:
         model = self._own_body.hooked(weights[EMBEDDING], weights[READOUT], shared=shared)

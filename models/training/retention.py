@@ -57,33 +57,33 @@ class Echo(Retention):
         gradients = torch.empty_like(rows)
         for run, row in enumerate(rows):
             noise, target = self._noise_and_target(run, kept[run], step)
-            found = self._echo_engine.echo_gradient(row.index_select(0, self._order), noise, target)
+            found = self._engines[run].echo_gradient(row.index_select(0, self._order), noise, target)
             gradients[run].index_copy_(0, self._order, found)
-        return gradients.mul_(self._stage.echo_weight * self._echo_engine.reals_per_dimension)
+        return gradients.mul_(self._stage.echo_weight * self._engines[0].reals_per_dimension)
 
     def _noise_and_target(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
         rng = rng_for(self._runs[run].task.seed, "noise", step)
         noise = self._old[run][self._rehearsed(run, step)].noise(rng, self._stage.batch_size)
-        return noise, self._echo_engine.stream(kept.clone(), noise)
+        return noise, self._engines[run].stream(kept.clone(), noise)
 
     @cached_property
-    def _echo_engine(self) -> EchoEngine:
-        return self._runs[0].echo_engine(self._execution)
+    def _engines(self) -> list[EchoEngine]:
+        if self._runs[0].has_own_body:
+            return [run.echo_engine(self._execution) for run in self._runs]
+        return [self._runs[0].echo_engine(self._execution)] * len(self._runs)
 
     @cached_property
     def _order(self) -> Tensor:
         """The two engines may lay their rows out differently."""
-        return self._echo_engine.flatten(places(self._runs[0], self._engine, self._execution.device))
+        return self._engines[0].flatten(places(self._runs[0], self._engine, self._execution.device))
 
 
 class BankEcho(Echo):
     """The same on a fixed bank of noise, whose targets are computed once. No copy of the model is kept."""
 
     def keep(self, rows: Rows) -> Tensor:
-        by_run = zip(rows, self._banks, strict=True)
-        return torch.stack(
-            [torch.stack([self._echo_engine.stream(row[self._order], noise) for noise in bank]) for row, bank in by_run]
-        )
+        runs = zip(self._engines, (row[self._order] for row in rows), self._banks, strict=True)
+        return torch.stack([torch.stack([engine.stream(row, noise) for noise in bank]) for engine, row, bank in runs])
 
     def _noise_and_target(self, run: int, kept: Tensor, step: int) -> tuple[Split, Tensor]:
         old, rng = self._rehearsed(run, step), rng_for(self._runs[run].task.seed, "noise", step)

@@ -17,6 +17,7 @@ from reachlens.core.options import parse_options
 from reachlens.models.pretrained.pretrained import Pretrained
 from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import TrainOptions
+from reachlens.models.training.stage import Stage
 from reachlens.models.training.trainer import Trainer
 from reachlens.studies.planning.plan import plan
 
@@ -156,6 +157,21 @@ def test_a_random_body_is_seeded_has_its_scale_and_stays_its_own_in_a_stack(save
     assert [float(each[name].std()) for each in (first, library)] == pytest.approx([0.8 / 4, 0.3], rel=0.1)
     assert all(torch.equal(first[end], loaded[end]) for end in ("embed.weight", "unembed.weight"))
     torch.testing.assert_close(trained(runs)[1], trained(runs[1:])[0], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("retention", ["echo", "echo-bank"])
+def test_the_echo_acts_on_the_tuned_path_as_on_the_plain_one_and_through_each_runs_own_body(saved, retention):
+    def embedding(seeds, retention, execution=TUNED):
+        recipe = {"steps": 4, "warmup": 0, "cooldown": 0, "batch_size": 32, "bank_size": 40, "echo_weight": 50}
+        stages = [Stage(mix=[f"context={context}"], retention=retention, **recipe) for context in (0, 1)]
+        trainer = Trainer([architecture(saved("neox"), seed, weights="random") for seed in seeds], stages, execution)
+        trainer.advance(8)
+        return trainer.weights(-1)["embed.weight"]
+
+    alone = embedding([1], retention)
+    assert torch.equal(embedding([0, 1], retention), alone)
+    assert torch.allclose(embedding([1], retention, PLAIN), alone, atol=1e-4)
+    assert not torch.allclose(embedding([1], "none"), alone, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["neox", "gpt2"])
