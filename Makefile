@@ -12,13 +12,14 @@ demo: $(INSTALLED)
 test: lint
 	$(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist worksteal
 
-# mypy sees the folders as one package only through links laid out as they are installed.
+# mypy and import-linter see the folders as one package only through links laid out as they are installed.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/typing/reachlens
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/reachlens/$$folder; done
 	cd build/typing && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml -p reachlens
+	cd build/typing && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 # It downloads the dependencies again, and so is no part of `test`.
 wheel-test:

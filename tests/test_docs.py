@@ -17,7 +17,8 @@ import typer
 from reachlens import studies
 from reachlens.models import MODELS
 from reachlens.probes import PROBES
-from reachlens.reports import contents as sections
+from reachlens.probes.catalogue import DECLARED
+from reachlens.reports import contents, report
 from reachlens.studies.planning.plan import plan
 from reachlens.studies.source.reading import builtins
 from reachlens.tasks import TASKS
@@ -115,20 +116,21 @@ def test_the_built_ins_on_the_page_about_extending_make_a_study(tmp_path, monkey
     for registry in (TASKS, MODELS, PROBES):
         for table in ("summaries", "_targets"):
             monkeypatch.setattr(registry, table, dict(getattr(registry, table)))
+    monkeypatch.setitem(DECLARED, "confidence", ())
+    topics = list(contents.PROBES)
+    for module in (contents, report):
+        monkeypatch.setattr(module, "PROBES", topics)
     for _, code in blocks("extending.md", "python"):
-        name = "reachlens." + re.match(r"# (\S+)\.py\n", code)[1].replace("/", ".")
-        package, _, module = name.rpartition(".")
-        if module == "__init__":
-            exec(code, vars(import_module(package)))
-        else:
+        path = re.match(r"# (\S+)\.py\n", code)[1]
+        name = "reachlens." + path.replace("/", ".").removesuffix(".__init__")
+        if not (ROOT / f"{path}.py").exists():
             monkeypatch.setitem(sys.modules, name, ModuleType(name))
-            sys.modules[name].__package__ = package
-            exec(code, vars(sys.modules[name]))
-    monkeypatch.setattr(sections, "SPECIAL", (*sections.SPECIAL, sys.modules[name].section))
+            sys.modules[name].__package__ = name.rpartition(".")[0]
+        exec(code, vars(sys.modules.get(name) or import_module(name)))
 
     results = studies.run(tomllib.loads(first_block("extending.md", "toml")), tmp_path, quiet=True)
     assert results.failed == []
-    assert {each["id"]: each["verdict"] for each in results.findings}["confidence/gain"] == "supported"
+    assert {each["id"]: each["verdict"] for each in results.findings}["confidence/larger"] == "supported"
     assert (tmp_path / "figures" / "confidence.svg").exists()
 
 

@@ -10,7 +10,7 @@ import pytest
 from nbclient import NotebookClient
 
 from reachlens import studies
-from reachlens.reports.page.behaviour import own_probes
+from reachlens.reports.page.mechanisms import own_probes
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -28,7 +28,7 @@ def test_the_study_file_runs_its_task_model_and_probe(tmp_path, cli):
     assert done.exit_code == 0, done.stderr
     assert "nearest margin at the embedding" in done.stdout
     results = studies.load(tmp_path, trust=True)
-    (figure,) = own_probes.section(results._evidence(), []).blocks
+    (figure,) = own_probes.section(results._evidence()).blocks
     assert [(each.title, len(each.lines)) for each in figure.panels] == [("nearest.accuracy", 4), ("nearest.margin", 4)]
     run = results.runs[0]
     assert run.model()(run.task.heldout.tokens).shape == (518, 3, 12)
@@ -53,8 +53,8 @@ def test_the_notebook_runs_in_a_kernel_and_an_edited_cell_takes_effect(tmp_path)
     notebook = nbformat.read(EXAMPLES / "your_task.ipynb", as_version=4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     (settings,) = (cell for cell in cells if "parameters" in cell.metadata.get("tags", ()))
-    settings.source = f"seeds, train = 1, {SHORT}\nfrom reachlens.reports import drawing\n"
-    settings.source += "drawing.draw = lambda panel: {'svg': b'<svg/>'}"
+    settings.source = f"seeds, train = 1, {SHORT}\nfrom reachlens.reports.page.drawing import plots\n"
+    settings.source += "plots.draw = lambda panel: {'svg': b'<svg/>'}"
     edited = cells[0].source.replace("% 12", "% 6") + "\nstudy['task'] = {'name': clock}\n"
     edited += "int(studies.run(study, 'edited', jobs=2).runs[0].examples().label.max())"
     broken = "tasks.create(tasks.define(a=2, b=2)(lambda a, b: a / b))"

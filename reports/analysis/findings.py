@@ -6,6 +6,8 @@ from typing import Any
 
 from .estimates import FEWEST_SEEDS, Estimate
 
+TOLERANCE = 0.03  # the smallest difference in accuracy that counts
+
 
 class Verdict(StrEnum):
     """The last three answer a claim about order. `VOID` means that the test could show nothing, whatever is true."""

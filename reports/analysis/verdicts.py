@@ -11,7 +11,6 @@ from .statistics import bonferroni, over_seeds
 
 Key = TypeVar("Key")
 WORST_FIRST = (Verdict.REFUTED, Verdict.INCONCLUSIVE, Verdict.SUPPORTED)
-TOLERANCE = 0.03  # the smallest difference in accuracy that counts
 
 
 def holds(fact: object) -> Verdict:

@@ -7,8 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from ..analysis.estimates import Band, Estimate, Grid
-from ..analysis.findings import Finding
+from ..analysis import Band, Estimate, Finding, Grid
 from ..analysis.words.numbers import NOTHING, TableRow
 
 LONGEST_STEM = 120

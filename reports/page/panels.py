@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from ...core.phrases import listed
-from ..analysis.conditions import Condition, Read
-from ..analysis.estimates import Band
-from ..analysis.evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY, Evidence
+from ..analysis import Band, Condition, Evidence
+from ..analysis.conditions import Read
+from ..analysis.evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY
 from ..analysis.races.order import own_bar, untrained_level
 from ..analysis.races.precedence import SMALLEST_LEAD, Lead
 from .blocks import BLACK, GREEN, GREY, Figure, IntervalPanel, Line, LinePanel, Panel, colour
@@ -34,12 +34,8 @@ def nth_line(place: int, label: str, band: Band) -> Line:
 def own_bars(primary: Sequence[Lead]) -> str:
     """For the caption of a race, if it draws a signal that is no margin."""
     ideals = dict.fromkeys(f"{lead.signal.ideal:g}" for lead in primary if lead.signal.kind != "margin")
-    return (
-        " A signal that is no margin flips at the bar of its own colour, halfway from its untrained value to its "
-        f"ideal ({listed(ideals)}). Its lead depends on that convention."
-        if ideals
-        else ""
-    )
+    text = " A signal that is no margin flips at the bar of its own colour, halfway from its untrained value"
+    return f"{text} to its ideal ({listed(ideals)}). Its lead depends on that convention." if ideals else ""
 
 
 def headline_lines(evidence: Evidence, primary: Sequence[Lead], band: Callable[[Read], Band]) -> list[Line]:

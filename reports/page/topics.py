@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from ..analysis.conditions import Analysis, main_runs
-from ..analysis.evidence import Evidence
-from ..analysis.findings import Finding
+from ..analysis import Analysis, Evidence, Finding
+from ..analysis.conditions import main_runs
 from ..analysis.words.numbers import TableRow
 from .blocks import Section
 

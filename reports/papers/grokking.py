@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from ..analysis.conditions import Analysis, Condition
-from ..analysis.estimates import Band
-from ..analysis.evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY, RunEvidence, Series
-from ..analysis.findings import Finding, Reason, Verdict
+from ..analysis import Analysis, Band, Condition, Finding, Reason, RunEvidence, Series, Verdict
+from ..analysis.evidence import ACCURACY, EMBEDDING, TRAIN_ACCURACY
 from ..analysis.races.flips import FITTED, accuracy_flip, first_above
 from ..analysis.verdicts import exceeds
 from ..analysis.words.numbers import Cell, TableRow, plain, share, whole, with_interval

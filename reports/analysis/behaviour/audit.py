@@ -1,9 +1,9 @@
 """What the split itself gives away. These are counts, not samples, so one case refutes a claim."""
 
 from ....core.phrases import count, listed
-from ..conditions import Analysis, densest
+from .. import Analysis, Finding
+from ..conditions import densest
 from ..evidence import describe, key_word
-from ..findings import Finding
 from ..verdicts import holds
 from ..words.audit_words import audit_lines
 from ..words.numbers import TableRow, percent

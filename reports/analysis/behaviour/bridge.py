@@ -5,10 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ....core.phrases import count
-from ..conditions import MOST_FEATURED, Analysis, Condition, main_runs
-from ..estimates import Estimate
-from ..evidence import Evidence, RunEvidence
-from ..findings import Finding
+from .. import Analysis, Condition, Estimate, Evidence, Finding, RunEvidence
+from ..conditions import MOST_FEATURED, main_runs
 from ..races.flips import accuracy_flip
 from ..statistics import bonferroni, over_seeds
 from ..verdicts import exceeds, hardest_first

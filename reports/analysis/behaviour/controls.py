@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from ....core.records.runs import MAIN
-from ..conditions import Analysis, Condition, Measure, control_runs, densest
-from ..estimates import Estimate
-from ..evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY, Evidence, RunEvidence, Series, describe
-from ..findings import Finding
-from ..verdicts import TOLERANCE, exceeds, stays_under
+from .. import Analysis, Condition, Estimate, Evidence, Finding, RunEvidence, Series
+from ..conditions import Measure, control_runs, densest
+from ..evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY, describe
+from ..findings import TOLERANCE
+from ..verdicts import exceeds, stays_under
 from ..words.numbers import Cell, TableRow, plain, share, signed, with_interval
 from ..words.own_words import in_own_words
 from .subtasks import by_subtask
@@ -70,10 +70,8 @@ class Case(Condition):
 
 
 def accuracies(runs: Condition) -> TableRow:
-    return {
-        "training accuracy": Cell(runs.final(TRAIN_ACCURACY), share),
-        "held-out accuracy": Cell(runs.final(), share),
-    }
+    training, heldout = (Cell(runs.final(series), share) for series in (TRAIN_ACCURACY, ACCURACY))
+    return {"training accuracy": training, "held-out accuracy": heldout}
 
 
 def cases(evidence: Evidence) -> dict[str, Case]:

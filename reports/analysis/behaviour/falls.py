@@ -4,11 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ....core.phrases import count
-from ....core.records.measures import Signal
-from ..conditions import Condition
-from ..estimates import Curve
-from ..evidence import RunEvidence, Stage
-from ..findings import Finding, Verdict
+from .. import Condition, Curve, Finding, RunEvidence, Verdict
+from ..evidence import Stage
 from ..races.flips import Race, flip_step, spacing_at, still_climbing
 from ..races.precedence import Lead
 from ..statistics import LEVEL, bonferroni
@@ -113,10 +110,9 @@ def falls(condition: Condition, *, exploratory: bool = False) -> list[Fall]:
     for name, signal in evidence.signals.items():
         if signal.kind != "falling":
             continue
-        runs = [run for run in condition.runs if name in run.signals]
-        cases = [case for run in runs for case in _cases(Scores("", evidence, [run]), run.signals[name])]
-        learnt = [case for case in cases if case.accuracy.values[0] > case.bar]
-        races = [case.race() for case in learnt if case.margin.values[0] > case.bar]
+        cases = [(run, *case) for run in condition.runs if name in run.signals for case in _cases(condition, run, name)]
+        learnt = [(run, accuracy, margin, bar) for run, accuracy, margin, bar in cases if accuracy.values[0] > bar]
+        races = [_race(run, accuracy, margin, bar) for run, accuracy, margin, bar in learnt if margin.values[0] > bar]
         primary = name in evidence.primary and not exploratory
         level = bonferroni(len(evidence.primary)) if primary else LEVEL
         if cases:
@@ -125,32 +121,18 @@ def falls(condition: Condition, *, exploratory: bool = False) -> list[Fall]:
     return found
 
 
-@dataclass(frozen=True)
-class _Case:
-    run: RunEvidence
-    accuracy: Curve
-    margin: Curve
-    bar: float
-
-    def race(self) -> Race:
-        accuracy, margin = (Curve(curve.steps, -curve.values) for curve in (self.accuracy, self.margin))
-        steps, fall = accuracy.steps, flip_step(accuracy, -self.bar)
-        return Race(
-            run=self.run,
-            model_flipped=fall is not None,
-            model_flip=fall,
-            signal_flip=flip_step(margin, -self.bar),
-            horizon=int(steps[-1]),
-            spacing=spacing_at(steps, fall),
-            climbing=still_climbing(accuracy, -self.bar, 0),
-            untrained_passes=False,
-        )
+def _race(run: RunEvidence, accuracy: Curve, margin: Curve, bar: float) -> Race:
+    """Upside down, so that a fall is a flip."""
+    accuracy, margin = (Curve(curve.steps, -curve.values) for curve in (accuracy, margin))
+    fall, margin_fall = flip_step(accuracy, -bar), flip_step(margin, -bar)
+    spacing, sinking = spacing_at(accuracy.steps, fall), still_climbing(accuracy, -bar, 0)
+    return Race(run, fall is not None, fall, margin_fall, int(accuracy.steps[-1]), spacing, sinking)
 
 
-def _cases(scores: Scores, signal: Signal) -> Iterator[_Case]:
-    run = scores.first
-    for stage in run.stages[1:]:
-        for name in stage.old:
-            accuracy, margin = scores.curve(run, [name], HELDOUT), scores.curve(run, [name], signal.metric, signal.site)
-            if accuracy and margin:
-                yield _Case(run, within_stage(accuracy, stage), within_stage(margin, stage), scores.bar_of(name))
+def _cases(condition: Condition, run: RunEvidence, name: str) -> Iterator[tuple[Curve, Curve, float]]:
+    """The accuracy, the margin and the bar of each old subtask in each later stage."""
+    scores, signal = Scores("", condition.evidence, [run]), run.signals[name]
+    for stage, old in ((later, each) for later in run.stages[1:] for each in later.old):
+        accuracy, margin = scores.curve(run, [old], HELDOUT), scores.curve(run, [old], signal.metric, signal.site)
+        if accuracy and margin:
+            yield within_stage(accuracy, stage), within_stage(margin, stage), scores.bar_of(old)

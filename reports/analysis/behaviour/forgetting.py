@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....core.phrases import count
-from ..conditions import Analysis, Condition
-from ..estimates import Band, Curve
-from ..evidence import RunEvidence, Stage
-from ..findings import Finding, Verdict
+from .. import Analysis, Band, Condition, Curve, Finding, RunEvidence, Verdict
+from ..evidence import Stage
 from ..statistics import band, over_seeds
-from ..verdicts import TOLERANCE, stays_under
+from ..findings import TOLERANCE
+from ..verdicts import stays_under
 from ..words.numbers import Cell, TableRow, share, signed, whole, with_interval
 from .falls import Fall, falls, within_stage
 from .subtasks import HELDOUT, PROBE, Scores

@@ -5,10 +5,9 @@ import pandas as pd
 
 from ....core.phrases import count
 from ....core.records.runs import MAIN
-from ..conditions import Analysis, Condition, control_runs, densest
-from ..estimates import Estimate
-from ..evidence import LOSS, VALIDATION, Evidence, RunEvidence, Series
-from ..findings import Finding
+from .. import Analysis, Condition, Estimate, Evidence, Finding, RunEvidence, Series
+from ..conditions import control_runs, densest
+from ..evidence import LOSS, VALIDATION
 from ..statistics import over_seeds
 from ..verdicts import exceeds, stays_under
 from ..words.numbers import Cell, TableRow, plain, signed, with_interval
@@ -52,13 +51,10 @@ class Losses(Analysis):
         self.lowered = self.add(self._lowered(self.groups[0])) if len(self.groups) == 1 else None
         for regime, runs in {MAIN: self, **control_runs(self.evidence)}.items():
             for each in runs.keep(validated).split():
-                row: TableRow = {
-                    "condition": each.label,
-                    "regime": regime,
-                    "held-out loss": Cell(_at_best(each), _nats),
-                }
-                row["training loss"] = Cell(_at_best(each, TRAIN_LOSS), _nats)
-                self.tabulate("losses", row | {"best possible": Cell(each.audited("best_loss"), _nats)})
+                row: TableRow = {"condition": each.label, "regime": regime}
+                losses = {"held-out loss": _at_best(each), "training loss": _at_best(each, TRAIN_LOSS)}
+                losses["best possible"] = each.audited("best_loss")
+                self.tabulate("losses", row | {name: Cell(loss, _nats) for name, loss in losses.items()})
 
     def _near_best(self, runs: Condition) -> Finding:
         own = pd.Series({run.seed: chosen(self.evidence, run) for run in runs.runs})

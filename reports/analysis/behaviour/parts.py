@@ -1,7 +1,7 @@
 """How one of a study's further experiments ended."""
 
-from ..conditions import Condition, control_runs
-from ..evidence import RunEvidence
+from .. import Condition, RunEvidence
+from ..conditions import control_runs
 from ..races.precedence import primary_leads
 from ..words.numbers import Cell, TableRow, share
 from ..words.sites import hides_values

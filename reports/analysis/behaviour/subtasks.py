@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ....core.records.runs import MAIN
-from ..conditions import Analysis, Condition, control_runs, main_runs
-from ..estimates import Curve
-from ..evidence import Evidence, RunEvidence, Series
-from ..findings import Finding
+from .. import Analysis, Condition, Curve, Evidence, Finding, RunEvidence, Series
+from ..conditions import control_runs, main_runs
 from ..statistics import over_seeds
 from ..verdicts import exceeds
 from ..words.numbers import NOTHING, Cell, TableRow, share, with_interval

@@ -2,14 +2,12 @@
 
 import pandas as pd
 
-from ..conditions import Analysis
-from ..estimates import Estimate, Grid
-from ..findings import Finding, Verdict
+from .. import Analysis, Estimate, Finding, Grid, Verdict
 from ..statistics import beyond, over_seeds
 from ..verdicts import best_of, exceeds
 from ..words.numbers import Cell, TableRow, share, signed, with_interval
 from ..words.sites import at_site, layer_of, site_words
-from .decoding import convergence
+from .directions import convergence
 
 GAIN = 0.05
 MOST = 0.5

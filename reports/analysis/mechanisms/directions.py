@@ -6,18 +6,38 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ....core.phrases import listed
-from ..conditions import Analysis
-from ..estimates import Band, Grid
+from .. import Analysis, Band, Condition, Finding, Grid
 from ..evidence import EMBEDDING
-from ..findings import Finding
 from ..races.flips import accuracy_flip
-from ..verdicts import best_of
+from ..statistics import over_seeds
+from ..verdicts import best_of, holds
 from ..words.numbers import Cell, TableRow, whole, with_interval
 from ..words.own_words import has_context
 from ..words.sites import at_site, position_of, position_words, site_words, the, variable_words, varying
-from .decoding import SELECTIVE, convergence, selectivity
+
+SELECTIVE = 0.1
+
+
+def selectivity(condition: Condition, variable: str) -> dict[tuple[str, int], pd.Series]:
+    """Each seed's final selectivity, by site and position."""
+    rows = condition.select("directions", "selectivity").where(variable=variable, control="none").final()
+    places = [(site, position) for site in rows.distinct("site") for position in rows.distinct("position")]
+    return {(site, position): rows.where(site=site, position=position).per_seed() for site, position in places}
+
+
+def convergence(analysis: Analysis, *metrics: str) -> Finding:
+    fits, label = pd.concat([analysis.rows(metric).frame for metric in metrics]), analysis.label
+    summary = f"In {label}, all {len(fits):,} probes converged."
+    if failed := int((fits.value == 0).sum()):
+        summary = (
+            f"In {label}, {failed:,} of {len(fits):,} probes did not converge, so their accuracies may be too low; "
+            "the metric `converged` says which."
+        )
+    claim, converged = f"In {label}, every linear probe converges.", over_seeds(fits.set_index("seed").value)
+    return Finding(f"converged/{analysis.probe}/{label}", claim, holds(not failed), converged, summary)
 
 
 class Geometry(NamedTuple):
@@ -85,10 +105,8 @@ class Directions(Analysis):
 
     def by_site(self, slot: str) -> Grid:
         """Selectivity at one slot's position."""
-        rows, sites = (
-            self._selectivity.where(position=position_of(self.first, slot)),
-            self._selectivity.distinct("site"),
-        )
+        rows = self._selectivity.where(position=position_of(self.first, slot))
+        sites = self._selectivity.distinct("site")
         frames = rows.grid([{"site": site} for site in sites], [{"variable": name} for name in self._variables])
         return Grid(list(map(site_words, sites)), [variable_words(v, self.first) for v in self._variables], frames)
 

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import pandas as pd
 
 from ....core.phrases import listed
-from ..conditions import Analysis
-from ..estimates import Estimate
-from ..findings import Finding, Reason, Verdict
+from .. import Analysis, Estimate, Finding, Reason, Verdict
 from ..selection import Rows
 from ..statistics import beyond, over_seeds
-from ..verdicts import TOLERANCE, best_of, exceeds, stays_under
+from ..findings import TOLERANCE
+from ..verdicts import best_of, exceeds, stays_under
 from ..words.numbers import Cell, TableRow, whole, with_interval
 from ..words.sites import at_site, covers_stream, hides_values, position_words, site_words, the, variable_words, varying
-from .decoding import SELECTIVE, selectivity
+from .directions import SELECTIVE, selectivity
 
 CONTROLS = {"random-subspace": "random subspace", "permuted-labels": "permuted"}
 
@@ -124,9 +123,7 @@ class Erasure(Analysis):
         if found.place and found.use is Use.USED:
             where = f"{at_site(found.place[0])}, at position {position_words(self.first, found.place[1])}"
             summary += f" Erasing it costs most beyond its controls {where}: {with_interval(found.excess)}."
-        name, claim = (
-            f"erasure/{variable}/{self.label}",
-            f"In {self.label}, the model uses {the(variable, self.first)}.",
-        )
+        name = f"erasure/{variable}/{self.label}"
+        claim = f"In {self.label}, the model uses {the(variable, self.first)}."
         obstacle = Reason.SITES_LEFT_OUT if found.elsewhere else {Use.UNSPECIFIC: Reason.UNSPECIFIC}.get(found.use)
         return Finding(name, claim, found.verdict, found.excess, summary, {"use": found.words}, obstacle=obstacle)

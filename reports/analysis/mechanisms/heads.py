@@ -5,9 +5,7 @@ from dataclasses import replace
 import pandas as pd
 
 from ....core.phrases import listed
-from ..conditions import Analysis
-from ..estimates import Grid
-from ..findings import Finding, Reason, Verdict
+from .. import Analysis, Finding, Grid, Reason, Verdict
 from ..statistics import over_seeds
 from ..verdicts import exceeds, worst
 from ..words.numbers import NOTHING, Cell, plain, with_interval

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from ..conditions import Analysis
-from ..evidence import Series
+from .. import Analysis, Series
 from ..words.numbers import Cell
 
 

@@ -7,9 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ....core.phrases import listed
-from ..conditions import Analysis
-from ..estimates import Band, Grid
-from ..findings import Finding, Reason, Verdict
+from .. import Analysis, Band, Finding, Grid, Reason, Verdict
 from ..races.flips import accuracy_flip
 from ..selection import Rows
 from ..statistics import over_seeds

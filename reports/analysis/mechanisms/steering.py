@@ -6,9 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ....core.phrases import listed
-from ..conditions import Analysis
-from ..estimates import Band
-from ..findings import Finding, Verdict
+from .. import Analysis, Band, Finding, Verdict
 from ..selection import Rows
 from ..statistics import beyond
 from ..verdicts import best_of
@@ -91,13 +89,11 @@ class Steering(Analysis):
         answer = summary = f"In {label}, no single direction was tried."
         if best is not None:
             real = best.of(self.success[variable]).where(control="none")
-            what = {
-                Verdict.SUPPORTED: "one direction steers",
-                Verdict.REFUTED: "no single direction that we tried steers",
-            }
+            what = {Verdict.SUPPORTED: "one direction", Verdict.REFUTED: "no single direction that we tried"}
+            finds = f"{what[verdict]} steers" if verdict in what else "no single direction is shown to steer"
             course = listed(f"{plain(real.where(step=step).mean())} at step {step:,}" for step in real.distinct("step"))
             answer = (
-                f"In {label}, {what.get(verdict, 'no single direction is shown to steer')} {steered}: the best, "
+                f"In {label}, {finds} {steered}: the best, "
                 f"{best.words}, succeeds on {success(best)} of pairs. Through training, that is {course}."
             )
             summary = f"{answer} At the end it is {with_interval(gain)} beyond its controls."
@@ -125,13 +121,9 @@ class Steering(Analysis):
         # The positive control edits the variable's own position.
         controls = {name: (rows if name == "positive" else rows.where(position=None)) for name in CONTROLS}
         controls = {name: each.where(control=name).final() for name, each in controls.items()}
-        return (
-            {site: real.final().where(site=site).band(x) for site in self.sites(variable)},
-            {
-                name: each.strongest("site").band(x)
-                for name, each in (controls | {"untrained": real.untrained()}).items()
-            },
-        )
+        controls["untrained"] = real.untrained()
+        by_site = {site: real.final().where(site=site).band(x) for site in self.sites(variable)}
+        return by_site, {name: each.strongest("site").band(x) for name, each in controls.items()}
 
     def through_training(self, variable: str) -> dict[Edit, Band]:
         edits = [Edit(site, method, 1) for method in SIZES for site in self.sites(variable)]

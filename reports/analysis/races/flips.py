@@ -5,8 +5,8 @@ from enum import StrEnum
 
 import numpy as np
 
-from ..estimates import Curve
-from ..evidence import LOSS, Evidence, RunEvidence
+from .. import Curve, Evidence, RunEvidence
+from ..evidence import LOSS
 
 FITTED = 0.99  # an accuracy at which there is nothing left to learn
 HOLD = 3  # checkpoints that a curve must stay above the bar
@@ -76,7 +76,7 @@ class Race:
     horizon: int
     spacing: int | None
     climbing: bool
-    untrained_passes: bool
+    untrained_passes: bool = False
 
     @property
     def lead(self) -> float | None:

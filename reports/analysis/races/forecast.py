@@ -6,10 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....core.records.measures import Signal
-from ..conditions import Analysis
-from ..estimates import Estimate
-from ..evidence import Evidence, RunEvidence
-from ..findings import Finding
+from .. import Analysis, Estimate, Evidence, Finding, RunEvidence
 from ..statistics import auroc, over_seeds
 from ..verdicts import exceeds
 from ..words.numbers import signed, with_interval

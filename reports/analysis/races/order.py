@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.records.measures import Signal
-from ..conditions import Analysis, Condition, showcase
-from ..estimates import Band, Curve
-from ..evidence import DATA_ONLY, RunEvidence, describe
-from ..findings import Finding
+from .. import Analysis, Band, Condition, Curve, Finding, RunEvidence
+from ..conditions import showcase
+from ..evidence import DATA_ONLY, describe
 from ..statistics import over_seeds
 from ..verdicts import stays_under
 from ..words.numbers import Cell, TableRow, plain, whole
@@ -84,11 +83,8 @@ class Exploratory(Analysis):
     def __post_init__(self) -> None:
         self.leads = [lead for lead in leads(self.evidence) if not lead.primary]
         for lead in self.leads:
-            row: TableRow = {
-                "signal": lead.signal.label,
-                "verdict": self.add(lead.finding()).verdict,
-                "lead": lead.cell,
-            }
+            self.add(lead.finding())
+            row: TableRow = {"signal": lead.signal.label, "verdict": lead.verdict, "lead": lead.cell}
             row |= {"seeds": lead.estimate.seeds, "never flipped": lead.never_flipped}
             self.tabulate("leads", row | {"pending": lead.pending, "false alarms": lead.false_alarms})
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ....core.phrases import count
 from ....core.records.measures import Signal
-from ..estimates import FEWEST_SEEDS, Estimate
-from ..evidence import Evidence, RunEvidence, describe
-from ..findings import Finding, Reason, Verdict
+from .. import Estimate, Evidence, Finding, Reason, RunEvidence, Verdict
+from ..estimates import FEWEST_SEEDS
+from ..evidence import describe
 from ..statistics import LEVEL, bonferroni, over_seeds
 from ..words.numbers import Cell, percent, percent_for, span, with_interval
 from .flips import Outcome, Race, race

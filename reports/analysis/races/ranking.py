@@ -7,10 +7,9 @@ import numpy as np
 
 from ....core.phrases import listed
 from ....core.records.measures import Signal
-from ..conditions import Analysis, Condition, Read, main_runs
-from ..estimates import Band, Curve, Estimate
-from ..evidence import LOSS, Evidence, RunEvidence, describe, key_word
-from ..findings import Finding
+from .. import Analysis, Band, Condition, Curve, Estimate, Evidence, Finding, RunEvidence
+from ..conditions import Read, main_runs
+from ..evidence import LOSS, describe, key_word
 from ..statistics import band, over_seeds, spearman
 from ..verdicts import exceeds, hardest_first
 from ..words.numbers import signed, with_interval

@@ -4,9 +4,7 @@ import pandas as pd
 
 from ....core.phrases import count
 from ....core.records.runs import MAIN
-from ..conditions import Analysis, Condition
-from ..evidence import Evidence
-from ..findings import Finding, Reason
+from .. import Analysis, Condition, Evidence, Finding, Reason
 from ..statistics import over_seeds
 from ..verdicts import exceeds
 from ..words.numbers import percent, plain, span, with_interval

@@ -9,12 +9,10 @@ from ..blocks import (
     IntervalPanel,
     Line,
     LinePanel,
-    Panel,
     Paragraph,
     Section,
     Table,
-    colour,
-)
+    colour)
 from ..panels import BANDS, STEP, control
 from ..topics import draws, findings_of, rows_of
 
@@ -38,24 +36,18 @@ def section(*found: Bridge) -> Section:
     )
     caption += f" The first {len(shown)} of {len(found)} conditions are drawn." * (len(shown) < len(found))
     table = Table("Held-out accuracy with each body, with 95% intervals over seeds.", rows_of(found, "bodies"))
-    blocks: list[Block] = [
-        Paragraph(METHOD),
-        *findings,
-        Figure(caption, [one for each in shown for one in _panels(each)]),
-        table,
-    ]
+    figure = Figure(caption, [one for each in shown for one in _panels(each)])
+    blocks: list[Block] = [Paragraph(METHOD), *findings, figure, table]
     answers = [f"{each.claim[:-1]}: {each.verdict}. {each.summary}" for each in findings[: len(shown)]]
     return Section("bridge", "The bridge to language models", blocks, question=QUESTION, answers=answers, foremost=True)
 
 
-def _panels(found: Bridge) -> list[Panel]:
+def _panels(found: Bridge) -> tuple[LinePanel, IntervalPanel]:
     own, label = found.bodies[PRETRAINED], found.label
     lines = [Line(BODIES[name], runs.curves(), *LOOKS[name]) for name, runs in found.bodies.items()]
     for regime, runs in own.controls().items():
         lines.append(control(f"pretrained, {regime.replace('-', ' ')}", runs.curves(), colour(0)))
     rows = [(f"over {BODIES[name]}", gain, LOOKS[name][0]) for name, gain in found.gains.items()]
     title = f"Pretraining's gain: {label}"
-    return [
-        LinePanel(f"bridge {label}", label, STEP, "held-out accuracy", lines, {"bar": own.bar}, (0, 1)),
-        IntervalPanel(f"bridge gain {label}", title, "gain in mean accuracy", rows, {"no gain": 0}),
-    ]
+    curves = LinePanel(f"bridge {label}", label, STEP, "held-out accuracy", lines, {"bar": own.bar}, (0, 1))
+    return curves, IntervalPanel(f"bridge gain {label}", title, "gain in mean accuracy", rows, {"no gain": 0})

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from ...analysis import Estimate
 from ...analysis.behaviour.controls import Case, Controls
-from ...analysis.estimates import Estimate
 from ...analysis.races.precedence import primary_leads
 from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
 from ..topics import draws

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....core.phrases import listed
+from ...analysis import Verdict
 from ...analysis.behaviour.falls import Fall
 from ...analysis.behaviour.forgetting import Forgetting, LaterStage
 from ...analysis.behaviour.subtasks import HELDOUT, PROBE
-from ...analysis.findings import Verdict
 from ...analysis.races.flips import HOLD
 from ...analysis.words.numbers import share
 from ..blocks import (
@@ -16,19 +16,18 @@ from ..blocks import (
     GREEN,
     Block,
     Figure,
-    IntervalPanel,
     Line,
     LinePanel,
     Paragraph,
     Section,
     Table,
-    colour,
-)
+    colour)
 from ..panels import BANDS, capped, lead_panel, nth_line
 from ..topics import draws
 
 QUESTION = "Does an internal margin fall before an old task's accuracy does?"
 STEP = "steps into the stage"
+MOST_STAGES = 6  # in one panel, each in its own colour
 METHOD = (
     "An old task is a subtask that an earlier stage trained and a later one leaves out. It falls when its held-out "
     f"accuracy sinks below its bar, halfway between its floor and 1, and stays there for {HOLD} checkpoints, even if "
@@ -55,10 +54,12 @@ def section(found: Forgetting) -> Section:
         caption = (
             "Right of zero, the margin falls first. Small dots are seeds; diamonds are means with their intervals."
         )
-        blocks.append(Figure(caption, [_leads(timed)]))
+        rows = [(f"{f.lead.signal.label}: {f.verdict}", f.lead.estimate, colour(k)) for k, f in enumerate(timed)]
+        panel = lead_panel("fall leads", "Lead over all cases that fell", [])
+        blocks.append(Figure(caption, [replace(panel, rows=rows, x_label="lead, as a share of the time to the fall")]))
     caption = f"The same margins in their own units, as means over the old tasks' held-out examples. {BANDS}"
-    caption += f" The first {len(COLOURS)} of {len(stages)} stages are drawn." * (len(stages) > len(COLOURS))
-    blocks.append(Figure(caption, _margins(stages[: len(COLOURS)], falls)))
+    caption += f" The first {MOST_STAGES} of {len(stages)} stages are drawn." * (len(stages) > MOST_STAGES)
+    blocks.append(Figure(caption, _margins(stages[: MOST_STAGES], falls)))
     if falls:
         caption = (
             "The race in each condition (exploratory, 95% intervals). The starts are means over all the old tasks."
@@ -83,12 +84,6 @@ def _panel(later: LaterStage, falls: Sequence[Fall]) -> LinePanel:
     labels, bar = (later.label, STEP, "share of examples right"), {"mean bar": later.bar_of(*later.old)}
     limits = min(0.4, *(line.band.lowest for line in lines if line.band)), 1
     return LinePanel(f"forgetting {later.label}", *labels, lines, bar, limits, log_x=True)
-
-
-def _leads(falls: Sequence[Fall]) -> IntervalPanel:
-    rows = [(f"{f.lead.signal.label}: {f.verdict}", f.lead.estimate, colour(place)) for place, f in enumerate(falls)]
-    panel = lead_panel("fall leads", "Lead over all cases that fell", [])
-    return replace(panel, rows=rows, x_label="lead, as a share of the time to the fall")
 
 
 def _margins(stages: Sequence[LaterStage], falls: Sequence[Fall]) -> list[LinePanel]:

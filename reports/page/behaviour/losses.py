@@ -1,8 +1,8 @@
 """For tasks that are judged by their loss."""
 
 from ....core.phrases import count
+from ...analysis import Condition
 from ...analysis.behaviour.losses import TRAIN_LOSS, Losses, plateau_levels
-from ...analysis.conditions import Condition
 from ...analysis.evidence import LOSS
 from ..blocks import BLACK, Block, Line, LinePanel, Paragraph, Section, Table, colour
 from ..panels import BANDS, STEP, capped, control

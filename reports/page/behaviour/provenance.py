@@ -1,7 +1,8 @@
 """Failed runs, the resolved study, and how to get these results again."""
 
 from ....core.phrases import count
-from ...analysis.evidence import Evidence, describe
+from ...analysis import Evidence
+from ...analysis.evidence import describe
 from ...analysis.words.numbers import TableRow
 from ..blocks import Block, Code, Paragraph, Section, Table
 

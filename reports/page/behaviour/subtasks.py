@@ -3,10 +3,9 @@
 from functools import partial
 
 from ....core.phrases import listed
+from ...analysis import RunEvidence, Verdict
 from ...analysis.behaviour.subtasks import HELDOUT, Subtasks
-from ...analysis.evidence import RunEvidence
-from ...analysis.findings import Verdict
-from ..blocks import COLOURS, Block, Line, LinePanel, Paragraph, Section, Table, colour
+from ..blocks import COLOURS, Line, LinePanel, Paragraph, Section, Table, colour
 from ..panels import STEP, capped
 from ..topics import draws, rows_of
 
@@ -26,14 +25,10 @@ def section(*found: Subtasks) -> Section:
     caption = "Held-out accuracy of each subtask through training, as means over seeds. Dashed verticals begin a stage."
     if any(len(each.names) > MOST_LINES for each in found):
         caption += f" A panel draws its first {MOST_LINES} subtasks."
-    blocks: list[Block] = [
-        capped(caption, list(map(_panel, found))),
-        Paragraph(_stages(found[0].first)),
-        Table(CAPTION, rows),
-    ]
+    figure, stages = capped(caption, list(map(_panel, found))), Paragraph(_stages(found[0].first))
     densest = [each for each in found if each.first in each.evidence.densest]
     answers = [_answer(densest[0])] if len(densest) == 1 and not found[0].evidence.parts else []
-    return Section("subtasks", "Subtasks", blocks, question=QUESTION, answers=answers)
+    return Section("subtasks", "Subtasks", [figure, stages, Table(CAPTION, rows)], question=QUESTION, answers=answers)
 
 
 def _answer(found: Subtasks) -> str:

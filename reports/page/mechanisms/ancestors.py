@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ....core.phrases import count
-from ...analysis.findings import Finding, Verdict
+from ...analysis import Finding, Verdict
 from ...analysis.mechanisms.ancestors import Ancestors
 from ...analysis.words.sites import site_words
 from ..blocks import (
@@ -18,8 +18,7 @@ from ..blocks import (
     Section,
     Table,
     TreePanel,
-    colour,
-)
+    colour)
 from ..topics import draws, featured, rows_of
 
 QUESTION = "Do ancestors become linear directions, and does that come before the loss steps down?"

@@ -1,8 +1,7 @@
 """Linear probes, subspaces, the symbols' geometry and the logit lens."""
 
 from ....core.phrases import listed
-from ...analysis.mechanisms.decoding import SELECTIVE
-from ...analysis.mechanisms.directions import Directions, Geometry
+from ...analysis.mechanisms.directions import SELECTIVE, Directions, Geometry
 from ...analysis.words.own_words import in_own_words
 from ...analysis.words.sites import hides_values, position_of, position_words, site_words, the
 from ..blocks import Block, Figure, HeatPanel, Line, LinePanel, Paragraph, ScatterPanel, Section, Table, colour

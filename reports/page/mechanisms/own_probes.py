@@ -1,7 +1,8 @@
 """What a user's own probes measured. The report cannot know what it means, so it only draws it."""
 
-from ...analysis.conditions import Condition, showcase
-from ...analysis.evidence import EMBEDDING, Series
+from ...analysis import Condition, Series
+from ...analysis.conditions import showcase
+from ...analysis.evidence import EMBEDDING
 from ...analysis.mechanisms.own_probes import OwnProbes
 from ...analysis.words.sites import PARTS, site_words
 from ..blocks import GREY, Line, LinePanel, Section, colour

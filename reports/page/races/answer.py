@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....core.phrases import count
+from ...analysis import Evidence, Verdict
 from ...analysis.conditions import showcase
-from ...analysis.evidence import Evidence
-from ...analysis.findings import Verdict
 from ...analysis.races.order import data_only
 from ...analysis.races.precedence import Lead, primary_leads
 from ...analysis.words.numbers import plain
@@ -20,11 +19,8 @@ def with_first_screen(evidence: Evidence, sections: Sequence[Section]) -> list[S
     """It is a topic's own, or the primary race, or else that of the first section to ask a question."""
     first, *rest = sections
     if first.id == ANSWER:
-        return [
-            replace(first, blocks=[*first.blocks, *_left_out(evidence)]),
-            replace(_race(evidence), id="race"),
-            *rest,
-        ]
+        race = replace(_race(evidence), id="race")
+        return [replace(first, blocks=[*first.blocks, *_left_out(evidence)]), race, *rest]
     opener = next((section for section in sections if section.question and section.answers), None)
     if opener is None or primary_leads(evidence):
         return [_race(evidence, [answer for each in sections if each.foremost for answer in each.answers]), *sections]

@@ -1,7 +1,7 @@
 """Every signal that was not named before training, and the raw measures layer by layer."""
 
-from ...analysis.conditions import Condition, showcase
-from ...analysis.evidence import Series
+from ...analysis import Condition, Series
+from ...analysis.conditions import showcase
 from ...analysis.races.order import Exploratory
 from ...analysis.words.numbers import span
 from ..blocks import Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour, dashes

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ....core.phrases import count, listed
+from ...analysis import Verdict
 from ...analysis.conditions import showcase
-from ...analysis.findings import Verdict
 from ...analysis.races.flips import HOLD
 from ...analysis.races.order import LossSteps
 from ...analysis.races.precedence import Lead

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ....core.phrases import listed
-from ...analysis.conditions import Condition
+from ...analysis import Condition
 from ...analysis.evidence import key_word
 from ...analysis.races.ranking import EARLY, OUTCOMES, Sweep
 from ...analysis.words.numbers import percent

@@ -5,10 +5,8 @@ from math import log
 import numpy as np
 import pandas as pd
 
-from ...analysis.conditions import Analysis, Condition, main_runs
-from ...analysis.estimates import Band
-from ...analysis.evidence import Evidence
-from ...analysis.findings import Finding
+from ...analysis import Analysis, Band, Condition, Evidence, Finding
+from ...analysis.conditions import main_runs
 from ...analysis.selection import Rows
 from ...analysis.statistics import over_seeds
 from ...analysis.verdicts import within

@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ....core.phrases import count, listed
+from ...analysis import Analysis, Condition, Curve, Finding, Reason, Verdict
 from ...analysis.behaviour.losses import chosen, plateau_levels
-from ...analysis.conditions import Analysis, Condition
-from ...analysis.estimates import Curve
 from ...analysis.evidence import VALIDATION, describe
-from ...analysis.findings import Finding, Reason, Verdict
 from ...analysis.races.flips import SMALLEST_RANGE, loss_progress
 from ...analysis.statistics import band, over_seeds
 from ...analysis.verdicts import exceeds, holds, within

@@ -5,10 +5,8 @@ from itertools import product
 
 import numpy as np
 
+from ...analysis import Analysis, Band, Condition, RunEvidence, Series
 from ...analysis.behaviour.losses import chosen
-from ...analysis.conditions import Analysis, Condition
-from ...analysis.estimates import Band
-from ...analysis.evidence import RunEvidence, Series
 from ...analysis.statistics import band
 from ...analysis.words.numbers import Cell, TableRow
 from ...analysis.words.sites import layer_of, site_words
@@ -37,8 +35,10 @@ class Subtrees(Analysis):
     probe = "invariance"
 
     def __post_init__(self) -> None:
-        rows = self.rows("sensitivity")
-        for node, site in product(rows.distinct("variable"), rows.distinct("site")[1:]) if _series(self.first) else ():
+        if not _series(self.first):
+            return
+        rows, self.tables["subtrees"] = self.rows("sensitivity"), []
+        for node, site in product(rows.distinct("variable"), rows.distinct("site")[1:]):
             there = rows.where(variable=node, site=site)
             own, readout = (there.where(position=pick(there.distinct("position"))) for pick in (min, max))
             row: TableRow = {"condition": self.label, "subtree": node, "site": site_words(site)}

@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ....core.phrases import count
-from ...analysis.conditions import Analysis, Condition
-from ...analysis.estimates import Band, Curve, Estimate
-from ...analysis.evidence import RunEvidence, describe
-from ...analysis.findings import Finding, Reason, Verdict
+from ...analysis import Analysis, Band, Condition, Curve, Estimate, Finding, Reason, RunEvidence, Verdict
+from ...analysis.evidence import describe
 from ...analysis.statistics import band, over_seeds
 from ...analysis.verdicts import holds, stays_under
 from ...analysis.words.numbers import Cell, TableRow, plain, with_interval
@@ -134,11 +132,8 @@ def section(found: Text) -> Section:
         "Held-out loss for each context t, and the same on the axes on which it should collapse. The control "
         f"rescales with other exponents: a flat curve there means that the collapse does not test z. {BANDS}"
     )
-    blocks: list[Block] = [
-        Paragraph(METHOD),
-        *found.collapses,
-        capped(caption, [p for each in found.families for p in _panels(each)]),
-    ]
+    collapse = capped(caption, [panel for each in found.families for panel in _panels(each)])
+    blocks: list[Block] = [Paragraph(METHOD), *found.collapses, collapse]
     caption = "The covariance of two characters against their distance. It is the file's own, and has no seeds."
     blocks.append(capped(caption, [_decay(*item) for item in enumerate(found.files)]))
     caption = "β by window; each file's first is the study's own. Near the sampling floor, a fit flattens."

@@ -6,11 +6,10 @@ from math import exp, log
 import numpy as np
 import pandas as pd
 
+from ...analysis import Condition, Curve, Finding, Reason, RunEvidence, Series, Verdict
 from ...analysis.behaviour.losses import chosen
-from ...analysis.conditions import Condition, Measure
-from ...analysis.estimates import Curve
-from ...analysis.evidence import LOSS, RunEvidence, Series, describe
-from ...analysis.findings import Finding, Reason, Verdict
+from ...analysis.conditions import Measure
+from ...analysis.evidence import LOSS, describe
 from ...analysis.statistics import over_seeds
 from ...analysis.verdicts import within
 from ...analysis.words.numbers import Cell, TableRow, whole, with_interval

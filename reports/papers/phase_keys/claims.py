@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ...analysis import Finding
 from ...analysis.behaviour.subtasks import COMPARISONS, ORDER_BLIND, UNCHANGED
-from ...analysis.findings import Finding
 from ...analysis.statistics import over_seeds
-from ...analysis.verdicts import TOLERANCE, exceeds, holds, stays_under
+from ...analysis.findings import TOLERANCE
+from ...analysis.verdicts import exceeds, holds, stays_under
 from ...analysis.words.numbers import plain, with_interval
 from .experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta
 
@@ -96,11 +97,8 @@ def new_operation(arms: Arms) -> Iterator[Finding]:
     if "meta SPREAD" in arms.scores:
         runs = arms.scores["meta SPREAD"].runs
         twins = [name for group in runs[0].audit["identical_operations"] if "SPREAD" in group for name in group]
-        summary = (
-            f"The audit finds that {' and '.join(twins)} are one function."
-            if twins
-            else "The audit finds no twin of it."
-        )
+        found = f"that {' and '.join(twins)} are one function" if twins else "no twin of it"
+        summary = f"The audit finds {found}."
         summary += " The second stage trains on its labels in both domains, so its accuracy in domain 1 is no transfer."
         count = over_seeds((run.seed, max(len(twins) - 1, 0)) for run in runs)
         verdict = holds(not twins)

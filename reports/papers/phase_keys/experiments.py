@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ...analysis import Evidence, RunEvidence
 from ...analysis.behaviour.subtasks import PROBE, TRAINED, Scores
 from ...analysis.conditions import main_runs
-from ...analysis.evidence import Evidence, RunEvidence
 
 OPERATIONS = ("ADD", "SUB", "MAX", "MIN")
 DOMAIN_0, DOMAIN_1 = (tuple(f"{operation}/{domain}" for operation in OPERATIONS) for domain in (0, 1))

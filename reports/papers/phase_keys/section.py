@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from ....core.phrases import count, listed
+from ...analysis import Analysis, Condition, Estimate, Evidence, Finding, Verdict
 from ...analysis.behaviour.subtasks import HELDOUT, UNCHANGED
-from ...analysis.conditions import Analysis, Condition, main_runs
-from ...analysis.estimates import Estimate
-from ...analysis.evidence import Evidence
-from ...analysis.findings import Finding, Verdict
+from ...analysis.conditions import main_runs
 from ...analysis.statistics import over_seeds
 from ...analysis.verdicts import holds
 from ...analysis.words.numbers import Cell, TableRow

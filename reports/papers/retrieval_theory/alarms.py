@@ -1,8 +1,7 @@
 """False alarms: where a signal flipped, and the model stalled below the bar."""
 
 from ....core.phrases import count
-from ...analysis.conditions import Analysis
-from ...analysis.findings import Finding
+from ...analysis import Analysis, Finding
 from ...analysis.races.flips import Outcome
 from ...analysis.races.precedence import leads
 from ...analysis.statistics import over_seeds

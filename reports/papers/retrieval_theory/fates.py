@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...analysis.estimates import Estimate
-from ...analysis.evidence import TRAIN_ACCURACY, RunEvidence
-from ...analysis.findings import Verdict
+from ...analysis import Estimate, RunEvidence, Verdict
+from ...analysis.evidence import TRAIN_ACCURACY
 from ...analysis.races.flips import CLIMB_WINDOW, FITTED, first_above, late_gain
 from ...analysis.verdicts import exceeds
 from .trials import Setting

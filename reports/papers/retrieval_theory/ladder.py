@@ -5,11 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from ...analysis import Analysis, Band, Condition, Evidence, Finding, Series
 from ...analysis.behaviour.controls import Case, cases
-from ...analysis.conditions import Analysis, Condition
-from ...analysis.estimates import Band
-from ...analysis.evidence import ACCURACY, TRAIN_ACCURACY, Evidence, Series
-from ...analysis.findings import Finding
+from ...analysis.evidence import ACCURACY, TRAIN_ACCURACY
 from ...analysis.statistics import band
 from ...analysis.verdicts import exceeds
 from ...analysis.words.numbers import Cell, TableRow, plain, share, whole, with_interval

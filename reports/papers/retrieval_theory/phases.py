@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...analysis import Evidence, Series
 from ...analysis.conditions import Measure
-from ...analysis.evidence import Evidence, Series, key_word
+from ...analysis.evidence import key_word
 from ...page.blocks import BLACK, Figure, PhasePanel, colour
 from ...page.panels import capped
 from .trials import Setting, settings

@@ -6,10 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.phrases import count
-from ...analysis.conditions import Analysis, Condition
-from ...analysis.estimates import Band
-from ...analysis.evidence import Evidence
-from ...analysis.findings import Finding, Verdict
+from ...analysis import Analysis, Band, Condition, Evidence, Finding, Verdict
 from ...analysis.selection import Rows
 from ...analysis.statistics import over_seeds
 from ...analysis.verdicts import holds
@@ -100,12 +97,7 @@ def section(found: Proof) -> Section:
         LinePanel("proof solved", "Success", "grid points, m", "share solved", lines("solved"), {}, (0, 1), True),
     ]
     bound, *agreement = found.findings
-    blocks: list[Block] = [
-        Paragraph(METHOD),
-        bound,
-        *(Paragraph(each.summary) for each in agreement),
-        Figure(FIGURE, panels),
-    ]
-    blocks.append(Table(TABLE, found.tables["grids"]))
+    blocks: list[Block] = [Paragraph(METHOD), bound, *(Paragraph(each.summary) for each in agreement)]
+    blocks += [Figure(FIGURE, panels), Table(TABLE, found.tables["grids"])]
     answer = f"Proof check: the bound is {'never ' * (bound.verdict is Verdict.SUPPORTED)}exceeded. {bound.summary}"
     return Section("proof", "The proof check", blocks, question="Does the proof's bound hold?", answers=[answer])

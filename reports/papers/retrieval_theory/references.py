@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...analysis.evidence import RunEvidence
+from ...analysis import RunEvidence
 
 PUBLISHED_OPTIONS: dict[str, dict[str, Any]] = {
     "proof": {"tolerance": 0.12},

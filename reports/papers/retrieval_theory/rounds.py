@@ -3,9 +3,8 @@
 import pandas as pd
 
 from ....core.phrases import count
-from ...analysis.conditions import Analysis, Condition, main_runs
-from ...analysis.evidence import Evidence
-from ...analysis.findings import Finding
+from ...analysis import Analysis, Condition, Evidence, Finding
+from ...analysis.conditions import main_runs
 from ...analysis.races.flips import SMALLEST_RANGE
 from ...analysis.selection import Rows
 from ...analysis.statistics import over_seeds

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ....core.phrases import count, listed
-from ...analysis.conditions import Analysis
-from ...analysis.findings import Finding, Verdict
+from ...analysis import Analysis, Finding, Verdict
 from ...page.blocks import BLACK, COLOURS, Block, Figure, IntervalPanel, Paragraph, Scorecard, Section
 from ...page.races.answer import ANSWER
 from ...page.topics import draws

@@ -1,8 +1,6 @@
 """Does an example's success follow the support of its own constituents?"""
 
-from ...analysis.conditions import Analysis, Condition
-from ...analysis.estimates import Estimate
-from ...analysis.findings import Finding
+from ...analysis import Analysis, Condition, Estimate, Finding
 from ...analysis.races.flips import SMALLEST_RANGE
 from ...analysis.selection import Rows
 from ...analysis.statistics import over_seeds

@@ -6,16 +6,16 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ...analysis import Condition, Estimate, Evidence, RunEvidence, Series, Verdict
 from ...analysis.behaviour.controls import cases
-from ...analysis.conditions import Condition, main_runs
-from ...analysis.estimates import Estimate
-from ...analysis.evidence import ACCURACY, EMBEDDING, Evidence, RunEvidence, Series
-from ...analysis.findings import Verdict
+from ...analysis.conditions import main_runs
+from ...analysis.evidence import ACCURACY, EMBEDDING
 from ...analysis.races.flips import SMALLEST_RANGE, Outcome, race, still_climbing
 from ...analysis.races.precedence import SMALLEST_LEAD, primary_leads
 from ...analysis.races.ranking import FEWEST_POINTS
 from ...analysis.statistics import beyond, over_seeds, spearman
-from ...analysis.verdicts import TOLERANCE, exceeds
+from ...analysis.findings import TOLERANCE
+from ...analysis.verdicts import exceeds
 from ...analysis.words.sites import hides_values
 from .fates import fate, horizon, learnable
 from .support import support_gain

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any
 
-from ...analysis.conditions import Condition, main_runs
-from ...analysis.estimates import Estimate
-from ...analysis.evidence import Evidence, describe
-from ...analysis.findings import Verdict
+from ...analysis import Condition, Estimate, Evidence, Verdict
+from ...analysis.conditions import main_runs
+from ...analysis.evidence import describe
 from ...analysis.statistics import bonferroni, over_seeds
 from ...analysis.verdicts import WORST_FIRST, exceeds, holds, stays_under
 from ...analysis.words.numbers import with_interval

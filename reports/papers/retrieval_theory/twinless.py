@@ -1,8 +1,7 @@
 """Where no twin is in training: does the model fail, or has it only not generalised yet?"""
 
+from ...analysis import Analysis, Finding, Reason, Verdict
 from ...analysis.behaviour.controls import accuracies
-from ...analysis.conditions import Analysis
-from ...analysis.findings import Finding, Reason, Verdict
 from ...analysis.races.flips import FITTED
 from ...analysis.races.precedence import primary_leads
 from ...analysis.verdicts import exceeds

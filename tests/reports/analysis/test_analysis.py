@@ -6,13 +6,15 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from reachlens.reports.analysis.evidence import Curve
+from reachlens.reports.analysis.estimates import Curve
+from reachlens.reports.analysis.findings import Reason
 from reachlens.reports.analysis.races.flips import flip_step, still_climbing
 from reachlens.reports.analysis.races.forecast import LOGIT_MARGIN, forecast
 from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.analysis.races.ranking import ranking
-from reachlens.reports.analysis.statistics import auroc, exceeds, over_seeds, stays_under
-from reachlens.reports.analysis.words.numbers import cell, percent_for
+from reachlens.reports.analysis.statistics import auroc, over_seeds
+from reachlens.reports.analysis.verdicts import exceeds, stays_under
+from reachlens.reports.analysis.words.numbers import Cell, percent_for
 from reachlens.reports.page.races import answer
 
 STEPS = np.arange(0, 1001, 20)
@@ -184,14 +186,14 @@ def test_a_flip_that_sparse_checkpoints_miss_still_counts_as_one(evidence_from):
     evidence = evidence_from(STEPS, runs_with([300] * 3, model_flip=700))
     rows = evidence.measurements
     lead = leads(replace(evidence, measurements=rows[(rows.metric != "signal") | (rows.step % 200 == 0)]))[0]
-    assert (lead.outcomes, lead.verdict) == ({"flipped": 3}, "inconclusive")
+    assert (lead.flipped, lead.verdict, lead.finding().reason) == (3, "inconclusive", Reason.COARSE_CHECKPOINTS)
     assert "too few checkpoints" in lead.sentence()
 
 
 @pytest.mark.parametrize(("spread", "text"), [(0.001, "53.0% [52.8%, 53.2%]"), (0.02, "53% [48%, 58%]")])
 def test_a_narrow_interval_keeps_its_width_in_print(spread, text):
     estimate = over_seeds(enumerate([0.53 - spread, 0.53, 0.53 + spread]))
-    assert cell(estimate, percent_for(estimate)) == text
+    assert str(Cell(estimate, percent_for(estimate))) == text
 
 
 def test_the_lead_is_also_given_on_the_conditions_that_seeds_share(evidence_from):

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.analysis.behaviour import bridge
+from reachlens.probes.catalogue import DECLARED
+from reachlens.reports.analysis.behaviour.bridge import Bridge
 from reachlens.reports.analysis.evidence import Evidence, RunEvidence
-from reachlens.reports.analysis.findings import Finding
 
 
 def bridge_findings(flips):
@@ -13,13 +13,14 @@ def bridge_findings(flips):
     for body, by_seed in flips.items():
         for seed, flip in enumerate(by_seed):
             point, audit = {"model.weights": body}, {"floor": 0.0, "ceiling": 1.0}
-            named = {"task": {"name": "fixed"}, "model": {"name": "pretrained"}}
+            named = {"words": {}, "task": {"name": "fixed"}, "model": {"name": "pretrained"}}
             runs.append(RunEvidence(f"{body}{seed}", seed, "main", point, audit, {}, {}, **named))
             values = np.clip((steps - flip) / 200 + 0.5, 0, 1)
             frames.append(pd.DataFrame({"run": runs[-1].id, "step": steps, "value": values}))
-    rows = pd.concat(frames).assign(metric="heldout_accuracy", site=None, variable=None, control="none")
-    section = bridge.section(Evidence("simulated", rows, runs, []), [])
-    return [block for block in section.blocks if isinstance(block, Finding)] if section else []
+    rows = pd.concat(frames).assign(
+        metric="heldout_accuracy", site=None, variable=None, control="none", probe="behaviour"
+    )
+    return [finding for each in Bridge.of(Evidence("simulated", rows, runs, [], DECLARED)) for finding in each.findings]
 
 
 def test_the_finding_fires_on_a_gain_that_only_pairing_shows():

@@ -50,7 +50,7 @@ def test_copies_are_not_called_early_and_a_planted_lead_is_found(horizon, eviden
         # The copies face the uncorrected interval, and the planted lead the corrected one: the harder side of each.
         for lead in leads(evidence_from(steps, runs, primary=("planted", "another"))):
             called[lead.signal.name] += lead.verdict == "precedes"
-            outcomes += lead.outcomes
+            outcomes.update(each.outcome for each in lead.races)
     print(f"horizon {horizon}: called `precedes` in {dict(called)} of {STUDIES} studies")
     assert min(outcomes[outcome] for outcome in ("flipped", "pending", "neither")) > 0
     assert all(called[name] <= binom.ppf(0.95, STUDIES, 0.05) for name in COPIES)

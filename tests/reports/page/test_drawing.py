@@ -6,7 +6,7 @@ import matplotlib as mpl
 import numpy as np
 import pytest
 
-from reachlens.reports.analysis.evidence import Curve
+from reachlens.reports.analysis.estimates import Band
 from reachlens.reports.page.blocks import BLACK, Line, LinePanel
 from reachlens.reports.page.drawing.frames import STYLE
 from reachlens.reports.page.drawing.plots import PAINTERS
@@ -23,7 +23,7 @@ from reachlens.reports.page.drawing.plots import PAINTERS
     ],
 )
 def test_a_log_axis_keeps_its_labels_apart(sizes):
-    panel = LinePanel("name", "title", "P", "loss", [Line("loss", [(0, Curve(sizes, 1 / sizes))], BLACK)], log_x=True)
+    panel = LinePanel("name", "title", "P", "loss", [Line("loss", Band(sizes, 1 / sizes), BLACK)], log_x=True)
     with mpl.rc_context(STYLE):
         figure = PAINTERS[LinePanel](panel)
         figure.draw_without_rendering()

@@ -4,13 +4,14 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import sync_playwright
 
+from reachlens.reports.analysis.conditions import showcase
 from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.analysis.selection import Rows
 from reachlens.reports.analysis.statistics import over_seeds
 from reachlens.reports.page.blocks import Figure, IntervalPanel, LinePanel, Section
 from reachlens.reports.page.drawing.plots import draw
 from reachlens.reports.page.drawing.shading import shade
-from reachlens.reports.page.panels import race_panel, showcase
+from reachlens.reports.page.panels import race_panel
 from reachlens.reports.report import Report
 
 
@@ -164,7 +165,7 @@ def test_a_perfect_model_passes_a_control_that_often_keeps_the_answer(accuracy, 
 def test_panels_whose_names_differ_only_in_signs_each_get_a_file(tiny, no_figures):
     report = Report(tiny._evidence())
     panels = [LinePanel(f"race speed {speed}", "", "", "", []) for speed in ("1", "-1", "+1", "1")]
-    report._sections = [Section("answer", "", [Figure("", panels)])]
+    report.sections = [Section("answer", "", [Figure("", panels)])]
     files = dict(report.files())
     linked = re.findall(r"\((figures/.+\.svg)\)", files["report.md"])
     assert (len(set(linked)), linked[0] == linked[3], set(linked) <= set(files)) == (3, True, True)
@@ -173,12 +174,11 @@ def test_panels_whose_names_differ_only_in_signs_each_get_a_file(tiny, no_figure
 def test_a_signal_that_is_no_margin_is_drawn_with_its_own_bar(tiny, no_figures):
     name = "separation.u@embedding"
     evidence = replace(tiny._evidence(), primary=[name])
-    label, runs = showcase(evidence)
-    panel = race_panel(evidence, leads(evidence)[:1], label, runs)
+    runs, panel = showcase(evidence).runs, race_panel(showcase(evidence), leads(evidence)[:1])
     untrained = [evidence.signal_curve(run, name).values[0] for run in runs]
     (own_bar,) = (line for line in panel.lines if not line.label)
     assert own_bar.colour == panel.lines[1].colour
-    assert own_bar.curves[0][1].values == pytest.approx((sum(untrained) / len(runs) + 1) / 2)
+    assert own_bar.band.mean == pytest.approx((sum(untrained) / len(runs) + 1) / 2)
     assert panel.limits[0] <= min(untrained) < 0
     assert "bar of its own colour" in dict(Report(evidence).files())["report.md"]
     assert "bar of its own colour" not in (tiny.path / "report.md").read_text(encoding="utf-8")

@@ -6,19 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.analysis.behaviour import losses
-from reachlens.reports.analysis.evidence import Curve, Evidence, RunEvidence, Signal
-from reachlens.reports.analysis.mechanisms import ancestors
-from reachlens.reports.analysis.races import transplant
+from reachlens.core.records.measures import Signal
+from reachlens.probes.catalogue import DECLARED, plugin_metric
+from reachlens.reports.analysis.behaviour.losses import chosen
+from reachlens.reports.analysis.estimates import Curve
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence
 from reachlens.reports.analysis.races.precedence import leads
-from reachlens.reports.analysis.validation import chosen, crossing
-from reachlens.reports.page.races import loss_steps
+from reachlens.reports.page.behaviour import losses
+from reachlens.reports.page.mechanisms import ancestors
+from reachlens.reports.page.races import loss_steps, transplant
 from reachlens.reports.papers.hierarchy import learning, sensitivity, text
+from reachlens.reports.papers.hierarchy.thresholds import crossing
 from reachlens.tasks.hierarchy.correlations import threshold
 
 PLATEAUS = (2.0, 1.1, 0.7, 0.4)
 STEPS = np.unique(np.append(0, np.geomspace(1, 4000, 90).round()))
 LAST = "blocks.2.hook_resid_post"
+CHECKS = ("trained-long-enough", "loss/", "decay/")
 WORDS = {"context": 7, "cut": False, "positions": list("abcdefgh")}
 
 
@@ -39,7 +43,9 @@ def evidence(runs, **facts):
         }
         made.append(RunEvidence(str(place), **defaults | {"model": {"name": "net"}} | run))
     table = pd.DataFrame(frames).explode(["step", "value"], ignore_index=True).astype({"step": int, "value": float})
-    return Evidence("planted", table, made, **{"primary": []} | facts)
+    return Evidence(
+        "planted", table, made, declared=DECLARED | {"own": [plugin_metric("signal")]}, **{"primary": []} | facts
+    )
 
 
 def audit(m=3, **more):
@@ -80,7 +86,7 @@ def racing(at, room, falls):
 
 
 def verdicts(section):
-    return {block.id: block.verdict for block in (*section.blocks, *section.tabled) if hasattr(block, "verdict")}
+    return {finding.id: finding.verdict for finding in section.findings if not finding.id.startswith(CHECKS)}
 
 
 def test_the_checkpoint_is_chosen_on_validation_and_read_on_the_held_out_split():
@@ -115,14 +121,14 @@ def sweep(places):
 
 def test_steps_at_the_thresholds_are_near_them_and_collapse():
     found = sweep(lambda m: [threshold(8, m, 2, level) for level in (1, 2, 3)])
-    steps = verdicts(learning.section(found, []))
+    steps = verdicts(learning.section(found))
     assert (len(steps), set(steps.values())) == (9, {"supported"})
-    halves = verdicts(sensitivity.section(found, []))
+    halves = verdicts(sensitivity.section(found))
     assert [halves[f"sensitivity/1/P{level}/net, m 3"] for level in (1, 2)] == ["refuted", "supported"]
 
 
 def test_steps_that_ignore_m_are_refuted_and_one_outside_the_sweep_is_not_judged():
-    steps = verdicts(learning.section(sweep(lambda m: [400, 8000, 1e9]), []))
+    steps = verdicts(learning.section(sweep(lambda m: [400, 8000, 1e9])))
     assert {verdict for name, verdict in steps.items() if "/3/" not in name} == {"refuted"}
     assert {verdict for name, verdict in steps.items() if "/3/" in name} == {"inconclusive"}
 
@@ -131,7 +137,7 @@ def test_a_grammar_without_a_step_is_left_out_of_its_claim():
     found = sweep(lambda m: [threshold(8, m, 2, level) for level in (1, 2, 3)])
     for run in (run for run in found.runs if run.seed == 0):
         run.audit["plateaus"][3]["loss"] = PLATEAUS[2] - 0.01
-    third = next(each for each in learning.section(found, []).tabled if each.id == "step/3/net, m 3")
+    third = next(each for each in learning.section(found).findings if each.id == "step/3/net, m 3")
     assert (third.verdict, third.estimate.seeds) == ("supported", 3)
 
 
@@ -144,13 +150,13 @@ def test_a_context_cut(uncut, verdict):
         for context in (7, 3)
         for size in (10, 100, 1000)
     ]
-    assert verdicts(learning.section(evidence(runs, amount="task.P"), []))["cut/net, context 3"] == verdict
+    assert verdicts(learning.section(evidence(runs, amount="task.P")))["cut/net, context 3"] == verdict
 
 
 @pytest.mark.parametrize(("loss", "verdict"), [(0.43, "supported"), (0.47, "refuted")])
 def test_coming_close_to_the_best_loss(loss, verdict):
     runs = [{"seed": seed, "audit": audit(), "curves": loss_curves(loss + seed / 1000)} for seed in range(3)]
-    assert verdicts(losses.section(evidence(runs), [])) == {"best-loss/task": verdict}
+    assert verdicts(losses.section(evidence(runs))) == {"best-loss/task": verdict}
 
 
 @pytest.mark.parametrize("falls", [True, False], ids=["sensitivity", "decodability"])
@@ -174,7 +180,7 @@ def test_a_signal_is_raced_against_each_step_of_the_loss(at, room, verdicts_by_s
     [(["1", "2"], "no"), (["1", "3"], "shown only for s (step 3)"), (["3"], "yes, for s (step 3)")],
 )
 def test_the_opening_answer_names_the_signals_that_come_first(primary, answer):
-    section = loss_steps.section(evidence(racing(200, 0.5, falls=True), primary=primary), [])
+    section = loss_steps.section(evidence(racing(200, 0.5, falls=True), primary=primary))
     assert section.answers[0].startswith(f"Before the loss steps down: {answer}. ")
 
 
@@ -194,7 +200,7 @@ def test_an_ancestor_counts_only_by_its_gain_over_every_control(strong):
         runs.append(
             {"seed": seed, "audit": audit(), "signals": signals, "curves": curves, "words": {"positions": "ab"}}
         )
-    found = verdicts(ancestors.section(evidence(runs), []))
+    found = verdicts(ancestors.section(evidence(runs)))
     assert found["ancestors/seen/level1.0/task"] == ("supported" if strong is None else "refuted")
 
 
@@ -215,7 +221,7 @@ def test_text_losses_collapse_only_under_their_own_exponent(z, above_floor, verd
         for t in (1, 2, 4, 64)
         for size in 2 ** np.arange(2, 20)
     ]
-    section = text.section(evidence(runs, amount="task.P"), [])
+    section = text.section(evidence(runs, amount="task.P"))
     assert verdicts(section) == {"text/collapse/a.txt": verdict}
     if z > 1:  # else the longest context levels off too, and α is not its slope
         assert section.blocks[1].details["best_z"] == pytest.approx(z, abs=0.11)
@@ -241,7 +247,7 @@ def test_a_transplant_must_beat_scratch_and_its_shuffle(flips, expected):
         for seed in range(3)
         for regime, at in zip(("main", "transplant", "shuffled-transplant"), flips, strict=True)
     ]
-    assert list(verdicts(transplant.section(evidence(runs), [])).values()) == expected
+    assert list(verdicts(transplant.section(evidence(runs))).values()) == expected
 
 
 def test_a_transplant_is_compared_within_the_seeds_that_have_one():
@@ -252,6 +258,6 @@ def test_a_transplant_is_compared_within_the_seeds_that_have_one():
         | {"curves": [("heldout_accuracy", {}, STEPS, rise(STEPS, at))]}
         for seed, regime, at in cases
     ]
-    finding = transplant.section(evidence(runs), []).blocks[1]
+    finding = transplant.section(evidence(runs)).blocks[1]
     assert finding.details["rival_flip"] == pytest.approx(2 * finding.details["flip"], rel=0.02)
     assert "leaves out 1 seed" in finding.summary

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.analysis.evidence import Evidence, RunEvidence, Signal
-from reachlens.reports.analysis.fates import fate
+from reachlens.core.records.measures import Signal
+from reachlens.probes.catalogue import DECLARED
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence
 from reachlens.reports.analysis.findings import Finding
-from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.analysis.statistics import over_seeds
-from reachlens.reports.analysis.trials import Setting, Trial, all_of
 from reachlens.reports.papers import grokking as fourier
 from reachlens.reports.papers.retrieval_theory import alarms, proof, rounds, scorecard, support
+from reachlens.reports.papers.retrieval_theory.fates import fate
 from reachlens.reports.papers.retrieval_theory.phases import phase_figure
+from reachlens.reports.papers.retrieval_theory.trials import Setting, Trial, all_of
 
 STEPS, FLOOR, LAST = np.arange(0, 1001, 50), 0.1, "blocks.1.hook_resid_post"
 SIGNALS = {
@@ -42,13 +43,13 @@ def evidence_of(runs):
     ]
     made, rows = [run for run, _ in runs], pd.concat(frames, ignore_index=True)
     amount = "task.density" if "task.density" in made[0].point else None
-    return Evidence("world", rows, made, list(SIGNALS), amount, scorecard=True)
+    return Evidence("world", rows, made, list(SIGNALS), DECLARED, amount=amount, scorecard=True)
 
 
 def run_of(seed, point=None, regime="main", **more):
     point = point or {}
     task = {"name": "fixed", "density": point.get("task.density", 1.0)}
-    return RunEvidence(f"{seed}{point}{regime}", seed, regime, point, AUDIT, SIGNALS, {}, task, **more)
+    return RunEvidence(f"{seed}{point}{regime}", seed, regime, point, AUDIT, SIGNALS, {}, task, {}, **more)
 
 
 def curves_of(end, jitter):
@@ -84,12 +85,11 @@ def world():
 
 
 def verdicts(evidence):
-    blocks = [block for section in scorecard.sections(evidence, leads(evidence)) for block in section.blocks]
-    return {block.id.removeprefix("scorecard/"): block.verdict for block in blocks if isinstance(block, Finding)}
+    return {each.id.removeprefix("scorecard/"): each.verdict for each in scorecard.section(evidence).findings}
 
 
 def audited(**facts):
-    return lambda world: replace(world, runs=[replace(run, audit=AUDIT | facts) for run in world.runs], _curves={})
+    return lambda world: replace(world, runs=[replace(run, audit=AUDIT | facts) for run in world.runs])
 
 
 def changed(query, change):
@@ -99,7 +99,7 @@ def changed(query, change):
         rows = world.measurements.copy()
         picked = rows.eval(query, engine="python")
         rows.loc[picked, "value"] = change(rows[picked])
-        return replace(world, measurements=rows, _curves={})
+        return replace(world, measurements=rows)
 
     return apply
 
@@ -162,7 +162,7 @@ def test_data_that_should_refute_a_claim_does(case, world):
 
 def test_a_claim_whose_probe_did_not_run_is_not_supported(world):
     rows = world.measurements
-    found = verdicts(replace(world, measurements=rows[rows.probe != "steering"], _curves={}))
+    found = verdicts(replace(world, measurements=rows[rows.probe != "steering"]))
     assert {claim for claim, verdict in found.items() if verdict == "inconclusive"} == {"coherence", "context"}
 
 
@@ -176,9 +176,9 @@ def test_a_part_that_succeeds_without_retrieval_counts_against_the_theory(world)
 def test_a_claim_names_the_successes_in_which_it_was_not_tried(world):
     part = evidence_of([(run_of(seed, {"task.operator": "group"}), curves_of(1.0, seed / 300)) for seed in range(3)])
     for rows, untried in ((part.measurements, 0), (part.measurements.query("probe != 'steering'"), 1)):
-        study = replace(world, parts={"long": replace(part, measurements=rows, _curves={})})
-        first, *claims = scorecard.sections(study, leads(study))
-        assert len(claims[4].blocks[0].details["untried"]) == untried
+        study = replace(world, parts={"long": replace(part, measurements=rows)})
+        first = scorecard.section(study)
+        assert len(first.appendix[4].blocks[0].details["untried"]) == untried
         assert ("not tried in full in 1 setting" in first.blocks[1].rows[4][2]) == bool(untried)
 
 
@@ -205,7 +205,7 @@ def test_accuracy_that_ignores_density_counts_against_it_below_the_ceiling(level
 def test_a_longer_part_does_not_hide_a_shorter_success(world):
     runs = [(run_of(seed), curves_of(1.0, seed / 300)) for seed in range(3)]
     part = evidence_of(runs)
-    part = replace(part, measurements=part.measurements.assign(step=lambda rows: rows.step * 2), _curves={})
+    part = replace(part, measurements=part.measurements.assign(step=lambda rows: rows.step * 2))
     missed = REFUTATIONS["retrieval misses"][1](world)
     assert verdicts(replace(missed, parts={"long": part}))["reachability"] == "refuted"
 
@@ -237,7 +237,7 @@ def test_a_setting_that_fails_counts_wherever_it_stands_in_the_sweep(key, values
 def test_a_setting_without_reachability_in_a_study_of_many_runs(world):
     rows = world.measurements.query("probe != 'reachability'")
     rows = rows.assign(run=pd.Categorical(rows.run, [*map(str, range(300)), *rows.run.unique()]))
-    assert verdicts(replace(world, measurements=rows, _curves={}))["density"] == "inconclusive"
+    assert verdicts(replace(world, measurements=rows))["density"] == "inconclusive"
 
 
 def test_a_failure_among_many_trials_needs_the_correction():
@@ -259,8 +259,9 @@ def test_the_phase_diagram_has_each_contour_where_its_own_quantity_crosses(world
 
 def test_false_alarms_are_listed_only_where_the_model_stalls(world):
     stalled = REFUTATIONS["most alarms are false"][1](world)
-    quiet, loud = (alarms.section(each, leads(each)).blocks for each in (world, stalled))
+    quiet, loud = (alarms.section(each).blocks for each in (world, stalled))
     assert len(quiet) == 1
+    assert [alarms.section(each).findings[0].verdict for each in (world, stalled)] == ["supported", "refuted"]
     assert loud[1].rows[0][1:] == ["retrieval (primary)", "1,000", "24", "8", "0", "4"]
 
 
@@ -296,9 +297,9 @@ def test_depth_is_recursion_only_if_its_mistakes_move_to_later_rounds(shift, ver
             curves.append({"metric": "round_accuracy", "value": number / 5, **own})
             curves.append({"metric": "shared_errors", "value": 0.4 + shift * (number == depth == 4), **own})
         runs.append((run_of(seed, {"model.n_layers": depth}), curves))
-    assert first_verdicts(rounds.section(evidence_of(runs), [])) == [verdict]
+    assert first_verdicts(rounds.section(evidence_of(runs))) == [verdict]
     perfect = changed("metric != ''", lambda rows: 1.0)(evidence_of(runs))
-    assert first_verdicts(rounds.section(perfect, [])) == ["inconclusive"]
+    assert first_verdicts(rounds.section(perfect)) == ["inconclusive"]
 
 
 @pytest.mark.parametrize(("control", "verdict"), [(0, "supported"), (0.2, "refuted")])
@@ -308,7 +309,7 @@ def test_support_counts_only_beyond_its_control(control, verdict):
         for metric, fifth in product(("group_accuracy", "group_support"), range(1, 6))
         for name, slope in (("none", 0.2), ("permuted", control))
     ]
-    assert first_verdicts(support.section(evidence_of([(run_of(s), curves) for s in range(3)]), [])) == [verdict]
+    assert first_verdicts(support.section(evidence_of([(run_of(s), curves) for s in range(3)]))) == [verdict]
 
 
 @pytest.mark.parametrize(("middle", "share", "verdict"), [(700, 0.9, "supported"), (-50, 0.2, "refuted")])
@@ -318,7 +319,7 @@ def test_grokking_needs_a_delay_and_sparsity_a_concentrated_spectrum(middle, sha
         {"metric": "heldout_accuracy", "value": rising(1, middle)},
         {"probe": "fourier", "metric": "top_share", "site": "hook_embed", "value": rising(share, 500)},
     ]
-    assert first_verdicts(fourier.section(evidence_of([(run_of(s), curves) for s in range(3)]), [])) == [verdict] * 2
+    assert first_verdicts(fourier.section(evidence_of([(run_of(s), curves) for s in range(3)]))) == [verdict] * 2
 
 
 @pytest.mark.parametrize(("seeds", "drawn", "said"), [(5, 7, False), (9, 8, True)])
@@ -328,13 +329,14 @@ def test_a_figure_says_when_it_leaves_panels_out(seeds, drawn, said):
         {"metric": "heldout_accuracy", "value": rising(1, 700)},
         {"probe": "fourier", "metric": "top_share", "site": "hook_embed", "value": rising(0.9, 500)},
     ]
-    figure = fourier.section(evidence_of([(run_of(s), curves) for s in range(seeds)]), []).blocks[3]
+    figure = fourier.section(evidence_of([(run_of(s), curves) for s in range(seeds)])).blocks[3]
     assert (len(figure.panels), "The first 8 of 11 panels" in figure.caption) == (drawn, said)
 
 
 def test_one_error_past_the_bound_refutes_the_proof(small):
     part = small("ladder")._evidence().parts["proof"]
     broken = changed("metric == 'max_error' and seed == 1", lambda rows: rows.value + 0.02)(part)
-    assert [first_verdicts(proof.section(each, [])) for each in (part, broken)] == [["supported"], ["refuted"]]
+    assert [first_verdicts(proof.section(each)) for each in (part, broken)] == [["supported"], ["refuted"]]
     apart = changed("metric == 'solved'", lambda rows: rows.value * 0.9)(part)
-    assert ["we do not agree" in proof.section(each, []).blocks[2].text for each in (part, apart)] == [False, True]
+    assert ["we do not agree" in proof.section(each).blocks[2].text for each in (part, apart)] == [False, True]
+    assert [proof.section(each).findings[1].verdict for each in (part, apart)] == ["supported", "refuted"]

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reachlens.reports.analysis.behaviour import forgetting
-from reachlens.reports.analysis.evidence import Evidence, RunEvidence, Signal, Stage
+from reachlens.core.records.measures import Signal
+from reachlens.probes.catalogue import DECLARED
+from reachlens.reports.analysis.evidence import Evidence, RunEvidence, Stage
+from reachlens.reports.page.behaviour import forgetting
 from reachlens.reports.papers.phase_keys import section as phase_keys
 from reachlens.reports.papers.phase_keys.experiments import DESIGNS, DOMAIN_1, EXPERIMENTS, SIX, WRONG_KEY, with_meta
 
@@ -19,7 +21,7 @@ def evidence(runs, primary=()):
     made, rows = [], []
     for place, (seed, stages, penalty, curves) in enumerate(runs):
         model = {"name": "phase", "orthogonality": penalty}
-        given = (str(place), seed, "main", {}, AUDIT, {SIGNAL.name: SIGNAL}, {}, {"name": "syntax"})
+        given = (str(place), seed, "main", {}, AUDIT, {SIGNAL.name: SIGNAL}, {}, {"name": "syntax"}, {})
         made.append(RunEvidence(*given, model=model, stages=stages))
         for (metric, site, name), (steps, values) in curves.items():
             rows += [(str(place), metric, site, name, "none", *point) for point in zip(steps, values, strict=True)]
@@ -28,7 +30,7 @@ def evidence(runs, primary=()):
             rules |= {"comparisons": 0.83} if "MEAN" in name else {}
             rows += [(str(place), "shortcut", None, name, rule, 0, value) for rule, value in rules.items()]
     frame = pd.DataFrame(rows, columns=["run", "metric", "site", "variable", "control", "step", "value"])
-    return Evidence("simulated", frame.assign(probe="subtasks"), made, list(primary))
+    return Evidence("simulated", frame.assign(probe="subtasks"), made, list(primary), DECLARED)
 
 
 def sinking(halfway, top=1.0):
@@ -51,7 +53,7 @@ def forgotten(accuracy, margin):
         )
         for seed, pace in enumerate((200, 300, 450))
     ]
-    found = findings(forgetting.section(evidence(runs, [SIGNAL.name]), []))
+    found = findings(forgetting.section(evidence(runs, [SIGNAL.name])))
     return found[f"fall/{SIGNAL.name}"], found["kept/no retention"]
 
 
@@ -79,7 +81,7 @@ def test_a_stage_that_cannot_touch_the_old_tasks_earns_no_verdict_for_keeping_th
     steps = [0, START, START + 10]
     curves = {("subtask_accuracy", None, "old"): (steps, [0.5, 1, 1])}
     curves["subtask_logit_margin", None, "old"] = steps, [0, 4, 4 + moves]
-    section = forgetting.section(evidence([(seed, stages, 0, curves) for seed in range(3)]), [])
+    section = forgetting.section(evidence([(seed, stages, 0, curves) for seed in range(3)]))
     assert findings(section)["kept/no retention"].verdict == "supported" if moves else section is None
 
 
@@ -100,7 +102,7 @@ def judged(accuracies):
             }
             curves |= {("subtask_accuracy", *key[1:]): curve for key, curve in curves.items()}
             runs.append((seed, stages, 0.05 * design.penalised, curves))
-    return phase_keys.section(evidence(runs), [])
+    return phase_keys.section(evidence(runs))
 
 
 def test_a_model_that_only_keeps_its_old_rule_earns_no_claim_and_one_that_composes_earns_them():
@@ -152,7 +154,7 @@ def test_a_margin_that_never_falls_is_counted_and_gives_no_size_in_the_answer():
 def test_an_old_task_that_was_not_measured_is_named():
     stages = [Stage(0, START, ["lost"]), Stage(START, 10, ["new"], ["lost"])]
     curves = {("subtask_accuracy", None, "new"): ([0, START + 10], [0.5, 1])}
-    (note,) = forgetting.section(evidence([(0, stages, 0, curves)]), []).blocks
+    (note,) = forgetting.section(evidence([(0, stages, 0, curves)])).blocks
     assert note.text.endswith("the old tasks lost.")
 
 
