@@ -19,7 +19,7 @@ lint: $(INSTALLED)
 	mkdir -p build/typing/reachlens
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/reachlens/$$folder; done
 	cd build/typing && MYPYPATH=. ../../$(BIN)/mypy --config-file ../../pyproject.toml -p reachlens
-	cd build/typing && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/typing && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 
 # It downloads the dependencies again, and so is no part of `test`.
 wheel-test:

@@ -8,8 +8,8 @@ import numpy as np
 from ....core.phrases import count
 from .. import Analysis, Band, Condition, Curve, Finding, RunEvidence, Verdict
 from ..evidence import Stage
-from ..statistics import band, over_seeds
 from ..findings import TOLERANCE
+from ..statistics import band, over_seeds
 from ..verdicts import stays_under
 from ..words.numbers import Cell, TableRow, share, signed, whole, with_interval
 from .falls import Fall, falls, within_stage

@@ -9,9 +9,9 @@ import pandas as pd
 
 from ....core.phrases import listed
 from .. import Analysis, Estimate, Finding, Reason, Verdict
+from ..findings import TOLERANCE
 from ..selection import Rows
 from ..statistics import beyond, over_seeds
-from ..findings import TOLERANCE
 from ..verdicts import best_of, exceeds, stays_under
 from ..words.numbers import Cell, TableRow, whole, with_interval
 from ..words.sites import at_site, covers_stream, hides_values, position_words, site_words, the, variable_words, varying

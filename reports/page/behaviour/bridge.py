@@ -1,18 +1,7 @@
 """A pretrained body beside the same architecture with random weights."""
 
 from ...analysis.behaviour.bridge import BODIES, PRETRAINED, Bridge
-from ..blocks import (
-    BLACK,
-    GREY,
-    Block,
-    Figure,
-    IntervalPanel,
-    Line,
-    LinePanel,
-    Paragraph,
-    Section,
-    Table,
-    colour)
+from ..blocks import BLACK, GREY, Block, Figure, IntervalPanel, Line, LinePanel, Paragraph, Section, Table, colour
 from ..panels import BANDS, STEP, control
 from ..topics import draws, findings_of, rows_of
 

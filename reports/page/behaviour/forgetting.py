@@ -10,18 +10,7 @@ from ...analysis.behaviour.forgetting import Forgetting, LaterStage
 from ...analysis.behaviour.subtasks import HELDOUT, PROBE
 from ...analysis.races.flips import HOLD
 from ...analysis.words.numbers import share
-from ..blocks import (
-    BLACK,
-    COLOURS,
-    GREEN,
-    Block,
-    Figure,
-    Line,
-    LinePanel,
-    Paragraph,
-    Section,
-    Table,
-    colour)
+from ..blocks import BLACK, GREEN, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
 from ..panels import BANDS, capped, lead_panel, nth_line
 from ..topics import draws
 
@@ -59,7 +48,7 @@ def section(found: Forgetting) -> Section:
         blocks.append(Figure(caption, [replace(panel, rows=rows, x_label="lead, as a share of the time to the fall")]))
     caption = f"The same margins in their own units, as means over the old tasks' held-out examples. {BANDS}"
     caption += f" The first {MOST_STAGES} of {len(stages)} stages are drawn." * (len(stages) > MOST_STAGES)
-    blocks.append(Figure(caption, _margins(stages[: MOST_STAGES], falls)))
+    blocks.append(Figure(caption, _margins(stages[:MOST_STAGES], falls)))
     if falls:
         caption = (
             "The race in each condition (exploratory, 95% intervals). The starts are means over all the old tasks."

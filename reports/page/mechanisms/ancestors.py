@@ -18,7 +18,8 @@ from ..blocks import (
     Section,
     Table,
     TreePanel,
-    colour)
+    colour,
+)
 from ..topics import draws, featured, rows_of
 
 QUESTION = "Do ancestors become linear directions, and does that come before the loss steps down?"

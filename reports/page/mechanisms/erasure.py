@@ -1,7 +1,7 @@
 """What erasing each variable costs."""
 
-from ...analysis.mechanisms.erasure import Erasure
 from ...analysis.findings import TOLERANCE
+from ...analysis.mechanisms.erasure import Erasure
 from ...analysis.words.sites import at_site, hides_values, variable_words
 from ..blocks import GREY, Block, Figure, IntervalPanel, Paragraph, Section, Table, colour
 from ..topics import draws, featured, rows_of

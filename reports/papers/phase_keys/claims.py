@@ -7,8 +7,8 @@ import pandas as pd
 
 from ...analysis import Finding
 from ...analysis.behaviour.subtasks import COMPARISONS, ORDER_BLIND, UNCHANGED
-from ...analysis.statistics import over_seeds
 from ...analysis.findings import TOLERANCE
+from ...analysis.statistics import over_seeds
 from ...analysis.verdicts import exceeds, holds, stays_under
 from ...analysis.words.numbers import plain, with_interval
 from .experiments import DOMAIN_1, SIX, WRONG_KEY, Arms, with_meta

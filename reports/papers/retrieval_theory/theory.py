@@ -10,11 +10,11 @@ from ...analysis import Condition, Estimate, Evidence, RunEvidence, Series, Verd
 from ...analysis.behaviour.controls import cases
 from ...analysis.conditions import main_runs
 from ...analysis.evidence import ACCURACY, EMBEDDING
+from ...analysis.findings import TOLERANCE
 from ...analysis.races.flips import SMALLEST_RANGE, Outcome, race, still_climbing
 from ...analysis.races.precedence import SMALLEST_LEAD, primary_leads
 from ...analysis.races.ranking import FEWEST_POINTS
 from ...analysis.statistics import beyond, over_seeds, spearman
-from ...analysis.findings import TOLERANCE
 from ...analysis.verdicts import exceeds
 from ...analysis.words.sites import hides_values
 from .fates import fate, horizon, learnable
