@@ -15,13 +15,12 @@ from jaxtyping import Bool, Int
 from pydantic import Field
 from torch import Tensor
 
-from ..core import options
 from ..core.plugins.parameters import options_of, own_options, wanted
 from ..core.plugins.plugin import Definition
 from ..core.records.words import Words
 from ..core.seeding import rng_for
 from . import MOST_SYMBOLS
-from .grid import MAX_CELLS, Density, Grid, share_of
+from .grid import MAX_CELLS, DensityOptions, Grid, share_of
 from .rows import seeded_holdout
 from .task import Slot
 
@@ -30,11 +29,7 @@ MOST_QUERIES, MOST_CLASSES = 2**20, 512
 ASKED_TWICE = 64
 
 
-class RuleOptions(options.Options):
-    density: Density = 1.0
-
-
-class ShareOptions(RuleOptions):
+class ShareOptions(DensityOptions):
     heldout: float = Field(0.2, gt=0, lt=1, description="a share of the examples to hold out, in (0, 1)")
 
 
@@ -45,7 +40,7 @@ class FunctionTask(Grid):
     values: ClassVar[dict[str, list[Any]]]
     readout = 2
 
-    def __init__(self, options: RuleOptions, seed: int) -> None:
+    def __init__(self, options: DensityOptions, seed: int) -> None:
         self.options, self.seed = options, seed
         sizes = [len(self.values[name]) for name in SLOTS]
         self.n_tokens, self.alphabets = sum(sizes), torch.arange(sum(sizes)).split(sizes)
@@ -86,7 +81,7 @@ def kind_of(definition: Definition) -> type[FunctionTask]:
     taken = wanted(definition, SLOTS)
     for name in (name for name in SLOTS if name not in taken and len(values[name]) > 1):
         raise definition.refusal(f"it has no parameter `{name}`; name its parameters a, b and context")
-    base = ShareOptions if definition.settings["heldout"] is None else RuleOptions
+    base = ShareOptions if definition.settings["heldout"] is None else DensityOptions
     members = {"definition": definition, "values": values, "Options": options_of(definition, SLOTS, base)}
     return type(definition.name, (FunctionTask,), members)
 
@@ -99,9 +94,8 @@ def _values(definition: Definition, name: str) -> list[Any]:
         values = list(islice(listed.tolist() if hasattr(listed, "tolist") else listed, MOST_SYMBOLS + 1))
         if fewest <= len(values) <= MOST_SYMBOLS:
             return values
-    raise definition.refusal(
-        f"{name}={repr(given)[:60]}; give a count or a list of values, from {fewest} to {MOST_SYMBOLS} symbols"
-    )
+    mend = f"give a count or a list of values, from {fewest} to {MOST_SYMBOLS} symbols"
+    raise definition.refusal(f"{name}={repr(given)[:60]}; {mend}")
 
 
 def _key(value: Any) -> Hashable:

@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..core.options import Options
 from ..core.records.audit import Audit
 from ..core.seeding import rng_for
 from .shortcuts import audit_composite
@@ -21,6 +22,10 @@ MAX_CELLS = 2**24  # retrieval tallies votes for every (A, B, class)
 
 Latents = dict[str, Tensor]
 Density = Annotated[float, Field(gt=0, le=1, description="a share of the training pool, in (0, 1]")]
+
+
+class DensityOptions(Options):
+    density: Density = 1.0
 
 
 def share_of(size: int, share: float) -> int:
@@ -46,19 +51,17 @@ class Grid(Task):
     def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         """From each slot's symbols and hidden values."""
 
-    def queries(self) -> tuple[Tensor, Tensor, Tensor]:
+    def queries(self) -> tuple[Tensor, ...]:
         """The context, A and B of every example there is."""
-        c, a, b = torch.cartesian_prod(*(torch.arange(slot.size) for slot in self._slots)).unbind(1)
-        return c, a, b
+        return torch.cartesian_prod(*(torch.arange(slot.size) for slot in self._slots)).unbind(1)
 
     def split(self, held: Bool[Tensor, " query"], density: float = 1.0) -> None:
         """Hold out these of the `queries`, and train on a share of the others."""
         pool, heldout = (self.examples(*(each[rows] for each in self.queries())) for rows in (~held, held))
         kept = share_of(len(pool), density)
         if kept < 2:
-            raise InputError(
-                f"task.density: {density} keeps {kept} of {len(pool)} examples; raise it so that at least 2 are kept"
-            )
+            mend = "raise it so that at least 2 are kept"
+            raise InputError(f"task.density: {density} keeps {kept} of {len(pool)} examples; {mend}")
         # A prefix of one order, so that the training sets are nested across densities.
         self.splits = {"train": pool.take(self.order(pool)[:kept].sort().values), "heldout": heldout}
         self._spoilt = self._control_examples(*(heldout.latents[slot.name] for slot in self._slots))

@@ -1,7 +1,5 @@
 """Counterfactual pairs of a task with a context. The *base* is the run that is edited; the *source* donates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
@@ -27,7 +25,7 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.base)
 
-    def reversed(self) -> Pairs:
+    def reversed(self) -> "Pairs":
         return Pairs(self.source, self.base)
 
 

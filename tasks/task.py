@@ -1,7 +1,5 @@
 """What every task gives, its subtasks, and the protocols through which a probe asks for more."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from abc import ABC, abstractmethod
@@ -27,6 +25,18 @@ ALL = "all"
 
 
 @dataclass(frozen=True)
+class Slot:
+    """One input position. `name` is the latent that holds its symbol's index."""
+
+    name: str
+    position: int
+    size: int
+    hidden: Mapping[str, Int[Tensor, " symbol"]] = field(default_factory=dict)
+    key: str | None = None
+    """The key that carries it to the model, where it is one."""
+
+
+@dataclass(frozen=True)
 class Split:
     """Examples with their hidden variables. `extras` are further model inputs, passed by keyword."""
 
@@ -38,25 +48,24 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @staticmethod
-    def join(splits: Sequence[Split]) -> Split:
-        return Split(
+    @classmethod
+    def join(cls, splits: Sequence[Self]) -> Self:
+        return cls(
             torch.cat([split.tokens for split in splits]),
             torch.cat([split.labels for split in splits]),
             {name: torch.cat([split.latents[name] for split in splits]) for name in splits[0].latents},
             {name: torch.cat([split.extras[name] for split in splits]) for name in splits[0].extras},
         )
 
-    def take(self, rows: Int[Tensor, " row"], *, latents: bool = True) -> Split:
+    def take(self, rows: Int[Tensor, " row"], *, latents: bool = True) -> "Split":
         def pick(columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
             return {name: column.index_select(0, rows) for name, column in columns.items()}
 
-        return Split(
-            self.tokens.index_select(0, rows),
-            self.labels.index_select(0, rows),
-            pick(self.latents) if latents else {},
-            pick(self.extras),
-        )
+        tokens, labels = (column.index_select(0, rows) for column in (self.tokens, self.labels))
+        return Split(tokens, labels, pick(self.latents) if latents else {}, pick(self.extras))
+
+    def with_shuffled_labels(self, rng: np.random.Generator) -> Self:
+        return replace(self, labels=self.labels[torch.from_numpy(rng.permutation(len(self)))])
 
     def cells(self, slot: Slot, context: Slot) -> Int[Tensor, " example"]:
         """Each example's place in `support`, flattened."""
@@ -126,13 +135,12 @@ class Task(ABC):
     def usual_subtasks(self) -> list[str]:
         return [f"context={value}" for value in range(self.context.size)] if isinstance(self, Contextual) else [ALL]
 
-    def subtask(self, name: str) -> Subtask:
+    def subtask(self, name: str) -> "Subtask":
         return Subtask(self) if name == ALL else Restricted(self, name)
 
     def with_shuffled_labels(self) -> Self:
-        order = torch.from_numpy(rng_for(self.seed, "random-labels").permutation(len(self.train)))
         shuffled = copy(self)
-        shuffled.splits = self.splits | {"train": replace(self.train, labels=self.train.labels[order])}
+        shuffled.splits = self.splits | {"train": self.train.with_shuffled_labels(rng_for(self.seed, "random-labels"))}
         shuffled.labels_shuffled = True
         return shuffled
 
@@ -161,14 +169,11 @@ class Subtask:
 
     @cached_property
     def train(self) -> Split:
-        return self._own(self.task.train)
+        return self.task.train
 
     @cached_property
     def heldout(self) -> Split:
-        return self._own(self.task.heldout)
-
-    def _own(self, split: Split) -> Split:
-        return split
+        return self.task.heldout
 
     def batch(self, step: int, size: int) -> Split:
         return self.task.batch(self.task.seed, step, size)
@@ -196,6 +201,7 @@ class Restricted(Subtask):
             if latent not in known:
                 mend = suggest(latent, known) if known else f'this task has none, so use "{ALL}"'
                 raise InputError(f"{name!r} names no latent of the task; {mend}")
+        self.train, self.heldout = self._own(task.train), self._own(task.heldout)
         if not (len(self.train) and len(self.heldout)):
             raise InputError(f"{name!r} has no training example, or no held-out one; use other values")
 
@@ -208,18 +214,6 @@ class Restricted(Subtask):
         return self.train.take(torch.from_numpy(rows), latents=False)
 
 
-@dataclass(frozen=True)
-class Slot:
-    """One input position. `name` is the latent that holds its symbol's index."""
-
-    name: str
-    position: int
-    size: int
-    hidden: Mapping[str, Int[Tensor, " symbol"]] = field(default_factory=dict)
-    key: str | None = None
-    """The key that carries it to the model, where it is one."""
-
-
 @runtime_checkable
 class Contextual(Protocol):
     """a task with a context: of two constituents, or `syntax`"""
@@ -228,8 +222,7 @@ class Contextual(Protocol):
 
 
 @runtime_checkable
-class Composite(Protocol):
+class Composite(Contextual, Protocol):
     """a task whose queries are two constituents and a context"""
 
-    context: Slot
     constituents: tuple[Slot, Slot]

@@ -11,9 +11,9 @@ import linecache
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib.util import find_spec
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from .own_code import is_own_file, is_own_module
@@ -21,6 +21,7 @@ from .plugin import Definition
 
 ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 WRAPPED = (*ATOMS, FunctionType, partial, tuple, list, dict)  # the rest of what a library holds is its own state
+EMPTY_CELL = CellType()  # a closure's variable that is not assigned yet
 Scope = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -31,7 +32,7 @@ class Digest:
         self._definition, self._package = definition, _top(definition.function.__module__)
         # Each object is kept beside its hash, so that a temporary one's id is not used again.
         self._seen: dict[int, tuple[Any, str]] = {}
-        self._files: dict[str, tuple[list[Scope], list[CodeType]]] = {}
+        self._parsed = cache(_parsed)  # for this hash only, since a file may change before the next
         self.modules: set[str] = set()
         self.value = self._hash([definition.role, definition.function, definition.settings])[:16]
 
@@ -71,10 +72,7 @@ class Digest:
             return [value.__wrapped__]
         if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
             return [str(value.dtype), value.tolist()]  # its pickle holds an address
-        return self._reduced(value)
-
-    def _reduced(self, value: Any) -> list[Any]:
-        """Any other object is what pickle would take it apart into."""
+        # Any other object is what pickle would take it apart into.
         reduce = copyreg.dispatch_table.get(type(value))
         parts = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(parts, str):
@@ -82,7 +80,7 @@ class Digest:
         return [list(part) if isinstance(part, Iterator) else part for part in parts]
 
     def _function(self, function: FunctionType) -> list[Any]:
-        cells = [cell.cell_contents for cell in function.__closure__ or () if _is_filled(cell)]
+        cells = [cell.cell_contents for cell in function.__closure__ or () if cell != EMPTY_CELL]
         if not self._is_own(function.__globals__.get("__name__")):
             # A library's decorator may hold a function of the user's.
             held = [each for each in cells if isinstance(each, WRAPPED) or self._is_own(type(each).__module__)]
@@ -101,9 +99,7 @@ class Digest:
 
     def _source(self, code: CodeType) -> Any:
         """Its source without comments or layout, if the file still holds just this code. Else its bytecode."""
-        if code.co_filename not in self._files:
-            self._files[code.co_filename] = _parsed(code.co_filename)
-        scopes, compiled = self._files[code.co_filename]
+        scopes, compiled = self._parsed(code.co_filename)
         moved = [each for each in compiled if each.co_name == code.co_name and _unplaced(each) == _unplaced(code)]
         lines = {each.co_firstlineno for each in ([code] if code in compiled else moved)}
         here = [scope for scope in scopes if _first_line(scope) in lines]
@@ -129,13 +125,6 @@ def _members(owner: type | ModuleType) -> dict[str, Any]:
         if (isinstance(value, FunctionType) or not _is_special(name))
         and not type(value).__name__.endswith(("_descriptor", "_tuplegetter"))
     }
-
-
-def _is_filled(cell: Any) -> bool:
-    try:
-        return cell.cell_contents is not cell
-    except ValueError:
-        return False
 
 
 def _imports_own(module: str) -> bool:

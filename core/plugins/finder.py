@@ -8,23 +8,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Protocol
+from typing import Any
 
 from ..errors import InputError, suggest
 from .digest import Digest
 from .own_code import has_module, importing_afresh, is_own_module
 from .packing import pack
 from .plugin import Definition, Plugin, PluginError, blaming
+from .registry import Registry
 
 IMPORTABLE = re.compile(r"\w+(\.\w+)*:\w+")
-
-
-class BuiltIns(Protocol):
-    """What is read of a registry: whether it holds tasks, models or probes, and the names that are taken."""
-
-    kind: str
-    summaries: dict[str, str]
 
 
 class Finder:
@@ -35,7 +28,7 @@ class Finder:
         self._folders, self._sealed = list(folders), sealed
         self.found = {str(plugin): plugin for plugin in found}
 
-    def __call__(self, registry: BuiltIns, given: Any, key: str | None = None) -> Any:
+    def __call__(self, registry: Registry, given: Any, key: str | None = None) -> Any:
         """The plug-in that `given` stands for. Anything else comes back as it is, for the registry to judge."""
         key = key or registry.kind
         if isinstance(given, Definition):
@@ -64,7 +57,7 @@ class Finder:
             raise InputError(f"{key}: {plugin} is a {role}; give a {registry.kind}")
         return plugin
 
-    def _from_object(self, registry: BuiltIns, definition: Definition) -> Plugin:
+    def _from_object(self, registry: Registry, definition: Definition) -> Plugin:
         module = definition.function.__module__ or "__main__"
         # What a script or a notebook defines cannot be imported, so its module would only clutter the report.
         bare = module == "__main__" and definition.name not in registry.summaries
@@ -77,7 +70,7 @@ class Finder:
             raise InputError(f"{name}: two different plug-ins have this name; rename one, or make the change an option")
         return self.found[name]
 
-    def _from_name(self, registry: BuiltIns, name: str, key: str) -> Plugin:
+    def _from_name(self, registry: Registry, name: str, key: str) -> Plugin:
         module_name, attribute = name.split(":")
         folders = dict.fromkeys(folder.resolve() for folder in (*self._folders, Path.cwd()))
         folder = next((folder for folder in folders if has_module(folder, module_name)), None)
@@ -87,9 +80,12 @@ class Finder:
         if not (folder or top in sys.modules or find_spec(top)):
             where = " or ".join(map(str, folders))
             raise InputError(f"{key}: there is no {module_name.replace('.', '/')}.py in {where}; put it there")
+        # A script may name itself. Importing it would run it again.
+        script = getattr(sys.modules["__main__"], "__file__", None)
+        is_script = folder and script and Path(script).resolve() == folder / f"{module_name}.py"
         with importing_afresh(folder) if folder else nullcontext():
             with blaming(f"{key}: importing {module_name}"):
-                module = _running_script(folder, module_name) or import_module(module_name)
+                module = sys.modules["__main__"] if is_script else import_module(module_name)
             definition = getattr(module, attribute, None)
             if isinstance(definition, Definition):
                 return _plugin_of(name, definition, folder)
@@ -100,12 +96,6 @@ class Finder:
         raise InputError(f"{key}: {module_name} has no {attribute}; {mend}")
 
 
-def _running_script(folder: Path | None, module: str) -> ModuleType | None:
-    """A script may name itself. Importing it would run it again."""
-    script = getattr(main := sys.modules["__main__"], "__file__", None)
-    return main if folder and script and Path(script).resolve() == folder / f"{module}.py" else None
-
-
 def _plugin_of(name: str, definition: Definition, folder: Path | None) -> Plugin:
     try:
         digest = Digest(definition)
@@ -114,9 +104,8 @@ def _plugin_of(name: str, definition: Definition, folder: Path | None) -> Plugin
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        raise definition.refusal(
-            f"it uses something that cannot be copied to a worker ({cause}); make that inside the function"
-        ) from None
+        why = f"it uses something that cannot be copied to a worker ({cause}); make that inside the function"
+        raise definition.refusal(why) from None
     # Unpacking a class in the process that packed it would overwrite the user's own.
     plugin.definition = definition
     return plugin

@@ -51,10 +51,8 @@ class Definition:
         return self.function.__name__
 
     def blamed(self, doing: str | Callable[[], str] = "") -> AbstractContextManager[None]:
-        def what() -> str:
-            return f"{self.role} {self.name}{doing() if callable(doing) else doing}"
-
-        return blaming(what, unwrap(self.function).__code__.co_filename)
+        file = unwrap(self.function).__code__.co_filename
+        return blaming(lambda: f"{self.role} {self.name}{doing() if callable(doing) else doing}", file)
 
     def refusal(self, why: str) -> PluginError:
         return PluginError(f"{self.role} {self.name}: {why}")

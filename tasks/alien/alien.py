@@ -1,7 +1,7 @@
 """The alien-symbol tasks: `[context, A, B]` maps to arithmetic on values that the tokens hide."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import ceil
 from typing import ClassVar, Literal, Self
 
@@ -11,10 +11,9 @@ from jaxtyping import Bool, Int
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from ...core.options import Options
 from ...core.records.words import Words
 from ...core.seeding import rng_for
-from ..grid import MAX_CELLS, Density, Grid, Latents
+from ..grid import MAX_CELLS, DensityOptions, Grid, Latents
 from ..rows import row_ids
 from ..task import Slot, Split
 from .operators import OPERATORS, Family
@@ -48,10 +47,8 @@ def _cells(task: Grid) -> Held:
     c, a, b = task.queries()
     table = task.examples(c, a, b).labels.reshape(task.context.size, *(slot.size for slot in task.constituents))
     # A context may ignore a hidden value, as context 0 of `modulated` does, and then more symbols are synonyms.
-    symbols = _first_synonyms(table)[c, a], _first_synonyms(table.mT)[c, b]
-    hidden = [
-        values[each] for slot, each in zip(task.constituents, symbols, strict=True) for values in slot.hidden.values()
-    ]
+    symbols = {"a": _first_synonyms(table)[c, a], "b": _first_synonyms(table.mT)[c, b]}
+    hidden = [values[symbols[slot.name]] for slot in task.constituents for values in slot.hidden.values()]
     cells = torch.from_numpy(row_ids([column.numpy() for column in (c, *hidden)]))
     n_cells = int(cells.max()) + 1
     return task.permutation("cells", n_cells)[cells] < ceil(SHARE * n_cells)
@@ -64,16 +61,10 @@ def _block(task: Grid) -> Held:
     return (a < side_a) & (b < side_b)
 
 
-HOLDOUTS: dict[Holdout, Callable[[Grid], Held]] = {
-    "triples": _triples,
-    "pairs": _pairs,
-    "cells": _cells,
-    "block": _block,
-}
+HOLDOUTS = {"triples": _triples, "pairs": _pairs, "cells": _cells, "block": _block}
 
 
-class AlienOptions(Options):
-    density: Density = 1.0
+class AlienOptions(DensityOptions):
     n_a: int = Field(64, ge=4, le=512, description="a number of A symbols, from 4 to 512")
     n_b: int = Field(64, ge=4, le=512, description="a number of B symbols, from 4 to 512")
     modulus: int = Field(17, ge=2, le=512, description="a modulus (the number of classes), from 2 to 512")
@@ -116,10 +107,8 @@ class Alien(Grid):
         """With a skew, an example is drawn in proportion to (A's rank × B's rank) to the power −skew."""
         if not self.options.skew:
             return super().order(pool)
-        a, b = (
-            1 + self.permutation(f"rank of {slot.name}", slot.size)[pool.latents[slot.name]]
-            for slot in self.constituents
-        )
+        ranks = {slot.name: 1 + self.permutation(f"rank of {slot.name}", slot.size) for slot in self.constituents}
+        a, b = (ranks[name][pool.latents[name]] for name in "ab")
         waits = torch.from_numpy(rng_for(self.seed, "density").exponential(size=len(pool)))
         return (waits * (a * b).double() ** self.options.skew).argsort()
 

@@ -14,7 +14,8 @@ from ..grid import Grid, share_of
 from ..task import Slot
 from .operators import inverses, is_prime, powers_of_generator
 
-OPERATIONS: dict[str, tuple[str, Callable[[Tensor, Tensor, int], Tensor]]] = {
+Operation = Literal["add", "subtract", "multiply", "divide", "squares", "quadratic"]
+OPERATIONS: dict[Operation, tuple[str, Callable[[Tensor, Tensor, int], Tensor]]] = {
     "add": ("a + b", lambda a, b, p: a + b),
     "subtract": ("a − b", lambda a, b, p: a - b),
     "multiply": ("a·b", lambda a, b, p: a * b),
@@ -35,9 +36,7 @@ class Cyclic(Protocol):
 
 class ModularOptions(Options):
     modulus: int = Field(113, ge=5, le=256, description="a modulus, from 5 to 256")
-    operation: Literal["add", "subtract", "multiply", "divide", "squares", "quadratic"] = Field(
-        "add", description=f"one of {', '.join(OPERATIONS)}"
-    )
+    operation: Operation = Field("add", description=f"one of {', '.join(OPERATIONS)}")
     fraction: float = Field(0.3, ge=0.1, le=0.95, description="a share of all pairs to train on, from 0.1 to 0.95")
 
     @model_validator(mode="after")

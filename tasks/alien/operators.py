@@ -1,6 +1,5 @@
 """Arithmetic modulo a prime, and families of operators on two hidden values, each as its table of answers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,12 +36,8 @@ class Operator:
     """False where no answer says anything about that of other hidden values."""
 
 
-def _values(size: int) -> tuple[Tensor, ...]:
-    return torch.meshgrid(torch.arange(size), torch.arange(size), indexing="ij")
-
-
 def _product(modulus: int, degree: int, rng: np.random.Generator) -> Operator:
-    u, v = _values(modulus)
+    u, v = torch.from_numpy(np.indices((modulus, modulus)))
     law = f"u·v in context 0 and u·(2v + 3) + 5 in context 1, mod {modulus}"
     return Operator(torch.stack([u * v, u * (2 * v + 3) + 5]) % modulus, law)
 
@@ -59,7 +54,7 @@ def _polynomial(modulus: int, degree: int, rng: np.random.Generator) -> Operator
 def _rational(modulus: int, degree: int, rng: np.random.Generator) -> Operator:
     if not is_prime(modulus):
         raise InputError(f"task.modulus: {modulus} is not prime, and a rational map divides by residues; use a prime")
-    u, v = _values(modulus)
+    u, v = torch.from_numpy(np.indices((modulus, modulus)))
     k, n = (torch.from_numpy(rng.permutation(modulus)[:2]).view(2, 1, 1) for _ in range(2))
     law = f"(u·v + k) / (u + v + n), or 0 at a pole, with another k and n in each context, mod {modulus}"
     return Operator((u * v + k) * inverses(modulus)[(u + v + n) % modulus] % modulus, law)
@@ -70,7 +65,7 @@ def _group(modulus: int, degree: int, rng: np.random.Generator) -> Operator:
     sides = modulus // 2
     if sides < 3:
         raise InputError(f"task.modulus: no group of {modulus} elements or fewer is non-abelian; use 6 or more")
-    u, v = _values(2 * sides)
+    u, v = torch.from_numpy(np.indices((2 * sides, 2 * sides)))
     times = 2 * ((u // 2 + (1 - 2 * (u % 2)) * (v // 2)) % sides) + (u + v) % 2
     law = f"u·v in context 0 and v·u·r in context 1, in the dihedral group of {2 * sides} elements, where r is one turn"
     return Operator(torch.stack([times, times[times.T, 2]]), law)
@@ -81,10 +76,4 @@ def _table(modulus: int, degree: int, rng: np.random.Generator) -> Operator:
     return Operator(torch.from_numpy(rng.integers(modulus, size=(2, modulus, modulus))), law, lawful=False)
 
 
-OPERATORS: dict[Family, Callable[[int, int, np.random.Generator], Operator]] = {
-    "product": _product,
-    "polynomial": _polynomial,
-    "rational": _rational,
-    "group": _group,
-    "table": _table,
-}
+OPERATORS = {"product": _product, "polynomial": _polynomial, "rational": _rational, "group": _group, "table": _table}

@@ -60,9 +60,8 @@ class Proof(Task):
 
     def audit(self) -> Audit:
         on_grid = np.all([np.isin(self.heldout.latents[name].numpy(), self.grid.numpy()) for name in "ab"], 0)
-        return Audit(
-            train=len(self.train), heldout=len(self.heldout), leaked=int(on_grid.sum()), floor=0.0, ceiling=1.0
-        )
+        leaked = int(on_grid.sum())
+        return Audit(train=len(self.train), heldout=len(self.heldout), leaked=leaked, floor=0.0, ceiling=1.0)
 
     def words(self) -> Words:
         law = "a query (a, b) in the unit square has the features a, b, and a + b in context 0 or a·b in context 1"

@@ -7,35 +7,28 @@ import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from ...core.options import Options
 from ...core.records.words import Words
-from ..grid import Density, Grid
-from ..task import Slot
+from ..grid import DensityOptions, Grid
+from ..task import Composite, Slot
 
 SYMBOLS = 16
 
 
 @runtime_checkable
-class TwoOutputs(Protocol):
+class TwoOutputs(Composite, Protocol):
     """a task whose answer is a pair, such as `routing`"""
 
     outputs: tuple[int, int]
     """The classes of each output. The label is first × outputs[1] + second, so it is right only if both are."""
-    context: Slot
-    constituents: tuple[Slot, Slot]
-
-
-class RoutingOptions(Options):
-    density: Density = 1.0
 
 
 class Routing(Grid):
-    Options = RoutingOptions
+    Options = DensityOptions
     usual_model = "two-path"
     readout = 2
     outputs = (2 * SYMBOLS, 2 * SYMBOLS)
 
-    def __init__(self, options: RoutingOptions, seed: int) -> None:
+    def __init__(self, options: DensityOptions, seed: int) -> None:
         self.seed, self.n_tokens, self.n_classes = seed, 2 + 2 * SYMBOLS, self.outputs[0] * self.outputs[1]
         self.alphabets = torch.arange(self.n_tokens).split([2, SYMBOLS, SYMBOLS])
         self.context, self.constituents = Slot("context", 0, 2), (Slot("a", 1, SYMBOLS), Slot("b", 2, SYMBOLS))
@@ -43,12 +36,8 @@ class Routing(Grid):
         self.split((3 * a + 5 * b) % 7 == 0, options.density)
 
     def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
-        first, second = (
-            torch.where(
-                latents["context"] == 0, latents[name], SYMBOLS + self.permutation(name, SYMBOLS)[latents[name]]
-            )
-            for name in "ab"
-        )
+        stand_ins = {name: SYMBOLS + self.permutation(name, SYMBOLS)[latents[name]] for name in "ab"}
+        first, second = (torch.where(latents["context"] == 0, latents[name], stand_ins[name]) for name in "ab")
         return first * self.outputs[1] + second
 
     def words(self) -> Words:

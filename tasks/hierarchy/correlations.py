@@ -16,18 +16,12 @@ MOST_NODES = 4  # at each distance
 
 def rms_covariance(first: Int[np.ndarray, " n"], second: Int[np.ndarray, " n"], shape: tuple[int, int]) -> float:
     """The root mean square of P(i, j) − P(i)·P(j). Only the pairs that occur are ever held."""
-    rows, columns = (
-        np.bincount(each, minlength=size) / len(each) for each, size in zip((first, second), shape, strict=True)
-    )
+    rows = np.bincount(first, minlength=shape[0]) / len(first)
+    columns = np.bincount(second, minlength=shape[1]) / len(second)
     pairs, counts = np.unique(first * shape[1] + second, return_counts=True)
     joint, apart = counts / len(first), rows[pairs // shape[1]] * columns[pairs % shape[1]]
     total = (joint * (joint - 2 * apart)).sum() + np.square(rows).sum() * np.square(columns).sum()
     return float(np.sqrt(max(total, 0) / (shape[0] * shape[1])))
-
-
-def formula(v: int, m: int, s: int, level: int) -> float:
-    """For a token whose common ancestor with the last one is at `level`. It holds for large v and m."""
-    return float(np.sqrt((1 - m / v ** (s - 1)) / (v**3 * m ** (2 * level - 1))))
 
 
 def threshold(v: int, m: int, s: int, level: int) -> float | None:
@@ -71,10 +65,10 @@ def correlations(grammar: Grammar, rng: np.random.Generator) -> Iterator[dict[st
         for level in range(height + 1, grammar.depth + 1):
             places = range(width - s ** (level - height), width - s ** (level - height - 1))
             nodes = [Node(height, place) for place in places[:: -(-len(places) // MOST_NODES)]]
-            values = [
-                (trees[height][:, node.place] * rules + (grammar.rule_used(trees, node) if height else 0)).numpy()
-                for node in nodes
-            ]
+            used = {node: grammar.rule_used(trees, node) if height else 0 for node in nodes}
+            values = [(trees[height][:, node.place] * rules + used[node]).numpy() for node in nodes]
+            # For a token whose common ancestor with the last one is at `level`. It holds for large v and m.
+            formula = float(np.sqrt((1 - m / v ** (s - 1)) / (v**3 * m ** (2 * level - 1))))
             exact = torch.stack([exact_covariance(grammar, node) for node in nodes]).square().mean().sqrt() / rules
             for size in sizes:
                 measured = [rms_covariance(each[:size], last[:size], (v * rules, v)) for each in values]
@@ -84,6 +78,6 @@ def correlations(grammar: Grammar, rng: np.random.Generator) -> Iterator[dict[st
                     "samples": size,
                     "measured": float(np.sqrt(np.mean(np.square(measured)))),
                     "exact": float(exact),
-                    "formula": formula(v, m, s, level) / rules**0.5,
+                    "formula": formula / rules**0.5,
                     "floor": (v**2 * size * rules) ** -0.5,
                 }

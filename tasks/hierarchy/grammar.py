@@ -1,10 +1,8 @@
 """A Random Hierarchy Model grammar, and exact inference on its tree. Level 0 is the leaves, and level L the root."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -32,11 +30,11 @@ class Grammar:
     rules: Int[Tensor, "level symbol rule child"]
     """`rules[ℓ − 1]` rewrites the symbols of level ℓ."""
 
-    @staticmethod
-    def draw(v: int, m: int, s: int, depth: int, rng: np.random.Generator) -> Grammar:
+    @classmethod
+    def draw(cls, v: int, m: int, s: int, depth: int, rng: np.random.Generator) -> Self:
         """Tuples are drawn without replacement, so none has two parents."""
         codes = np.stack([rng.choice(v**s, size=(v, m), replace=False) for _ in range(depth)])
-        return Grammar(torch.from_numpy(codes[..., None] // v ** np.arange(s) % v))
+        return cls(torch.from_numpy(codes[..., None] // v ** np.arange(s) % v))
 
     @property
     def depth(self) -> int:

@@ -47,10 +47,8 @@ class HierarchyOptions(Options):
     @model_validator(mode="after")
     def _possible(self) -> Self:
         v, m, s, leaves = self.v, self.m, self.s, self.s**self.L
-        if m > v ** (s - 1):
-            raise ValueError(
-                f"task.m: got {m}; no tuple may have two parents, so use at most v^(s − 1) = {v ** (s - 1)}"
-            )
+        if m > (most := v ** (s - 1)):
+            raise ValueError(f"task.m: got {m}; no tuple may have two parents, so use at most v^(s − 1) = {most}")
         if v * m > MAX_RULES:
             raise ValueError(f"task.m: v × m is {v * m:,}, over the limit of {MAX_RULES:,}; lower one of them")
         if v**s >= 2**62:
@@ -179,6 +177,7 @@ class Hierarchy(Task):
     def words(self) -> Words:
         options = self.options
         target = "the masked last token" if options.target == "last" else "the root"
+        leaks = "Sentences are split before the context is cut, so a short context is expected in both parts."
         return {
             "description": f"each of {options.L} levels has {options.v} symbols, each of which is rewritten as one "
             f"of m tuples of {options.s}, and the model predicts {target}",
@@ -186,9 +185,7 @@ class Hierarchy(Task):
             "floor": "the accuracy of the best guess from no token at all",
             "context": len(self.visible),
             "cut": self.visible.start > 0,
-            "leaks": "Sentences are split before the context is cut, so a short context is expected in both parts."
-            if self.visible.start
-            else "",
+            "leaks": leaks if self.visible.start else "",
         }
 
 

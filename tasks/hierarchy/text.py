@@ -59,9 +59,8 @@ class Corpus:
         present = np.bincount(points) > 0
         self.size = int(present.sum())
         if not 2 <= self.size <= MAX_ALPHABET:
-            raise InputError(
-                f"task.path: {path} has an alphabet of {self.size:,}; give a text with 2 to {MAX_ALPHABET:,} characters"
-            )
+            mend = f"give a text with 2 to {MAX_ALPHABET:,} characters"
+            raise InputError(f"task.path: {path} has an alphabet of {self.size:,}; {mend}")
         self.codes = (present.cumsum() - 1).astype(np.int16)[points]
 
     def ranges(self, part: str) -> np.ndarray:

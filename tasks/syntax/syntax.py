@@ -172,8 +172,8 @@ class SyntaxSubtask(Subtask):
     def sample(self, rng: np.random.Generator, size: int) -> Split:
         """Fresh examples of the trained pairs, without latents."""
         pairs = self.task.trained_pairs[rng.integers(len(self.task.trained_pairs), size=size)]
-        numbers = self._numbers(pairs, rng.random(size) < 0.5, rng)
-        return self._maybe_shuffled(self.sentences(numbers, latents=False), rng)
+        examples = self.sentences(self._numbers(pairs, rng.random(size) < 0.5, rng), latents=False)
+        return examples.with_shuffled_labels(rng) if self.task.labels_shuffled else examples
 
     def noise(self, rng: np.random.Generator, size: int) -> Split:
         tokens = rng.integers(END + 1, size=(size, len(self.task.alphabets)))
@@ -190,11 +190,8 @@ class SyntaxSubtask(Subtask):
         end = END + (0 if self.task.options.keys else self._keys["domain_key"])
         tokens = np.column_stack([np.full(size, NUMBERS + self._index), numbers, np.full(size, end)])
         labels = (OPERATIONS[self.operation][a, b] == result).astype(np.int64)
-        known = {}
-        if latents:
-            known = {"context": np.full(size, self.domain), "operation": np.full(size, self._index)}
-            known |= {"a": a, "b": b, "result": result}
-        columns = {name: torch.from_numpy(np.ascontiguousarray(column)) for name, column in known.items()}
+        known = {"context": self.domain, "operation": self._index, "a": a, "b": b, "result": result} if latents else {}
+        columns = {name: torch.from_numpy(np.full(size, values)) for name, values in known.items()}
         return Split(torch.from_numpy(tokens), torch.from_numpy(labels), columns, self._extras(size))
 
     def _extras(self, size: int) -> dict[str, torch.Tensor]:
@@ -212,9 +209,4 @@ class SyntaxSubtask(Subtask):
         rng = rng_for(self.task.seed, f"{split} of {self.operation}/{self.domain}")
         order = rng.permutation(2 * len(pairs))
         examples = self.sentences(self._numbers(pairs[order // 2], order % 2 == 0, rng))
-        return self._maybe_shuffled(examples, rng) if split == "train" else examples
-
-    def _maybe_shuffled(self, examples: Split, rng: np.random.Generator) -> Split:
-        if not self.task.labels_shuffled:
-            return examples
-        return replace(examples, labels=examples.labels[torch.from_numpy(rng.permutation(len(examples)))])
+        return examples.with_shuffled_labels(rng) if self.task.labels_shuffled and split == "train" else examples

@@ -76,13 +76,6 @@ class _Columns:
         """The column that is named after a part, unless it has another."""
         return self.take(key, key) if self._named.get(key) in self.free else None
 
-    def last(self, key: str) -> Column:
-        if not self.free:
-            raise InputError(f"task.{key}: every column has another part; leave one for the {key}")
-        column = self.free[-1]
-        self._taken[column] = key
-        return column
-
 
 def assign_roles(sheet: Sheet, options: TableOptions) -> Roles:
     """What the options name comes first, then what the header names, and then the rules."""
@@ -97,10 +90,13 @@ def assign_roles(sheet: Sheet, options: TableOptions) -> Roles:
         namesake = columns.namesake("split")  # never an input, even where it is not to be followed
         split = namesake if options.split == "auto" else None
     label = label or columns.namesake("label")
+    free = columns.free
     if label is None or options.inputs == "auto":
-        _check_no_split(sheet, columns.free)
-    label = label or columns.last("label")
-    rest = columns.free if options.inputs == "auto" else []
+        _check_no_split(sheet, free)
+    if label is None and not free:
+        raise InputError("task.label: every column has another part; leave one for the label")
+    label = label or free.pop()
+    rest = free if options.inputs == "auto" else []
     _check_filled(sheet, [label, *filter(None, (split, context)), *latents.values(), *inputs], rest)
     inputs += [column for column in rest if len(column.symbols) > 1]
     if not inputs:
@@ -139,17 +135,14 @@ def _check_no_split(sheet: Sheet, unnamed: Sequence[Column]) -> None:
 
 def _check_filled(sheet: Sheet, named: Sequence[Column], rest: Sequence[Column]) -> None:
     for column in sorted([*named, *rest], key=lambda column: column.number):
+        where = f"{sheet.path}: {column}"
         if not column.name:
             filled = on_lines(sheet.lines[column.codes != EMPTY])
             hint = " (from pandas, save with index=False)" * (column.number == 1)
-            raise InputError(
-                f"{sheet.path}: {column} has no name, but has cells ({filled}); name it or delete it{hint}"
-            )
+            raise InputError(f"{where} has no name, but has cells ({filled}); name it or delete it{hint}")
         if len(lines := sheet.lines[column.codes == EMPTY]):
             leave_out = ", or name the other columns in task.inputs" if column in rest else ""
-            raise InputError(
-                f"{sheet.path}: {column} is empty on {on_lines(lines)}; fill in a symbol or delete the row{leave_out}"
-            )
+            raise InputError(f"{where} is empty on {on_lines(lines)}; fill in a symbol or delete the row{leave_out}")
 
 
 def _check_no_ids(sheet: Sheet, inputs: Sequence[Column], split: Column | None) -> None:

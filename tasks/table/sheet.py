@@ -96,10 +96,8 @@ def _sheet(path: Path, *version: int) -> Sheet:
     width = max(_width(cells) for _, cells in sample[first:])
     if width > MAX_COLUMNS:
         raise InputError(f"{path}: it is over the limit of {MAX_COLUMNS} columns; give a part of it")
-    if width * n_lines > MAX_CELLS:
-        raise InputError(
-            f"{path}: its {width * n_lines:,} cells are over the limit of {MAX_CELLS:,}; give a part of it"
-        )
+    if (n_cells := width * n_lines) > MAX_CELLS:
+        raise InputError(f"{path}: its {n_cells:,} cells are over the limit of {MAX_CELLS:,}; give a part of it")
     # Where that row holds symbols, the header is the one above it, and leaves a column unnamed.
     above = [record for record in sample[:first][-1:] if _width(record[1]) >= usual - 1 and _filled(record[1]) > 1]
     for header in (sample[first], *above):
@@ -236,19 +234,13 @@ def _check_layout(sheet: Sheet, header_line: int) -> None:
                 f"{path}: line {header_line} gives columns {other.number} and {column.number} the same name, "
                 f"{quoted(column.name)}; name each column differently"
             )
-    _check_strays(sheet, header_line, "label" in named)
-
-
-def _check_strays(sheet: Sheet, header_line: int, has_label: bool) -> None:
-    """Under a title with as many cells as a row, the real header is a row that shares no symbol with the others."""
-    lines = sheet.lines
+    # Under a title with as many cells as a row, the real header is a row that shares no symbol with the others.
     strays, says_label = np.ones(len(lines), dtype=bool), np.zeros(len(lines), dtype=bool)
     for column in sheet.columns:
         strays &= (column.codes == EMPTY) | (np.bincount(column.codes + 1)[column.codes + 1] == 1)
-        if not has_label:
-            says_label |= np.isin(
-                column.codes, [at for at, cell in enumerate(column.symbols) if cell.lower() == "label"]
-            )
+        if "label" not in named:
+            label_codes = [code for code, cell in enumerate(column.symbols) if cell.lower() == "label"]
+            says_label |= np.isin(column.codes, label_codes)
     if len(lines) >= STRAY_AMONG:
         at_an_end = strays.sum() <= 2 and (strays[0] or strays[-1])
     else:
@@ -256,6 +248,6 @@ def _check_strays(sheet: Sheet, header_line: int, has_label: bool) -> None:
     suspects = strays if at_an_end else strays & says_label & (np.arange(len(lines)) < TITLE_ROWS)
     if suspects.any():
         raise InputError(
-            f"{sheet.path}: no other row shares a symbol with {on_lines(lines[suspects])}; "
+            f"{path}: no other row shares a symbol with {on_lines(lines[suspects])}; "
             f"leave one header (taken to be line {header_line}), and delete any title, units, total or note"
         )

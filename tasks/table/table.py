@@ -124,13 +124,10 @@ class Table(Task):
         facts = audit_composite(self.train, self.heldout, layout.context, layout.inputs, self.n_classes)
         if not layout.is_composite:
             facts.pop("partner_rate", None)
-        repeated = len(self._sheet.lines) - len(self._labels)
-        return facts | {"unseen": self._unseen(), "repeated": repeated, "same_answer": self._same_answers()}
-
-    def _unseen(self) -> int:
-        """Held-out examples with a symbol or a label that training lacks."""
         new_symbol = ~torch.isin(self.heldout.tokens, self.train.tokens.unique()).all(1)
-        return int((new_symbol | ~torch.isin(self.heldout.labels, self.train.labels.unique())).sum())
+        unseen = int((new_symbol | ~torch.isin(self.heldout.labels, self.train.labels.unique())).sum())
+        repeated = len(self._sheet.lines) - len(self._labels)
+        return facts | {"unseen": unseen, "repeated": repeated, "same_answer": self._same_answers()}
 
     def _same_answers(self) -> dict[str, float]:
         """For each control whose queries the table can answer, how often that answer is the held-out one."""
