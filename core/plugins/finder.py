@@ -1,19 +1,23 @@
-"""From `my_module:name`, or a decorated function, to a plug-in. This is the only place that imports one."""
+"""From `my_module:name`, or a decorated function, to a packed plug-in. This is the only place that imports one."""
 
+import io
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import cached_property, lru_cache
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from types import CodeType
 from typing import Any
+
+import cloudpickle
 
 from ..errors import InputError, suggest
 from .digest import Digest
 from .own_code import has_module, importing_afresh, is_own_module
-from .packing import pack
 from .plugin import Definition, Plugin, PluginError, blaming
 from .registry import Registry
 
@@ -99,7 +103,7 @@ class Finder:
 def _plugin_of(name: str, definition: Definition, folder: Path | None) -> Plugin:
     try:
         digest = Digest(definition)
-        plugin = Plugin(name, digest.value, pack(definition, digest.modules), folder)
+        plugin = Plugin(name, digest.value, _pack(definition, digest.modules), folder)
     except PluginError:
         raise
     except Exception as error:
@@ -109,3 +113,39 @@ def _plugin_of(name: str, definition: Definition, folder: Path | None) -> Plugin
     # Unpacking a class in the process that packed it would overwrite the user's own.
     plugin.definition = definition
     return plugin
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+def _code(arguments: tuple[Any, ...], file: str) -> CodeType:
+    return CodeType(*arguments).replace(co_filename=file)
+
+
+class _Packer(cloudpickle.Pickler):
+    """cloudpickle drops the file that an error should name, and cannot copy functools's caches."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is type(lru_cache(len)):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if type(value) is CodeType:
+            return _code, (self.dispatch_table[CodeType](value)[1], value.co_filename)
+        if type(value) is cached_property:
+            return cached_property, (value.func,), {"attrname": value.attrname}
+        return super().reducer_override(value)
+
+
+def _pack(definition: Definition, own_modules: Iterable[str]) -> bytes:
+    """For the workers. They never import the user's files, and so cannot hold an old copy."""
+    already = cloudpickle.list_registry_pickle_by_value()
+    loaded = [sys.modules[name] for name in own_modules if name in sys.modules and name not in already]
+    packed = io.BytesIO()
+    try:
+        for module in loaded:
+            cloudpickle.register_pickle_by_value(module)
+        _Packer(packed).dump(definition)
+    finally:
+        for module in loaded:
+            cloudpickle.unregister_pickle_by_value(module)
+    return packed.getvalue()
