@@ -86,10 +86,6 @@ class Alien(Grid):
     def draw_hidden(self, rng: np.random.Generator) -> tuple[Latents, Latents]:
         """The hidden values of each A symbol and of each B symbol."""
 
-    @abstractmethod
-    def answers(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
-        """Before the labels are permuted."""
-
     def __init__(self, options: AlienOptions, seed: int, n_classes: int | None = None) -> None:
         self.options, self.seed = options, seed
         sizes = [2, options.n_a, options.n_b]
@@ -100,8 +96,8 @@ class Alien(Grid):
         self.constituents = (Slot("a", 1, options.n_a, hidden_a), Slot("b", 2, options.n_b, hidden_b))
         self.split(HOLDOUTS[options.holdout](self), options.density)
 
-    def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
-        return self.permutation("labels", self.n_classes)[self.answers(latents)]
+    def _permuted(self, answers: Int[Tensor, " example"]) -> Int[Tensor, " example"]:
+        return self.permutation("labels", self.n_classes)[answers]
 
     def order(self, pool: Split) -> Int[Tensor, " example"]:
         """With a skew, an example is drawn in proportion to (A's rank × B's rank) to the power −skew."""
@@ -135,8 +131,8 @@ class Fixed(Alien):
     def draw_hidden(self, rng: np.random.Generator) -> tuple[Latents, Latents]:
         return {"u": self._even_values(rng, self.options.n_a)}, {"v": self._even_values(rng, self.options.n_b)}
 
-    def answers(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
-        return self._operator.answers[latents["context"], latents["u"], latents["v"]]
+    def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
+        return self._permuted(self._operator.answers[latents["context"], latents["u"], latents["v"]])
 
     def words(self) -> Words:
         law = f"A hides u and B hides v; the answer is {self._operator.law}"
@@ -148,9 +144,10 @@ class Modulated(Alien):
         alpha, beta, gamma = torch.from_numpy(rng.integers(self.n_classes, size=(3, self.options.n_a)))
         return {"alpha": alpha, "beta": beta, "gamma": gamma}, {"x": self._even_values(rng, self.options.n_b)}
 
-    def answers(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
+    def label(self, latents: Mapping[str, Tensor]) -> Int[Tensor, " example"]:
         alpha, beta, gamma, x = (latents[name] for name in ("alpha", "beta", "gamma", "x"))
-        return torch.where(latents["context"] == 0, alpha * x + beta, alpha * x * x + beta * x + gamma) % self.n_classes
+        answers = torch.where(latents["context"] == 0, alpha * x + beta, alpha * x * x + beta * x + gamma)
+        return self._permuted(answers % self.n_classes)
 
     def words(self) -> Words:
         law = "A hides α, β, γ and B hides x; the answer is α·x + β in context 0 and α·x² + β·x + γ in context 1"

@@ -185,6 +185,7 @@ class Table(Task):
         facts = audit_composite(self.train, self.heldout, layout.context, layout.inputs, self.n_classes)
         if not layout.is_composite:
             facts.pop("partner_rate", None)
+        # Unseen are the held-out examples with a symbol or a label that training lacks.
         new_symbol = ~torch.isin(self.heldout.tokens, self.train.tokens.unique()).all(1)
         unseen = int((new_symbol | ~torch.isin(self.heldout.labels, self.train.labels.unique())).sum())
         repeated = len(self._sheet.lines) - len(self._labels)

@@ -198,3 +198,13 @@ def test_the_hash_sees_what_a_librarys_wrapper_holds(wrap):
         return Digest(probes.define(lambda heldout: wrapped(heldout.logits).mean())).value
 
     assert digest(0) == digest(0) != digest(1)
+
+
+def test_a_closure_is_hashed_by_the_variables_that_are_assigned():
+    def digest(*given):
+        if given:
+            (scale,) = given
+        return Digest(probes.define(lambda heldout: scale * heldout.logits.mean())).value
+
+    assert digest() == digest() != digest(2)
+    assert digest(2) == digest(2) != digest(3)
