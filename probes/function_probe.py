@@ -37,9 +37,8 @@ class SiteActivations:
         split = reading.split
         tensors = (reading.activations[site], reading.logits, split.tokens, split.labels)
         activations, logits, tokens, labels = (each.clone() for each in tensors)
-        return SiteActivations(
-            activations, logits, tokens, labels, {name: each.clone() for name, each in split.latents.items()}
-        )
+        latents = {name: each.clone() for name, each in split.latents.items()}
+        return SiteActivations(activations, logits, tokens, labels, latents)
 
 
 class FunctionProbe(Probe):
@@ -125,9 +124,6 @@ def kind_of(definition: Definition) -> type[FunctionProbe]:
         raise definition.refusal(f"ideal={ideal!r}; give either margin=True, or an ideal of 0 or more")
     if margin and "heldout" not in taken:
         raise definition.refusal("a margin scores the held-out examples; give it the parameter `heldout`")
-    members = {
-        "name": definition.name,
-        "definition": definition,
-        "Options": options_of(definition, OFFERED, ProbeOptions),
-    }
+    options = options_of(definition, OFFERED, ProbeOptions)
+    members = {"name": definition.name, "definition": definition, "Options": options}
     return type(definition.name, (FunctionProbe,), members)

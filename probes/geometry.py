@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import torch
-from einops import einsum
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
@@ -11,23 +10,13 @@ from .scores import margin
 
 
 def group_means(
-    points: Float[Tensor, "example d"], groups: Int[Tensor, " example"], n_groups: int
-) -> tuple[Float[Tensor, "group d"], Bool[Tensor, " group"]]:
+    points: Float[Tensor, "example *d"], groups: Int[Tensor, " example"], n_groups: int
+) -> tuple[Float[Tensor, "group *d"], Bool[Tensor, " group"]]:
     """Each group's mean (zero where it has no example), and which groups have one."""
-    counts = torch.bincount(groups, minlength=n_groups)
+    counts, flat = torch.bincount(groups, minlength=n_groups), points.flatten(1)
     # In float64, identical points average to themselves, and a symbol-blind site gives no spurious geometry.
-    totals = torch.zeros(n_groups, points.shape[1], dtype=torch.float64).index_add_(0, groups, points.double())
-    return (totals / counts.clamp(min=1)[:, None]).float(), counts > 0
-
-
-def stratified_means(
-    points: Float[Tensor, "example d"], cells: Int[Tensor, " example"], sizes: Int[Tensor, "group stratum"]
-) -> tuple[Float[Tensor, "group d"], Bool[Tensor, " group"]]:
-    """As `group_means`, from a sample: each (group, stratum) cell counts by its size in the population."""
-    means, sampled = group_means(points, cells, sizes.numel())
-    weights = (sizes * sampled.view_as(sizes)).double()
-    totals = einsum(weights, means.view(*sizes.shape, -1).double(), "group stratum, group stratum d -> group d")
-    return (totals / weights.sum(1, keepdim=True).clamp(min=1)).float(), weights.any(1)
+    totals = torch.zeros(n_groups, flat.shape[1], dtype=torch.float64).index_add_(0, groups, flat.double())
+    return (totals / counts.clamp(min=1)[:, None]).float().unflatten(1, points.shape[1:]), counts > 0
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, cast
@@ -54,6 +54,11 @@ class Row(NamedTuple):
     coordinates: dict[str, Any] | None = None
 
 
+def rows_of(values: Mapping[str, float | Tensor], *where: Any, **named: Any) -> list[Row]:
+    """A row for each metric in `values`. The other arguments are those of `Row`, from `site` on."""
+    return [Row(metric, float(value), *where, **named) for metric, value in values.items()]
+
+
 @dataclass(frozen=True)
 class Measurement:
     rows: list[Row] = field(default_factory=list)
@@ -98,12 +103,8 @@ class Probe(ABC, Generic[OptionsT]):
     def signals(self) -> list[Signal]:
         return []
 
-    @property
-    def metrics(self) -> tuple[Metric, ...]:
-        return DECLARED.get(self.name, ())
-
     def declaration(self, metric: str) -> Metric:
-        for declared in self.metrics:
+        for declared in DECLARED.get(self.name, ()):
             if declared.name == metric:
                 return declared
         raise ValueError(f"probe {self.name}: the metric {metric!r} is not declared; {DECLARE}")

@@ -54,9 +54,8 @@ class Subtasks(Probe[SubtaskOptions]):
         yield Row("subtask_logit_margin", float(margins.mean()), variable=name)
         if name not in self._shortcuts:
             self._shortcuts[name] = subtask.shortcuts()
-        yield from (
-            Row("shortcut", value, variable=name, control=rule) for rule, value in self._shortcuts[name].items()
-        )
+        for rule, accuracy in self._shortcuts[name].items():
+            yield Row("shortcut", accuracy, variable=name, control=rule)
         for site in self.sites[1:]:
             regions = ClassRegions.fit(train.activations[site], train.split.labels, self.task.n_classes)
             margins = regions.score(heldout.activations[site], heldout.split.labels)[1]

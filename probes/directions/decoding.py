@@ -1,6 +1,6 @@
 """Where each variable can be read off linearly, and how the variables' directions lie to each other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
@@ -9,14 +9,13 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import one_hot
 
 from ...core.seeding import rng_for
 from ...tasks.pairs import slots
 from ...tasks.task import Contextual, Split
-from ..checkpoint import Checkpoint, Examples, Reading, sample
+from ..checkpoint import Checkpoint, Examples, sample
 from ..geometry import group_means
-from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..probe import CostlyOptions, Measurement, Probe, Row, rows_of
 from ..scores import margin, share_positive
 from .linear import fit_linear
 from .subspaces import AdditiveModel, angles, span
@@ -51,9 +50,10 @@ class Directions(Probe):
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         train, heldout = checkpoint.train, checkpoint.read(self._heldout)
         found = Measurement([*self._one_hot_rows, *self._lens(checkpoint)])
-        known, unknown = self._features(train), self._features(heldout)
+        by_site = ([reading.activations[site] for site in self.sites] for reading in (train, heldout))
+        known, unknown = (rearrange(each, "site example pos d -> (site pos) example d") for each in by_site)
         for variable in self._variables:
-            decoded = self._decode(variable, train.split, known, unknown)
+            decoded = self._decode(variable, known, unknown)
             found.rows.extend(self._probe_rows(variable, decoded))
             means = [group_means(points, variable.values(train.split), variable.n_values)[0] for points in known]
             for kind, array in (("class_means", torch.stack(means)), ("probe_weights", decoded.weights)):
@@ -78,26 +78,20 @@ class Directions(Probe):
     def _additive(self) -> AdditiveModel:
         return AdditiveModel(list(slots(self.task).values()), self._train)
 
-    def _features(self, reading: Reading) -> Float[Tensor, "place example d"]:
-        stacked = [reading.activations[site] for site in self.sites]
-        return rearrange(stacked, "site example pos d -> (site pos) example d")
-
-    def _folds(self, variable: Variable, train: Split) -> Sequence[tuple[Tensor, Tensor]]:
+    def _folds(self, variable: Variable) -> list[tuple[Tensor, Tensor]]:
         """Rows to fit on, and held-out rows to score. A hidden value is scored on symbols that the fit never saw."""
         if variable.carrier is None:
-            return [(torch.arange(len(train)), torch.arange(len(self._heldout)))]
-        name = variable.carrier.name
-        fold_of = torch.from_numpy(
-            rng_for(self.task.seed, f"folds of {name}").permutation(variable.carrier.size) % FOLDS
-        )
-        known, unknown = fold_of[train.latents[name]], fold_of[self._heldout.latents[name]]
+            return [(torch.arange(len(self._train)), torch.arange(len(self._heldout)))]
+        name, size = variable.carrier.name, variable.carrier.size
+        fold_of = torch.from_numpy(rng_for(self.task.seed, f"folds of {name}").permutation(size) % FOLDS)
+        known, unknown = fold_of[self._train.latents[name]], fold_of[self._heldout.latents[name]]
         folds = [((known != fold).nonzero()[:, 0], (unknown == fold).nonzero()[:, 0]) for fold in range(FOLDS)]
         return [fold for fold in folds if len(fold[0])]
 
-    def _decode(self, variable: Variable, train: Split, known: Tensor, unknown: Tensor) -> Decoded:
-        labels, truth = (torch.stack([variable.values(s), variable.permuted(s)]) for s in (train, self._heldout))
+    def _decode(self, variable: Variable, known: Tensor, unknown: Tensor) -> Decoded:
+        labels, truth = (torch.stack([variable.values(s), variable.permuted(s)]) for s in (self._train, self._heldout))
         hits, fits = [], []
-        for fitted, scored in self._folds(variable, train):
+        for fitted, scored in self._folds(variable):
             fits.append(fit_linear(known[:, fitted], labels[:, fitted], variable.n_values))
             hits.append(fits[-1].hits(unknown[:, scored], truth[:, scored]))
         return Decoded(
@@ -117,16 +111,12 @@ class Directions(Probe):
 
     @cached_property
     def _one_hot_rows(self) -> list[Row]:
-        parts, rows = slots(self.task).values(), []
-        known, unknown = (
-            torch.cat([one_hot(split.latents[slot.name], slot.size) for slot in parts], 1)[None].float()
-            for split in (self._train, self._heldout)
-        )
+        known, unknown = (self._additive.codes(split)[None].float() for split in (self._train, self._heldout))
+        rows = []
         for variable in self._variables:
-            accuracy, converged, _ = self._decode(variable, self._train, known, unknown)
-            values = {"probe_accuracy": accuracy[0, 0], "selectivity": accuracy[0, 0] - accuracy[0, 1]}
-            for metric, value in (values | {"converged": converged.all()}).items():
-                rows.append(Row(metric, float(value), variable=variable.name, control="one-hot"))
+            ((own, permuted),), converged, _ = self._decode(variable, known, unknown)
+            values = {"probe_accuracy": own, "selectivity": own - permuted, "converged": converged.all()}
+            rows += rows_of(values, variable=variable.name, control="one-hot")
         return rows
 
     def _subspace_rows(self, place: tuple[str, int], fitted: Tensor, scored: Tensor) -> Iterator[Row]:

@@ -4,10 +4,7 @@ The objective is scikit-learn's with C = 1, on features that are centred and sha
 feature by itself would make the fit depend on the basis, and would blow up directions that hold only noise.
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from einops import einsum, rearrange
@@ -25,8 +22,7 @@ SILENT = 1e-5  # of the features' size: a spread below it is rounding
 Parameters = Float[Tensor, "place target cls d"]
 
 
-@dataclass(frozen=True)
-class LinearProbes:
+class LinearProbes(NamedTuple):
     """A probe for each target at each place, in the units of the activations."""
 
     weights: Float[Tensor, "place target cls d"]
@@ -39,10 +35,9 @@ class LinearProbes:
         logits = einsum(self.weights, features, "place target cls d, place example d -> place target example cls")
         return (logits + self.biases[:, :, None]).argmax(-1) == labels
 
-    @staticmethod
-    def join(parts: Sequence[LinearProbes], axis: int) -> LinearProbes:
-        fields = ("weights", "biases", "converged")
-        return LinearProbes(*(torch.cat([getattr(part, name) for part in parts], axis) for name in fields))
+
+def _join(parts: list[LinearProbes], axis: int) -> LinearProbes:
+    return LinearProbes(*(torch.cat(field, axis) for field in zip(*parts, strict=True)))
 
 
 @torch.no_grad()
@@ -54,8 +49,8 @@ def fit_linear(
     by_target = []
     for targets in labels.split(together):
         places = features.split(max(1, together // len(targets)))
-        by_target.append(LinearProbes.join([_fit(each, targets, n_classes) for each in places], 0))
-    return LinearProbes.join(by_target, 1)
+        by_target.append(_join([_fit(each, targets, n_classes) for each in places], 0))
+    return _join(by_target, 1)
 
 
 def _fit(features: Tensor, labels: Tensor, n_classes: int) -> LinearProbes:

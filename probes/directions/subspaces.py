@@ -46,12 +46,12 @@ class AdditiveModel:
 
     def __init__(self, slots: Sequence[Slot], train: Split) -> None:
         self._slots = slots
-        codes = self._codes(train)
+        codes = self.codes(train)
         self._centre, self._counts = codes.mean(0), codes.sum(0)
         self._train = codes - self._centre
         self._inverse = torch.linalg.pinv(self._train.T @ self._train, hermitian=True, rtol=1e-9)
 
-    def _codes(self, split: Split) -> Float[Tensor, "example symbol"]:
+    def codes(self, split: Split) -> Float[Tensor, "example symbol"]:
         return torch.cat([one_hot(split.latents[slot.name], slot.size) for slot in self._slots], 1).double()
 
     def fit(self, points: Float[Tensor, "example d"]) -> AdditiveFit:
@@ -70,7 +70,7 @@ class AdditiveModel:
 
     def explained(self, parts: AdditiveFit, split: Split, points: Float[Tensor, "example d"]) -> tuple[float, float]:
         """The share of other examples' variance that the sum explains (NaN if they have none), and that variance."""
-        errors = points - parts.mean - (self._codes(split) - self._centre) @ parts.vectors
+        errors = points - parts.mean - (self.codes(split) - self._centre) @ parts.vectors
         variance = float(points.double().var(0, correction=0).sum())
         real = variance > ROUNDING * float(points.square().sum(1).mean())
         return 1 - float(errors.square().sum(1).mean()) / variance if real else nan, variance

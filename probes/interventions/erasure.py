@@ -1,8 +1,6 @@
 """Does the model use a variable? Erase it with LEACE, and erase as much of something else."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from math import nan
 from statistics import fmean
 
@@ -22,7 +20,7 @@ from ...tasks.task import Contextual, Split
 from ..checkpoint import Checkpoint, sample
 from ..directions.subspaces import ROUNDING
 from ..directions.variables import Variable, variables
-from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..probe import CostlyOptions, Measurement, Probe, Row, rows_of
 from ..scores import margin, share_positive
 
 MOST_SCORED = 512
@@ -42,6 +40,8 @@ class Eraser:
     mean: Float[Tensor, " d"]
     removal: Float[Tensor, "d d"]
     rank: int
+    variance: float
+    """The mean squared length of what it takes away."""
 
     def __call__(self, points: Float[Tensor, "example d"]) -> Float[Tensor, "example d"]:
         return points - ((points - self.mean) @ self.removal).float()
@@ -51,11 +51,11 @@ class EraserFitter:
     """Training activations at one site and position."""
 
     def __init__(self, points: Float[Tensor, "example d"]) -> None:
-        self._points, self._mean = points.double(), points.double().mean(0)
-        variances, axes = torch.linalg.eigh(self._points.T.cov(correction=0))
-        real = variances > ROUNDING * self._points.square().sum(1).mean()
-        self._variances, self._axes = variances[real], axes[:, real]
-        self._coordinates = (self._points - self._mean) @ self._axes
+        points = points.double()
+        variances, axes = torch.linalg.eigh(points.T.cov(correction=0))
+        real = variances > ROUNDING * points.square().sum(1).mean()
+        self._mean, self._variances, self._axes = points.mean(0), variances[real], axes[:, real]
+        self._coordinates = (points - self._mean) @ self._axes
         self.variance = float(self._variances.sum())
 
     def leace(self, values: Int[Tensor, " example"], n_values: int) -> Eraser:
@@ -70,15 +70,11 @@ class EraserFitter:
         fit = LeaceEraser.fit(self._coordinates, codes, shrinkage=False, constrain_cov_trace=False, svd_tol=chance)
         return self._eraser((fit.proj_left @ fit.proj_right).T, int(fit.proj_left.any(0).sum()))
 
-    def removed(self, eraser: Eraser) -> float:
-        """The mean squared length of what it takes away."""
-        return float(((self._axes.T @ eraser.removal).square().sum(1) * self._variances).sum())
-
     def random_like(self, eraser: Eraser, rng: np.random.Generator) -> Eraser:
         """A random subspace of the same rank, tilted toward the large or the small axes until it holds as much."""
         if not eraser.rank:
             return eraser
-        variances, wanted = self._variances.numpy(), self.removed(eraser)
+        variances = self._variances.numpy()
         draw, logs = rng.normal(size=(len(variances), eraser.rank)), np.log(variances / variances.max())
 
         def basis(tilt: float) -> np.ndarray:
@@ -88,7 +84,7 @@ class EraserFitter:
             return np.linalg.qr((weights[:, None] * draw)[order])[0][np.argsort(order)]
 
         def excess(tilt: float) -> float:
-            return float(variances @ np.square(basis(tilt)).sum(1)) - wanted
+            return float(variances @ np.square(basis(tilt)).sum(1)) - eraser.variance
 
         far = -np.sign(excess(0.0)) * 0.5
         while abs(far) < 64 and excess(far) * excess(0.0) > 0:
@@ -97,7 +93,9 @@ class EraserFitter:
         return self._eraser(chosen @ chosen.T, eraser.rank)
 
     def _eraser(self, removal: Tensor, rank: int) -> Eraser:
-        return Eraser(self._mean, self._axes @ removal @ self._axes.T, rank)
+        removal = self._axes @ removal @ self._axes.T
+        variance = ((self._axes.T @ removal).square().sum(1) * self._variances).sum()
+        return Eraser(self._mean, removal, rank, float(variance))
 
 
 class Erasure(Probe):
@@ -116,46 +114,41 @@ class Erasure(Probe):
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         editor, train = checkpoint.editor, checkpoint.examples.many
-        trace = editor.trace(self._heldout)
+        trace = editor.trace(sample(self.task.heldout, MOST_SCORED, self.task.seed))
         rows = [Row("unedited_accuracy", share_positive(margin(trace.logits, trace.split.labels)))]
         for site, activations in checkpoint.trace(train, self._erased).items():
             fitters = [EraserFitter(points) for points in activations.unbind(1)]
             rows += [Row("variance", fitter.variance, site, position) for position, fitter in enumerate(fitters)]
             for variable in self._variables:
                 for control, draws in self._erasers(fitters, variable, train).items():
-                    for position, values in self._effects(editor, trace, site, fitters, draws):
-                        rows += [Row(*item, site, position, variable.name, control) for item in values.items()]
+                    for position, values in _effects(editor, trace, site, draws).items():
+                        rows += rows_of(values, site, position, variable.name, control)
         return Measurement(rows)
-
-    @cached_property
-    def _heldout(self) -> Split:
-        return sample(self.task.heldout, MOST_SCORED, self.task.seed)
 
     def _erasers(self, fitters: list[EraserFitter], variable: Variable, train: Split) -> dict[str, list[list[Eraser]]]:
         """By control, then by draw, then by position."""
         real = [fitter.leace(variable.values(train), variable.n_values) for fitter in fitters]
         rng = rng_for(self.task.seed, f"random subspace for {variable.name}")
-        random = [
-            [fitter.random_like(eraser, rng) for fitter, eraser in zip(fitters, real, strict=True)]
-            for _ in range(RANDOM_DRAWS)
-        ]
+        fitted = list(zip(fitters, real, strict=True))
+        random = [[fitter.random_like(eraser, rng) for fitter, eraser in fitted] for _ in range(RANDOM_DRAWS)]
         erasers = {"none": [real], "random-subspace": random}
         if variable.carrier:
             permuted = variable.permuted(train)
             erasers["permuted-labels"] = [[fitter.leace(permuted, variable.n_values) for fitter in fitters]]
         return erasers
 
-    def _effects(
-        self, editor: Editor, trace: Trace, site: str, fitters: list[EraserFitter], draws: list[list[Eraser]]
-    ) -> Iterator[tuple[int | None, dict[str, float]]]:
-        old, labels = trace.activations[site], trace.split.labels
-        before = share_positive(margin(trace.logits, labels))
-        erased = [torch.stack([eraser(old[:, at]) for at, eraser in enumerate(draw)], 1) for draw in draws]
-        for position in [*range(len(fitters)), None]:
-            chosen = [at for at in range(len(fitters)) if position in (at, None)]
-            rank, after = max(draws[0][at].rank for at in chosen), nan
-            if rank <= old.shape[-1] / 2:
-                values = [old.index_copy(1, torch.tensor(chosen), new[:, chosen]) for new in erased]
-                after = fmean([share_positive(margin(editor.run(trace, site, v).logits, labels)) for v in values])
-            removed = fmean([sum(fitters[at].removed(draw[at]) for at in chosen) for draw in draws])
-            yield position, {"accuracy_drop": before - after, "erased_rank": rank, "erased_variance": removed}
+
+def _effects(editor: Editor, trace: Trace, site: str, draws: list[list[Eraser]]) -> dict[int | None, dict[str, float]]:
+    """By the position that is erased, where None is all of them."""
+    old, labels, effects = trace.activations[site], trace.split.labels, {}
+    before = share_positive(margin(trace.logits, labels))
+    erased = [torch.stack([eraser(old[:, at]) for at, eraser in enumerate(draw)], 1) for draw in draws]
+    for position in [*range(old.shape[1]), None]:
+        chosen = [at for at in range(old.shape[1]) if position in (at, None)]
+        rank, after = max(draws[0][at].rank for at in chosen), nan
+        if rank <= old.shape[-1] / 2:
+            values = [old.index_copy(1, torch.tensor(chosen), new[:, chosen]) for new in erased]
+            after = fmean([share_positive(margin(editor.run(trace, site, v).logits, labels)) for v in values])
+        removed = fmean([sum(draw[at].variance for at in chosen) for draw in draws])
+        effects[position] = {"accuracy_drop": before - after, "erased_rank": rank, "erased_variance": removed}
+    return effects

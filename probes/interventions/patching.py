@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import ClassVar, TypeVar
 
 import torch
 from jaxtyping import Float
@@ -29,13 +28,10 @@ class PairOptions(CostlyOptions):
     pairs: int = Field(256, ge=2, le=4096, description="a most pairs of examples, from 2 to 4,096")
 
 
-PairOptionsT = TypeVar("PairOptionsT", bound=PairOptions)
-
-
-class PairProbe(Probe[PairOptionsT]):
+class PairProbe(Probe[PairOptions]):
     """A probe that intervenes between a trained example and a held-out one."""
 
-    Options: ClassVar[type[PairOptions]] = PairOptions
+    Options = PairOptions
     needs = (Contextual,)
     edits = True
 
@@ -76,7 +72,7 @@ def logit_difference(logits: Float[Tensor, "pair cls"], pairs: Pairs) -> Float[T
     return (logits.gather(1, pairs.source.labels[:, None]) - logits.gather(1, pairs.base.labels[:, None]))[:, 0]
 
 
-class Patching(PairProbe[PairOptions]):
+class Patching(PairProbe):
     """`recovery` of the logit difference, as a ratio of means: 0 is the base's, and 1 the source's.
 
     The control `unrelated-source` patches from an example with the base's value of the variable and random
@@ -99,8 +95,7 @@ class Patching(PairProbe[PairOptions]):
                 found.rows.extend(self._rows(editor, variable, pairs.reversed(), "to-trained"))
         context, trace = self.task.context, editor.trace(checkpoint.examples.train)
         for site, pattern in trace.patterns.items():
-            means = group_means(pattern.flatten(1), trace.split.latents[context.name], context.size)[0]
-            found.arrays[f"attention/{site}"] = means.view(context.size, *pattern.shape[1:])
+            found.arrays[f"attention/{site}"] = group_means(pattern, trace.split.latents[context.name], context.size)[0]
         return found
 
     def _rows(self, editor: Editor, variable: str, pairs: Pairs, direction: str) -> Iterator[Row]:

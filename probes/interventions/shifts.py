@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -15,9 +14,9 @@ def class_means(
     activations: Float[Tensor, "example pos d"], values: Int[Tensor, " example"], n_values: int
 ) -> Float[Tensor, "value pos d"]:
     """A value that no example has sits at the overall mean."""
-    means, seen = group_means(activations.flatten(1), values, n_values)
-    means[~seen] = activations.flatten(1).mean(0)
-    return rearrange(means, "value (pos d) -> value pos d", pos=activations.shape[1])
+    means, seen = group_means(activations, values, n_values)
+    means[~seen] = activations.mean(0)
+    return means
 
 
 def random_like(shift: Shift, rng: np.random.Generator) -> Shift:

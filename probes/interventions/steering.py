@@ -17,7 +17,7 @@ from ...tasks.pairs import Pairs, counterfactuals, sharing, slots
 from ...tasks.task import Composite, Split, Task
 from ..checkpoint import Checkpoint
 from ..geometry import ClassRegions
-from ..probe import Checkpoints, Measurement, Row
+from ..probe import Checkpoints, Measurement, Row, rows_of
 from ..reach.symbols import ActivationRetrieval, Symbols
 from ..scores import margin, share_positive
 from .patching import PairOptions, PairProbe
@@ -74,7 +74,7 @@ class EditScorer:
         return float((margins[answers != self.pairs.base.labels] > 0).double().mean())
 
 
-class Steering(PairProbe[SteeringOptions]):
+class Steering(PairProbe):
     """Edits leave the context's own position alone, since changing the token there proves nothing.
 
     A context that is a key has no position, and its positive control turns the key's own angles.
@@ -82,20 +82,21 @@ class Steering(PairProbe[SteeringOptions]):
 
     name = "steering"
     Options = SteeringOptions
+    options: SteeringOptions
 
     def prepare(self) -> None:
         super().prepare()
+        task: Task = self.task
         valid = list(filter(is_residual, self.editable))
         inner = [site for site in valid if site.endswith(("_mid", "_post")) and site != self.sites[-1]]
         self._steered = self.names_from_option("sites", valid, inner or self.sites[-1:])
         between = [site for site in self._steered if site.endswith("_post")]
-        named = self.options.sites != "auto"
-        self._learned = self.names_from_option(
-            "subspace_sites", valid, self._steered if named else between or self._steered
-        )
+        usual = between if between and self.options.sites == "auto" else self._steered
+        self._learned = self.names_from_option("subspace_sites", valid, usual)
         self.check_names("sites", [self.sites[0], self.sites[-1]], valid)
         context, self._everywhere = self.task.context, list(range(len(self.task.alphabets)))
         self._positions = [at for at in self._everywhere if context.key or at != context.position]
+        self._symbols = Symbols(task) if isinstance(task, Composite) else None
         for key in ("doses", "ranks"):
             if len(set(getattr(self.options, key))) < len(getattr(self.options, key)):
                 raise InputError(f"probe.steering.{key}: a value is listed twice; list each once")
@@ -117,9 +118,8 @@ class Steering(PairProbe[SteeringOptions]):
             found.rows.append(Row("pairs", len(pairs), variable=variable))
             if not len(pairs):
                 continue
-            scorer = EditScorer(
-                variable, pairs, editor, editor.trace(pairs.base), last, regions, retrieval, task.readout
-            )
+            base = editor.trace(pairs.base)
+            scorer = EditScorer(variable, pairs, editor, base, last, regions, retrieval, task.readout)
             entry, own = entries[variable]
             shift = only_at(self._difference(means[entry], variable, pairs), self._everywhere if own is None else [own])
             found.rows.extend(self._doses(scorer, entry, own, "positive", shift))
@@ -134,11 +134,6 @@ class Steering(PairProbe[SteeringOptions]):
         slot = slots(self.task)[variable]
         keyed = slot.key and key_site(slot.key) in self.editable
         return (key_site(str(slot.key)), None) if keyed else (self.sites[0], slot.position)
-
-    @cached_property
-    def _symbols(self) -> Symbols | None:
-        task: Task = self.task
-        return Symbols(task) if isinstance(task, Composite) else None
 
     def _difference(self, means: dict[str, Tensor], variable: str, pairs: Pairs) -> Shift:
         return means[variable][pairs.source.latents[variable]] - means[variable][pairs.base.latents[variable]]
@@ -162,13 +157,13 @@ class Steering(PairProbe[SteeringOptions]):
         for dose in self.options.doses:
             scores = scorer.scores(site, scorer.base.activations[site] + dose * shift)
             coordinates = {"method": "mean-difference", "dose": float(dose)}
-            yield from (Row(*item, site, position, scorer.variable, control, coordinates) for item in scores.items())
+            yield from rows_of(scores, site, position, scorer.variable, control, coordinates)
 
     def _subspaces(self, scorer: EditScorer, site: str, found: Measurement) -> None:
         # Imported here because TransformerLens takes seconds, and planning a study does not need it.
         from transformer_lens.tools.analysis.interchange import SubspaceInterchange
 
-        from .interchange import arbitrary, learned_bases
+        from .interchange import SubspaceLearner
 
         task, variable, pairs, editor = self.task, scorer.variable, scorer.pairs, scorer.editor
         rng = rng_for(task.seed, f"subspaces of {variable}")
@@ -185,22 +180,23 @@ class Steering(PairProbe[SteeringOptions]):
         source, unrelated = (editor.trace(split).activations[site] for split in (pairs.source, stranger))
 
         def record(rank: int, control: str, scores: dict[str, float]) -> None:
-            coordinates = {"method": "subspace", "rank": rank}
-            found.rows.extend(Row(*item, site, None, variable, control, coordinates) for item in scores.items())
+            found.rows.extend(rows_of(scores, site, None, variable, control, {"method": "subspace", "rank": rank}))
 
         def moved(donor: Tensor, basis: Tensor) -> Shift:
             return only_at(SubspaceInterchange(basis)(old, donor) - old, self._positions)
 
         record(old.shape[-1], "whole-site", scorer.scores(site, old + only_at(source - old, self._positions)))
-        ranks = [rank for rank in self.options.ranks if rank <= old.shape[-1]]
-        settings = (task.n_classes, ranks, self.options.subspace_steps, task.seed)
-        for rank, control, basis in learned_bases(editor, site, self._positions, taught, donors, *settings):
-            shift, answers = moved(source, basis), pairs.source.labels
-            if control == "none":
-                scores = scorer.scores(site, old + shift)
-                record(rank, "random-direction", scorer.scores(site, old + random_like(shift, rng)))
-                found.arrays[f"subspace/{site}/{variable}/{rank}"] = basis.contiguous()
-            else:
-                answers = arbitrary(answers, task.n_classes)
-                scores = {"success": scorer.share(site, old + shift, answers)}
-            record(rank, control, scores | {"transfer": scorer.share(site, old + moved(unrelated, basis), answers)})
+        learner = SubspaceLearner(editor, site, self._positions, taught.base, donors)
+        for rank in (rank for rank in self.options.ranks if rank <= old.shape[-1]):
+            # Labels are randomly numbered, so the next class is as arbitrary a target as any.
+            for control, offset in (("none", 0), ("arbitrary-target", 1)):
+                targets, answers = ((each.source.labels + offset) % task.n_classes for each in (taught, pairs))
+                basis = learner.fit(targets, rank, self.options.subspace_steps, task.seed)
+                shift = moved(source, basis)
+                if control == "none":
+                    scores = scorer.scores(site, old + shift)
+                    record(rank, "random-direction", scorer.scores(site, old + random_like(shift, rng)))
+                    found.arrays[f"subspace/{site}/{variable}/{rank}"] = basis.contiguous()
+                else:
+                    scores = {"success": scorer.share(site, old + shift, answers)}
+                record(rank, control, scores | {"transfer": scorer.share(site, old + moved(unrelated, basis), answers)})

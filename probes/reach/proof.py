@@ -5,7 +5,7 @@ import torch
 from ...core.seeding import rng_for
 from ...tasks.alien.proof import Gridded
 from ..checkpoint import Checkpoint
-from ..probe import Measurement, Probe, Row
+from ..probe import Measurement, Probe, Row, rows_of
 
 
 class Proof(Probe):
@@ -26,6 +26,5 @@ class Proof(Probe):
             errors = (task.features(context, task.grid[a], task.grid[b]) - target).norm(dim=1)
             solved = (errors <= task.tolerance).double().mean()
             values = {"mean_error": errors.mean(), "max_error": errors.max(), "solved": solved}
-            values["error_deviation"] = errors.std(correction=0)
-            rows += [Row(metric, float(value), control=control) for metric, value in values.items()]
+            rows += rows_of(values | {"error_deviation": errors.std(correction=0)}, control=control)
         return Measurement(rows)

@@ -8,7 +8,7 @@ from ...core.records.measures import Signal
 from ...tasks.task import Composite
 from ..checkpoint import Checkpoint
 from ..geometry import cosines, separation
-from ..probe import Measurement, Row
+from ..probe import Measurement, Row, rows_of
 from ..scores import share_positive
 from .symbols import Symbols
 from .targets import Targets, margin_signal
@@ -77,4 +77,4 @@ class Reachability(Targets):
 
 def _retrieval_rows(margins: torch.Tensor, site: str | None, control: str) -> list[Row]:
     values = {"retrieval_margin": float(margins.mean()), "retrieval_accuracy": share_positive(margins)}
-    return [Row(*item, site, control=control) for item in values.items()]
+    return rows_of(values, site, control=control)

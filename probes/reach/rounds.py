@@ -1,16 +1,13 @@
 """Does depth act as recursive retrieval? Retrieval repeated on its own result, beside the model's answers."""
 
-from collections.abc import Iterator
-
 import torch
 from pydantic import Field
 
 from ...tasks.task import Composite
 from ..checkpoint import Checkpoint
 from ..geometry import cosines
-from ..probe import Checkpoints, CostlyOptions, Measurement, Probe, Row
+from ..probe import Checkpoints, CostlyOptions, Measurement, Probe, rows_of
 from ..scores import share_positive
-from .retrieval import Retrieval
 from .symbols import Symbols
 
 FEWEST_ERRORS = 10
@@ -41,19 +38,13 @@ class Rounds(Probe[RoundsOptions]):
         given = checkpoint.examples.by_control(checkpoint.queries.logits.argmax(1))["none"]
         learnt = voters.fit(*(cosines(symbols) for symbols, _ in self._symbols.represent(checkpoint.train, site)))
         found = Measurement()
-        for control, first in (("none", learnt), ("data-only", voters.data_only())):
-            for number, retrieval in enumerate(self._rounds(first), 1):
+        for control, retrieval in (("none", learnt), ("data-only", voters.data_only())):
+            for number in range(1, self.options.rounds + 1):
+                if number > 1:
+                    retrieval = voters.again(retrieval)
                 answers = retrieval.answers(queries)
                 shared = (answers == given)[(answers != queries.labels) & (given != queries.labels)]
-                values = {
-                    "round_accuracy": share_positive(retrieval.margins(queries)),
-                    "shared_errors": float(shared.double().mean()) if len(shared) >= FEWEST_ERRORS else torch.nan,
-                }
-                found.rows.extend(Row(*item, site, None, None, control, {"round": number}) for item in values.items())
+                share = float(shared.double().mean()) if len(shared) >= FEWEST_ERRORS else torch.nan
+                values = {"round_accuracy": share_positive(retrieval.margins(queries)), "shared_errors": share}
+                found.rows.extend(rows_of(values, site, control=control, coordinates={"round": number}))
         return found
-
-    def _rounds(self, retrieval: Retrieval) -> Iterator[Retrieval]:
-        yield retrieval
-        for _ in range(self.options.rounds - 1):
-            retrieval = self._symbols.voters.again(retrieval)
-            yield retrieval

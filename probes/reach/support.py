@@ -9,7 +9,7 @@ from torch import Tensor
 from ...core.seeding import rng_for
 from ...tasks.task import Composite
 from ..checkpoint import Checkpoint
-from ..probe import CostlyOptions, Measurement, Probe, Row
+from ..probe import CostlyOptions, Measurement, Probe, rows_of
 from ..scores import margin
 
 GROUPS = 5
@@ -35,8 +35,7 @@ class Support(Probe):
             ranked = shuffled[support[shuffled].argsort(stable=True)]
             for fifth, rows in enumerate(ranked.tensor_split(GROUPS), 1):
                 means = {"group_accuracy": right[rows].double().mean(), "group_support": support[rows].mean()}
-                where = (None, None, None, control, {"fifth": fifth})
-                found.rows.extend(Row(metric, float(mean), *where) for metric, mean in means.items())
+                found.rows.extend(rows_of(means, control=control, coordinates={"fifth": fifth}))
         return found
 
     @cached_property

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import torch
+from einops import einsum
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -10,7 +11,7 @@ from torch.nn.functional import normalize
 from ...core.seeding import rng_for
 from ...tasks.task import Composite, Split, Task
 from ..checkpoint import Reading
-from ..geometry import centred, cosines, group_means, stratified_means
+from ..geometry import centred, cosines, group_means
 from .retrieval import Queries, Voters
 
 
@@ -28,12 +29,16 @@ class Symbols:
     def represent(self, train: Reading, site: str) -> list[tuple[Float[Tensor, "symbol d"], Bool[Tensor, " symbol"]]]:
         """For each slot, its symbols' centred mean activations at its own position, and which symbols training shows.
 
-        By context: otherwise the sample's chance mix of contexts would pass for a symbol's own geometry.
+        Each context counts by the symbol's examples there in the whole split. Otherwise the sample's chance mix of
+        contexts would pass for a symbol's own geometry.
         """
         points, context = train.activations[site], self.task.context
         found = []
         for slot, support in zip(self.task.constituents, self._supports, strict=True):
-            means, seen = stratified_means(points[:, slot.position], train.split.cells(slot, context), support)
+            cells, sampled = group_means(points[:, slot.position], train.split.cells(slot, context), support.numel())
+            weights = (support * sampled.view_as(support)).double()
+            totals = einsum(weights, cells.view(*support.shape, -1).double(), "symbol c, symbol c d -> symbol d")
+            means, seen = (totals / weights.sum(1, keepdim=True).clamp(min=1)).float(), weights.any(1)
             found.append((centred(means, seen), seen))
         return found
 
@@ -56,19 +61,15 @@ class ActivationRetrieval:
     """
 
     def __init__(self, symbols: Symbols, train: Reading, site: str) -> None:
-        task, points = symbols.task, train.activations[site]
-        self._task = task
-        means = group_means(points.flatten(1), train.split.latents[task.context.name], task.context.size)[0]
-        self._contexts = means.view(-1, *points.shape[1:])
-        self._symbols = [means for means, _ in symbols.represent(train, site)]
-        self._retrieval = symbols.voters.fit(*map(cosines, self._symbols))
+        self._task, context = symbols.task, symbols.task.context
+        self._contexts = group_means(train.activations[site], train.split.latents[context.name], context.size)[0]
+        means = [means for means, _ in symbols.represent(train, site)]
+        self._units = list(zip(self._task.constituents, (normalize(each, dim=1) for each in means), strict=True))
+        self._retrieval = symbols.voters.fit(*map(cosines, means))
 
     def margins(self, stream: Float[Tensor, "query pos d"], labels: Int[Tensor, " query"]) -> Tensor:
         readout = self._task.readout
         contexts = torch.cdist(stream[:, readout], self._contexts[:, readout]).argmin(1)
         own = normalize(stream - self._contexts[contexts], dim=-1)
-        cos_a, cos_b = (
-            own[:, slot.position] @ normalize(symbols, dim=1).T
-            for slot, symbols in zip(self._task.constituents, self._symbols, strict=True)
-        )
+        cos_a, cos_b = (own[:, slot.position] @ units.T for slot, units in self._units)
         return self._retrieval.margins_near(contexts, cos_a, cos_b, labels)

@@ -5,7 +5,7 @@ import torch
 from ...core.records.measures import Signal
 from ..checkpoint import Checkpoint
 from ..geometry import ClassRegions
-from ..probe import Measurement, Probe, Row
+from ..probe import Measurement, Probe, rows_of
 from ..scores import share_positive
 
 
@@ -34,18 +34,14 @@ class Targets(Probe):
         return found
 
     def _targets(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
-        train, task = checkpoint.train, self.task
-        regions = ClassRegions.fit(
-            train.activations[site][:, task.readout_from_end], train.split.labels, task.n_classes
-        )
-        scores = regions.score(checkpoint.queries.activations[site], checkpoint.queries.split.labels)
+        train, queries, task = checkpoint.train, checkpoint.queries, self.task
+        points = train.activations[site][:, task.readout_from_end]
+        regions = ClassRegions.fit(points, train.split.labels, task.n_classes)
+        scores = regions.score(queries.activations[site], queries.split.labels)
         distances, margins = map(checkpoint.examples.by_control, scores)
-        for control in margins:
-            values = {
-                "distance": float(distances[control].nanmean()),
-                "target_margin": float(margins[control].nanmean()),
-                "target_accuracy": share_positive(margins[control]),
-            }
-            found.rows.extend(Row(*item, site, task.readout, control=control) for item in values.items())
+        for control, own in margins.items():
+            means = {"distance": distances[control].nanmean(), "target_margin": own.nanmean()}
+            values = means | {"target_accuracy": share_positive(own)}
+            found.rows.extend(rows_of(values, site, task.readout, control=control))
         found.arrays[f"distance/{site}"] = distances["none"].clone()
         found.arrays[f"target_margin/{site}"] = margins["none"].clone()

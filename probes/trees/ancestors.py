@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 
 import torch
 from einops import rearrange
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -23,9 +24,9 @@ from .tree_probe import TreeProbe, outside_posterior, positions
 SCORED = {"validation": 512, "heldout": 1024}
 MOST_LEAVES = 64
 
-Place = tuple[str | None, int]
-Features = Mapping[str, Float[Tensor, "place example d"]]
-"""By part of the language."""
+Places = Sequence[tuple[str | None, int]]
+ByPart = Mapping[str, Tensor]
+"""By part of the language. Features are `place example d`."""
 
 
 class AncestorOptions(ProbeOptions):
@@ -49,28 +50,20 @@ class Ancestors(TreeProbe[AncestorOptions]):
                 f"this task has {leaves}, so remove the probe or lower task.L"
             )
         self.check_names("sites", self.sites, self.editable)
-        self._raced = [*filter(self.is_seen, self.nearest()), Node(self.task.grammar.depth, 0)]
+        self._raced = [*self.nearest(), Node(self.task.grammar.depth, 0)]
 
     def signals(self) -> list[Signal]:
         limits = self._limits(self._raced, self.task.readout)
         kinds: list[tuple[str, str, str | None, str, str]]
         kinds = [("unseen", "unseen_best_accuracy", None, "best", "from unseen expansions")]
         kinds += [("decodability", "best_accuracy", None, "best", "at its best place")]
-        for site, place, words in self.site_names()[1:]:
-            kinds.append(("decodability", "probe_accuracy", site, place, f"at {words}"))
-        return [
-            Signal(
-                f"{name}.level{node.level}@{place}{suffix}",
-                f"decodability of a level-{node.level} ancestor {words}",
-                *("scale", metric, site, node.name),
-                ideal=limit,
-                position=self.task.readout if site else None,
-                loss_step=step,
-            )
-            for node, limit in zip(self._raced, limits, strict=True)
-            for name, metric, site, place, words in kinds
-            for suffix, step in self.loss_steps()
-        ]
+        inner = self.site_names()[1:]
+        kinds += [("decodability", "probe_accuracy", site, place, f"at {words}") for site, place, words in inner]
+        signals = []
+        for (node, limit), (name, metric, site, place, words) in product(zip(self._raced, limits, strict=True), kinds):
+            label = f"decodability of a level-{node.level} ancestor {words}"
+            signals += self.raced(f"{name}.level{node.level}@{place}", label, metric, site, node, ideal=limit)
+        return signals
 
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
@@ -114,18 +107,12 @@ class Ancestors(TreeProbe[AncestorOptions]):
         return torch.stack(found)
 
     def _decode(
-        self,
-        features: Features,
-        places: Sequence[Place],
-        nodes: Sequence[Node],
-        control: str,
-        rows: Mapping[str, Tensor] | None = None,
-        kind: str = "",
+        self, features: ByPart, places: Places, nodes: list[Node], control: str, rows: ByPart | None = None
     ) -> Iterator[Row]:
-        """`rows` chooses each part's sentences, and `kind` starts the metrics' names."""
+        """With `rows`, which are each part's sentences for unseen expansions, the metrics' names start with `unseen_`."""
         if not nodes:
             return
-        chosen = {part: rows[part] if rows else slice(None) for part in features}
+        kind, chosen = ("unseen_", rows) if rows else ("", dict.fromkeys(features, slice(None)))
         x = {part: features[part][:, chosen[part]] for part in features}
         y = {part: self._symbols(part, nodes, control == "control-grammar")[:, chosen[part]] for part in features}
         fit = fit_linear(x["train"], y["train"], self.task.grammar.v)
@@ -138,13 +125,11 @@ class Ancestors(TreeProbe[AncestorOptions]):
             best = validation[:, target].argmax()
             yield Row(f"{kind}best_accuracy", float(heldout[best, target]), None, None, *which)
 
-    def _unseen(
-        self, features: Features, places: Sequence[Place], nodes: Sequence[Node], control: str = "none"
-    ) -> Iterator[Row]:
+    def _unseen(self, features: ByPart, places: Places, nodes: list[Node], control: str = "none") -> Iterator[Row]:
         """Fitted without each symbol's first rule at the node, and scored on that rule alone."""
         for node in nodes:
             if rows := self._unseen_rows(node):
-                yield from self._decode(features, places, [node], control, rows, "unseen_")
+                yield from self._decode(features, places, [node], control, rows)
 
     def _unseen_rows(self, node: Node) -> dict[str, Tensor]:
         """Empty if a part is left without a sentence, as with one rule for each symbol."""

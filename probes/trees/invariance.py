@@ -1,6 +1,7 @@
 """Does an activation still react when a subtree is redrawn under the same symbol?"""
 
 from functools import cached_property
+from itertools import product
 from math import nan
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...core.seeding import rng_for
 from ...tasks.hierarchy.grammar import Node
 from ...tasks.task import Split
 from ..checkpoint import Checkpoint
-from ..probe import Measurement, ProbeOptions, Row
+from ..probe import Measurement, ProbeOptions, rows_of
 from .tree_probe import TreeProbe, positions
 
 IGNORED = 1e-4  # of the activation's variance: a subtree that moves it less is not read there
@@ -32,26 +33,12 @@ class Invariance(TreeProbe[InvarianceOptions]):
     name = "invariance"
     Options = InvarianceOptions
 
-    def prepare(self) -> None:
-        grammar, target = self.task.grammar, self.task.target
-        masked = () if target.level else [target.place]
-        below_root = [node for node in grammar.nodes() if node.level < grammar.depth]
-        self._nodes = [node for node in below_root if grammar.below(node).stop - 1 not in masked]
-
     def signals(self) -> list[Signal]:
-        return [
-            Signal(
-                f"invariance.level{node.level}@{place}{suffix}",
-                f"invariance to a level-{node.level} subtree at {words}",
-                *("scale", "sensitivity", site, node.name),
-                ideal=0.0,
-                position=self.task.readout,
-                loss_step=step,
-            )
-            for node in filter(self.is_seen, self.nearest())
-            for site, place, words in self.site_names()[1:]
-            for suffix, step in self.loss_steps()
-        ]
+        signals = []
+        for node, (site, place, words) in product(self.nearest(), self.site_names()[1:]):
+            label = f"invariance to a level-{node.level} subtree at {words}"
+            signals += self.raced(f"invariance.level{node.level}@{place}", label, "sensitivity", site, node, ideal=0.0)
+        return signals
 
     @torch.inference_mode()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
@@ -73,18 +60,20 @@ class Invariance(TreeProbe[InvarianceOptions]):
                     variance, size = float(points.var(0).sum()), float(points.square().sum(1).mean())
                     read = other > max(IGNORED * variance, 1e-10 * size)
                     values = {"sensitivity": same / other if read else nan, "symbol_change": other}
-                    where = (site, ends[index], node.name, "none", {"level": node.level})
-                    rows += [Row(metric, value, *where) for metric, value in values.items()]
+                    rows += rows_of(values, site, ends[index], node.name, coordinates={"level": node.level})
         return Measurement(rows)
 
     @cached_property
     def _sentences(self) -> tuple[Split, dict[Node, Split]]:
         """Held-out sentences; and for each node, those redrawn under its symbol, then under a random one."""
-        task, n = self.task, self.options.sentences
+        task, grammar, n = self.task, self.task.grammar, self.options.sentences
         trees, redrawn = task.draw("heldout", n, "invariance"), {}
-        for node in self._nodes:
+        masked = None if task.target.level else task.target.place
+        for node in (node for node in grammar.nodes() if node.level < grammar.depth):
+            if grammar.below(node).stop - 1 == masked:
+                continue
             rng = rng_for(task.seed, f"redraw {node.name}")
-            choices = (None, torch.from_numpy(rng.integers(task.grammar.v, size=n)))
-            both = Split.join([task.examples(task.grammar.redraw(trees, node, rng, symbols)) for symbols in choices])
+            choices = (None, torch.from_numpy(rng.integers(grammar.v, size=n)))
+            both = Split.join([task.examples(grammar.redraw(trees, node, rng, symbols)) for symbols in choices])
             redrawn[node] = Split(both.tokens, both.labels)
         return task.examples(trees), redrawn

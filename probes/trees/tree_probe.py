@@ -1,11 +1,12 @@
 """What the probes of a tree share: which nodes they race, and where a model's positions lie in the sentence."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 from jaxtyping import Float
 from torch import Tensor
 
 from ...core.options import OptionsT
+from ...core.records.measures import Signal
 from ...tasks.hierarchy.grammar import Node, Trees, posteriors
 from ...tasks.hierarchy.hierarchy import Tree
 from ..probe import Probe
@@ -28,19 +29,19 @@ class TreeProbe(Probe[OptionsT]):
     needs = (Tree,)
 
     def nearest(self) -> list[Node]:
-        """At each level below the root, the node next to the last token's own ancestor."""
+        """At each level below the root, the node next to the last token's own ancestor, if it is seen."""
         grammar = self.task.grammar
-        return [Node(level, grammar.s ** (grammar.depth - level) - 2) for level in range(1, grammar.depth)]
+        nodes = [Node(level, grammar.s ** (grammar.depth - level) - 2) for level in range(1, grammar.depth)]
+        return list(filter(self.is_seen, nodes))
 
     def is_seen(self, node: Node) -> bool:
         return bool(self.task.grammar.below(node).stop > self.task.visible.start)
 
-    def loss_steps(self) -> Iterator[tuple[str, int | None]]:
-        """What a signal is raced against, as the end of its name: each loss step that the context allows."""
-        grammar = self.task.grammar
-        if self.task.target.level:
-            yield "", None
-            return
-        for step in range(1, grammar.depth + 1):
-            if grammar.s**step - 1 <= len(self.task.visible):
-                yield f":step{step}", step
+    def raced(self, name: str, label: str, metric: str, site: str | None, node: Node, ideal: float) -> list[Signal]:
+        """A node's signal. Where the target is a token, there is one for each loss step that the context allows."""
+        task = self.task
+        signal = Signal(name, label, "scale", metric, site, node.name, None, ideal, task.readout if site else None)
+        if task.target.level:
+            return [signal]
+        steps = [step for step in range(1, task.grammar.depth + 1) if task.grammar.s**step - 1 <= len(task.visible)]
+        return [replace(signal, name=f"{name}:step{step}", loss_step=step) for step in steps]
