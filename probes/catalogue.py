@@ -57,7 +57,7 @@ DECLARED["reachability"] = (
     Metric("separation", "separation of symbols by hidden value", "ratio", 0, INTERNALS | HIDDEN),
 )
 
-PROBES.add("targets", ".reach.targets:Targets", "The target margin alone, for any task")
+PROBES.add("targets", ".reach.reachability:Targets", "The target margin alone, for any task")
 DECLARED["targets"] = _TARGETS
 
 PROBES.add("subtasks", ".subtasks:Subtasks", "Accuracy, shortcuts and target margins of each subtask, for stages")

@@ -1,12 +1,16 @@
-"""Measures of where activations lie: class regions, symbol representations and their separation."""
+"""Where activations lie (class regions, symbols and their separation), and shifts that move them."""
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from .scores import margin
+
+Shift = Float[Tensor, "pair pos d"]
+"""A direction to add to an activation."""
 
 
 def group_means(
@@ -17,6 +21,15 @@ def group_means(
     # In float64, identical points average to themselves, and a symbol-blind site gives no spurious geometry.
     totals = torch.zeros(n_groups, flat.shape[1], dtype=torch.float64).index_add_(0, groups, flat.double())
     return (totals / counts.clamp(min=1)[:, None]).float().unflatten(1, points.shape[1:]), counts > 0
+
+
+def class_means(
+    activations: Float[Tensor, "example pos d"], values: Int[Tensor, " example"], n_values: int
+) -> Float[Tensor, "value pos d"]:
+    """A value that no example has sits at the overall mean."""
+    means, seen = group_means(activations, values, n_values)
+    means[~seen] = activations.mean(0)
+    return means
 
 
 @dataclass(frozen=True)
@@ -64,3 +77,19 @@ def separation(distances: Float[Tensor, "symbol symbol"], hidden: Int[Tensor, " 
     between = (distances * ~same).sum() / (~same).sum()
     within = (distances * same.fill_diagonal_(False)).sum() / same.sum()
     return float(1 - within / between)
+
+
+def random_like(shift: Shift, rng: np.random.Generator) -> Shift:
+    """A random direction of the same length, for each pair and position."""
+    noise = torch.from_numpy(rng.standard_normal(shift.shape, dtype=np.float32))
+    return noise * (shift.norm(dim=-1, keepdim=True) / noise.norm(dim=-1, keepdim=True))
+
+
+def as_long_as(shift: Shift, other: Shift) -> Shift:
+    """`other`, with each pair's length over all positions made that of `shift`. A zero stays zero."""
+    length, own = (each.norm(dim=(1, 2), keepdim=True) for each in (shift, other))
+    return other * torch.where(own > 1e-5 * length, length / own, 0)
+
+
+def only_at(shift: Shift, positions: list[int]) -> Shift:
+    return torch.zeros_like(shift).index_copy(1, torch.tensor(positions), shift[:, positions])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from jaxtyping import Float
@@ -18,9 +19,6 @@ from ..geometry import group_means
 from ..probe import CostlyOptions, Measurement, Probe, Row
 from ..scores import margin, share_positive, significant_mean
 
-Cell = tuple[int | None, int | None]
-"""A position and a head. None is every position, or a site without heads."""
-
 
 class PairOptions(CostlyOptions):
     variables: Choice = Field("auto", description='"auto" (all), or a list of "context", "a" and "b"')
@@ -31,7 +29,7 @@ class PairOptions(CostlyOptions):
 class PairProbe(Probe[PairOptions]):
     """A probe that intervenes between a trained example and a held-out one."""
 
-    Options = PairOptions
+    Options: ClassVar[type[PairOptions]] = PairOptions
     needs = (Contextual,)
     edits = True
 
@@ -48,9 +46,10 @@ class PairProbe(Probe[PairOptions]):
         }
 
 
-def patched(editor: Editor, base: Trace, donor: Trace, site: str) -> Iterator[tuple[Cell, Float[Tensor, "pair cls"]]]:
-    """The base's logits with each cell of a site taken from the donor.
+def patched(editor: Editor, base: Trace, donor: Trace, site: str) -> Iterator[tuple[int | None, int | None, Tensor]]:
+    """Each position and head of a site, and the base's logits with that cell taken from the donor.
 
+    None is every position, or a site without heads.
     The two runs often agree at early positions, so that several cells make the same edit, or none.
     """
     old, new = base.activations[site], donor.activations[site]
@@ -64,7 +63,7 @@ def patched(editor: Editor, base: Trace, donor: Trace, site: str) -> Iterator[tu
                 for cell in ((slice(None), at, slice(None) if head is None else head) for at in edited):
                     value[cell] = new[cell]
                 logits[edited] = editor.run(base, site, value).logits
-            yield (position, head), logits[edited]
+            yield position, head, logits[edited]
 
 
 def logit_difference(logits: Float[Tensor, "pair cls"], pairs: Pairs) -> Float[Tensor, " pair"]:
@@ -107,7 +106,7 @@ class Patching(PairProbe):
         yield Row("logit_gap", float(gaps.mean()), variable=variable, coordinates={"direction": direction})
         for site in self._patched:
             for control, donor in (("none", source), ("unrelated-source", unrelated_source)):
-                for (position, head), logits in patched(editor, base, donor, site):
+                for position, head, logits in patched(editor, base, donor, site):
                     where = (site, position, variable, control, {"direction": direction, "head": head})
                     yield Row("recovery", float((logit_difference(logits, pairs) - before).mean()) / gap, *where)
                     yield Row("source_accuracy", share_positive(margin(logits, pairs.source.labels)), *where)

@@ -16,12 +16,11 @@ from ...models.editing import Editor, Trace, is_residual, key_site
 from ...tasks.pairs import Pairs, counterfactuals, sharing, slots
 from ...tasks.task import Composite, Split, Task
 from ..checkpoint import Checkpoint
-from ..geometry import ClassRegions
+from ..geometry import ClassRegions, Shift, as_long_as, class_means, only_at, random_like
 from ..probe import Checkpoints, Measurement, Row, rows_of
 from ..reach.symbols import ActivationRetrieval, Symbols
 from ..scores import margin, share_positive
 from .patching import PairOptions, PairProbe
-from .shifts import Shift, as_long_as, class_means, only_at, random_like
 
 TRAINING_PAIRS = 2048
 

@@ -70,10 +70,8 @@ class Retrieval:
     ) -> Float[Tensor, " query"]:
         """The same for queries that are no symbols, given by their cosines with every symbol."""
         # A factor per query changes no share, and keeps a query that is far from all symbols above the floor.
-        kernel_a, kernel_b = (
-            _kernel(cos + 1 - cos.amax(1, keepdim=True), temperature)
-            for cos, temperature in zip((cos_a, cos_b), self.temperatures, strict=True)
-        )
+        raised = (cos + 1 - cos.amax(1, keepdim=True) for cos in (cos_a, cos_b))
+        kernel_a, kernel_b = map(_kernel, raised, self.temperatures)
         votes = torch.zeros(len(labels), self.own_votes.shape[2])
         for context, counts in enumerate(self.own_votes.unbind(1)):
             rows = contexts == context

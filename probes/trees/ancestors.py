@@ -109,7 +109,7 @@ class Ancestors(TreeProbe[AncestorOptions]):
     def _decode(
         self, features: ByPart, places: Places, nodes: list[Node], control: str, rows: ByPart | None = None
     ) -> Iterator[Row]:
-        """With `rows`, which are each part's sentences for unseen expansions, the metrics' names start with `unseen_`."""
+        """`rows` chooses each part's sentences for unseen expansions. The metrics' names then start with `unseen_`."""
         if not nodes:
             return
         kind, chosen = ("unseen_", rows) if rows else ("", dict.fromkeys(features, slice(None)))

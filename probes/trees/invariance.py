@@ -69,8 +69,8 @@ class Invariance(TreeProbe[InvarianceOptions]):
         task, grammar, n = self.task, self.task.grammar, self.options.sentences
         trees, redrawn = task.draw("heldout", n, "invariance"), {}
         masked = None if task.target.level else task.target.place
-        for node in (node for node in grammar.nodes() if node.level < grammar.depth):
-            if grammar.below(node).stop - 1 == masked:
+        for node in grammar.nodes():
+            if node.level == grammar.depth or grammar.below(node).stop - 1 == masked:
                 continue
             rng = rng_for(task.seed, f"redraw {node.name}")
             choices = (None, torch.from_numpy(rng.integers(grammar.v, size=n)))

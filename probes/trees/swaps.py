@@ -10,7 +10,7 @@ from ...core.seeding import rng_for
 from ...models.editing import Editor
 from ...tasks.hierarchy.grammar import Node, Trees, take
 from ...tasks.hierarchy.hierarchy import Hierarchy
-from ..interventions.shifts import as_long_as, class_means, only_at, random_like
+from ..geometry import as_long_as, class_means, only_at, random_like
 from ..probe import Row
 from ..scores import significant_mean
 from .tree_probe import outside_posterior, positions

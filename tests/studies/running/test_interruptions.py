@@ -155,7 +155,7 @@ def test_the_report_names_a_probe_that_an_interruption_left_out(tmp_path, cli, m
 
     studies.run(PLAIN, tmp_path, quiet=True)
     assert "is missing" not in cli("report", tmp_path).stderr
-    monkeypatch.setattr("reachlens.probes.reach.targets.Targets.measure", interrupt)
+    monkeypatch.setattr("reachlens.probes.reach.reachability.Targets.measure", interrupt)
     assert cli("run", tmp_path / "study.toml", "--out", tmp_path, "--set", "probes=targets").exit_code == 130
     note = "The probe targets is missing from 1 finished run"
     assert note in cli("report", tmp_path).stderr
