@@ -1,7 +1,5 @@
 """Hooked models and their training. Importing this package does not import torch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +44,7 @@ def define(function: Callable[..., Any]) -> Definition:
 
 
 @short_traceback
-def create(name: str | Definition, task: Task, seed: int = 0, **options: Any) -> Any:
+def create(name: str | Definition, task: "Task", seed: int = 0, **options: Any) -> Any:
     """An untrained hooked model that fits `task`: step 0 of a run with this seed.
 
     Args:

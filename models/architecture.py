@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from ..core.errors import InputError
 from ..core.seeding import rng_for
 from ..tasks.task import Task
 from .editing import Editor, HookEditor
-from .plain import PlainEngine, hooked_reader
+from .plain import PlainEngine, read_hooked
 from .protocols import EchoEngine, Engine, Execution, Reader, Weights
 
 EMBEDDING = "embed.weight"
@@ -41,6 +41,7 @@ class Architecture(ABC):
     editable: tuple[str, ...]
     stackable = True
     has_own_body = False
+    untuned_because: str | None = "this model has no tuned path"
     takes_extras: ClassVar[bool] = False
     """Whether the model takes a task's further inputs, such as keys."""
 
@@ -57,7 +58,7 @@ class Architecture(ABC):
             raise InputError(f"model.name: this model takes only tokens, and the task gives keys too; set {mend}")
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        return hooked_reader(self._on_device(weights, execution), self.sites, self.task.readout_from_end)
+        return partial(read_hooked, self._on_device(weights, execution), self.sites, self.task.readout_from_end)
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
         return HookEditor(self._on_device(weights, execution).requires_grad_(False), self.task)
@@ -68,9 +69,6 @@ class Architecture(ABC):
     def echo_engine(self, execution: Execution) -> EchoEngine:
         weights = self.initial_weights(0)
         return PlainEngine(self._on_device(weights, execution), weights, self.task, execution, self.sites[-1])
-
-    def untuned_because(self) -> str | None:
-        return "this model has no tuned path"
 
     def shapes(self) -> Mapping[str, Sequence[int]]:
         """A model that can be too large for memory tells them without drawing any weight."""

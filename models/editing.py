@@ -1,8 +1,9 @@
 """Running a model with one activation replaced, and doing so through the hooks of any hooked model."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -67,19 +68,14 @@ class Editor(Protocol):
 @contextmanager
 def frozen(model: torch.nn.Module, weights: bool = True) -> Iterator[None]:
     """No dropout, no gradients for its weights unless `weights` is false, and afterwards everything as it was."""
-    modules = [(module, module.training) for module in model.modules()]
-    parameters = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
-    try:
-        for module, _ in modules:
+    with ExitStack() as undo:
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
             module.training = False
-        for parameter, required in parameters:
-            parameter.requires_grad_(required and not weights)
+        for parameter in model.parameters():
+            undo.callback(parameter.requires_grad_, parameter.requires_grad)
+            parameter.requires_grad_(parameter.requires_grad and not weights)
         yield
-    finally:
-        for module, training in modules:
-            module.training = training
-        for parameter, required in parameters:
-            parameter.requires_grad_(required)
 
 
 def trial_examples(task: Task, count: int) -> Split:
@@ -91,18 +87,18 @@ def inputs_for(model: Any, split: Split) -> tuple[Tensor, dict[str, Tensor]]:
     return split.tokens.to(device), {name: extra.to(device) for name, extra in split.extras.items()}
 
 
-def run_hooked(model: Any, split: Split, hooks: list[Hook], readout: int) -> Float[Tensor, "example cls"]:
-    tokens, extras = inputs_for(model, split)
-    with model.hooks(fwd_hooks=hooks):
-        return model(tokens, **extras)[:, readout].to("cpu", torch.float32, copy=True)
+def run_hooked(
+    model: Any, split: Split, readout: int, sites: Iterable[str], *edits: Hook
+) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
+    """The logits at the read-out, and the activations at those `sites` that the run passes, on the CPU."""
+    (tokens, extras), seen = inputs_for(model, split), {}
 
-
-def recording(seen: dict[str, Tensor], site: str) -> Hook:
-    def keep(activation: Any, hook: Any) -> None:
+    def keep(site: str, activation: Any, hook: Any) -> None:
         if isinstance(activation, Tensor) and activation.is_floating_point():
             seen[site] = activation.detach().to("cpu", torch.float32, copy=True)
 
-    return site, keep
+    with model.hooks(fwd_hooks=[*edits, *((site, partial(keep, site)) for site in sites)]):
+        return model(tokens, **extras)[:, readout].to("cpu", torch.float32, copy=True), seen
 
 
 class HookEditor:
@@ -133,18 +129,16 @@ class HookEditor:
 
     @torch.no_grad()
     def trace(self, split: Split) -> Trace:
-        seen: dict[str, Tensor] = {}
-        hooks = [recording(seen, site) for site in (*self.sites, *self._patterns)]
-        logits = run_hooked(self._model, split, hooks, self._readout)
+        logits, seen = run_hooked(self._model, split, self._readout, (*self.sites, *self._patterns))
         activations, patterns = ({s: seen[s] for s in sites if s in seen} for sites in (self.sites, self._patterns))
         return Trace(split, logits, activations, patterns)
 
     def run(self, trace: Trace, site: str, value: Tensor, *, everywhere: bool = False) -> Outcome:
-        target, seen = _written_at(site), dict[str, Tensor]()
-        if target != site:
+        if (target := _written_at(site)) != site:
             value = trace.activations[target] + (value - trace.activations[site])
-        hooks = [(target, lambda old, hook: value.to(old, copy=True)), recording(seen, self._last)]
-        return Outcome(run_hooked(self._model, trace.split, hooks, self._readout), seen[self._last])
+        edit = target, lambda old, hook: value.to(old, copy=True)
+        logits, seen = run_hooked(self._model, trace.split, self._readout, [self._last], edit)
+        return Outcome(logits, seen[self._last])
 
 
 def _written_at(site: str) -> str:

@@ -1,9 +1,11 @@
 """What each caller needs of a model. `Architecture` gives the first four protocols; a model may add the others."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -35,25 +37,60 @@ class Execution:
     """In float32, a loss under about 1e-7 has no gradient for its true class."""
 
 
-class Engine(Protocol):
-    """Computes gradients for a stack of runs."""
+@dataclass(frozen=True)
+class Config:
+    """The sizes that every model has, under TransformerLens's names. `d_model` counts real numbers."""
 
-    def flatten(self, weights: Weights) -> Row: ...
+    d_vocab: int
+    d_vocab_out: int
+    n_ctx: int
+    d_model: int
+    n_layers: int
 
-    def unflatten(self, row: Row) -> Weights: ...
 
+class Engine(ABC):
+    """Computes gradients for a stack of runs. A row holds the weights of `like`, in that order."""
+
+    def __init__(self, like: Weights) -> None:
+        self._shapes = {name: weight.shape for name, weight in like.items()}
+        self._sizes = [weight.numel() for weight in like.values()]
+
+    def flatten(self, weights: Weights) -> Row:
+        return torch.cat([weights[name].flatten() for name in self._shapes])
+
+    def unflatten(self, row: Row) -> Weights:
+        return {name: view.clone(memory_format=torch.contiguous_format) for name, view in self._split(row).items()}
+
+    def places(self, device: str) -> Weights:
+        """For each weight, where its entries stand in a row."""
+        return self.unflatten(torch.arange(sum(self._sizes), device=device))
+
+    @abstractmethod
     def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
         """Each run's mean cross-entropy on its own batch, and the gradient of that."""
 
+    def _split(self, row: Row) -> Weights:
+        parts = zip(self._shapes.items(), row.split(self._sizes), strict=True)
+        return {name: part.view(shape) for (name, shape), part in parts}
 
-class EchoEngine(Engine, Protocol):
-    """It can also pull the final stream toward a target."""
 
-    reals_per_dimension: int
+class EchoEngine(Engine):
+    """It takes the runs of a stack one by one, and can also pull the final stream toward a target."""
+
+    reals_per_dimension = 1
     """2 for a complex stream, whose squared error is that of both parts."""
 
+    def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
+        losses, gradients = zip(*map(self.differentiate, rows, batches), strict=True)
+        return torch.stack(losses), torch.stack(gradients)
+
+    @abstractmethod
+    def differentiate(self, row: Row, batch: Split) -> tuple[Float[Tensor, ""], Row]: ...
+
+    @abstractmethod
     def stream(self, row: Row, inputs: Split) -> Stream: ...
 
+    @abstractmethod
     def echo_gradient(self, row: Row, inputs: Split, target: Stream) -> Row:
         """Of the mean squared error, over the stream's real numbers."""
 
@@ -101,13 +138,12 @@ class Plannable(Probeable, Protocol):
 
     stackable: bool
     """Whether its tuned path gains from training several runs at once."""
+    untuned_because: str | None
+    """Why only the plain path can run this model, or None if it has a tuned one."""
 
     @property
     def width(self) -> int:
         """The real numbers at one position of the stream."""
-
-    def untuned_because(self) -> str | None:
-        """Why only the plain path can run this model, or None if it has a tuned one."""
 
     def shapes(self) -> Mapping[str, Sequence[int]]: ...
 
@@ -143,4 +179,4 @@ class Transplantable(Protocol):
 
 
 def is_tuned(model: Plannable, execution: Execution) -> bool:
-    return execution.tuned and not model.untuned_because()
+    return execution.tuned and not model.untuned_because

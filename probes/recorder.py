@@ -9,7 +9,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..models.editing import frozen
-from ..models.own.fastest_editor import editor_for
 from ..models.own.user_model import UserModel
 from ..models.protocols import Execution, Runnable, Weights
 from ..tasks.task import Task
@@ -79,5 +78,4 @@ class Recorder:
             yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
         else:
             with frozen(model.model, weights=any(probe.edits for probe in self.probes.values())):
-                editor = partial(editor_for, model)
-                yield Checkpoint(self._examples, model.read, stored, editor, lambda: model.model)
+                yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model)

@@ -21,6 +21,7 @@ class CNNOptions(Options):
 class CNN(Architecture):
     Options = CNNOptions
     embedding = EMBEDDING
+    untuned_because = "the CNN has no tuned path"
 
     def __init__(self, options: CNNOptions, task: Task) -> None:
         if not isinstance(task, Tree):
@@ -46,6 +47,3 @@ class CNN(Architecture):
         sizes = self.task.n_tokens, self.task.n_classes, len(self.task.alphabets), self.width, self._grammar.depth
         with torch.device("meta"):  # draws nothing from the caller's generator
             return HookedCNN(CNNConfig(*sizes, self._grammar.s)).holding(weights)
-
-    def untuned_because(self) -> str | None:
-        return "the CNN has no tuned path"

@@ -10,16 +10,7 @@ from torch import Tensor, nn
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
-from ..protocols import Stream, Weights
-
-
-@dataclass(frozen=True)
-class Config:
-    d_vocab: int
-    d_vocab_out: int
-    n_ctx: int
-    d_model: int
-    n_layers: int
+from ..protocols import Config, Stream, Weights
 
 
 @dataclass(frozen=True)
@@ -83,9 +74,8 @@ class HookedMLP(HookedBaseline):
     def forward(self, tokens: Int[Tensor, "example pos"]) -> Float[Tensor, "example pos cls"]:
         """Every position shows the one answer."""
         stream = self.blocks(self.hook_embed(self.embed(tokens)))
-        logits, *others = (
-            unembed(stream[:, writes]) for unembed, (_, writes, _) in zip(self.unembeds, self.cfg.paths, strict=True)
-        )
+        outputs = zip(self.unembeds, self.cfg.paths, strict=True)
+        logits, *others = (unembed(stream[:, writes]) for unembed, (_, writes, _) in outputs)
         for other in others:
             logits = (logits[:, :, None] + other[:, None]).flatten(1)
         return logits[:, None].expand(-1, tokens.shape[1], -1)

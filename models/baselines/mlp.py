@@ -23,6 +23,7 @@ class MLPOptions(Options):
 class MLP(Architecture):
     Options: ClassVar[type[Options]] = MLPOptions
     embedding = EMBEDDING
+    untuned_because = "an MLP has no tuned path"
 
     def __init__(self, options: MLPOptions, task: Task) -> None:
         self.options, self.task, self.width = options, task, options.d_model
@@ -58,9 +59,6 @@ class MLP(Architecture):
         sizes = self.task.n_tokens, self.task.n_classes, len(self.task.alphabets), self.width, self.options.n_layers
         with torch.device("meta"):  # draws nothing from the caller's generator
             return HookedMLP(MLPConfig(*sizes, self.options.d_hidden, self._paths)).holding(weights)
-
-    def untuned_because(self) -> str | None:
-        return "an MLP has no tuned path"
 
 
 class TwoPath(MLP):

@@ -13,12 +13,9 @@ from ..architecture import Architecture
 from ..protocols import Engine, Execution, Reader, Weights
 
 
-class _IdleEngine:
+class _IdleEngine(Engine):
     def flatten(self, weights: Weights) -> Tensor:
         return torch.zeros(0)
-
-    def unflatten(self, row: Tensor) -> Weights:
-        return {}
 
     def gradients(self, rows: Tensor, batches: Sequence[Split]) -> tuple[Tensor, Tensor]:
         return torch.zeros(len(rows)), rows
@@ -28,6 +25,7 @@ class Weightless(Architecture):
     Options = Options
     sites = editable = ()
     takes_extras = True
+    untuned_because = None
 
     def __init__(self, options: Any, task: Task) -> None:
         self.task = task
@@ -38,11 +36,8 @@ class Weightless(Architecture):
     def build(self, weights: Weights) -> Any:
         raise InputError('model: there is none, because model.name is "none"; choose a run that trained one')
 
-    def untuned_because(self) -> str | None:
-        return None
-
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
-        return _IdleEngine()
+        return _IdleEngine({})
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         return lambda split: (torch.zeros(len(split), self.task.n_classes), {})

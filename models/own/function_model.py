@@ -30,6 +30,7 @@ class FunctionModel(Architecture):
 
     def __init__(self, options: options.Options, task: Task) -> None:
         self.options, self.task = options, task
+        self.untuned_because = f"{self.definition.name} is a plug-in"
         model = self._new_model(task.seed)
         wrapped = self._wrapped(model)
         self.sites, self.editable = wrapped.sites, wrapped.editable if wrapped.is_standard else ()
@@ -52,13 +53,9 @@ class FunctionModel(Architecture):
             state[name].copy_(weight)
         return model
 
-    def untuned_because(self) -> str | None:
-        return f"{self.definition.name} is a plug-in"
-
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         weights = self.initial_weights(0)
-        model = self._wrapped(self._on_device(weights, execution))
-        return _TrainingEngine(self.definition, model, weights, execution)
+        return _TrainingEngine(self.definition, self._wrapped(self._on_device(weights, execution)), weights, execution)
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         return self._wrapped(self._on_device(weights, execution)).read
@@ -117,11 +114,11 @@ class _TrainingEngine(PlainEngine):
         self._blamed = definition.blamed
         wrapped.model.train()
 
-    def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
+    def differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
         """Dropout is drawn from the batch and the weights, so that a resumed run draws the same."""
         seed = crc32(batch.tokens.numpy().tobytes() + row[-64:].cpu().numpy().tobytes())
         with seeded(seed) if row.is_cpu else nullcontext(), self._blamed(", in training"):
-            return super()._differentiate(row, batch)
+            return super().differentiate(row, batch)
 
 
 def kind_of(definition: Definition) -> type[FunctionModel]:

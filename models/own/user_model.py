@@ -1,6 +1,5 @@
 """Any hooked model, seen as the probes expect one: with sites to read, and one logit per class."""
 
-from collections.abc import Iterable
 from copy import copy
 from functools import cached_property
 from itertools import count, takewhile
@@ -14,9 +13,11 @@ from torch import Tensor
 from ...core.errors import InputError
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
-from ..editing import HookEditor, frozen, recording, residual_sites, run_hooked
+from ..editing import Editor, HookEditor, frozen, residual_sites, run_hooked, trial_examples
+from ..transformer.editor import tuned_editor_for
 
 TRIAL_EXAMPLES = 5
+COMPARED_EXAMPLES = 64
 
 
 class UserModel:
@@ -47,10 +48,9 @@ class UserModel:
 
     @torch.no_grad()
     def read(self, split: Split) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
-        logits, seen = self._run(split, self.sites)
-        positions = split.tokens.shape[1]
+        logits, seen = run_hooked(self, split, self.task.readout_from_end, self.sites)
         # One vector per example counts as that of every position.
-        spread = {site: x[:, None].expand(-1, positions, -1) for site, x in seen.items() if x.ndim == 2}
+        spread = {site: x[:, None].expand(-1, split.tokens.shape[1], -1) for site, x in seen.items() if x.ndim == 2}
         return logits, {site: spread.get(site, seen[site]) for site in self.sites}
 
     @property
@@ -68,9 +68,14 @@ class UserModel:
         with frozen(self.model):
             return HookEditor(copy(self), self.task)  # a copy, or a circle of references would keep the model alive
 
-    def _run(self, split: Split, sites: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
-        seen: dict[str, Tensor] = {}
-        return run_hooked(self, split, [recording(seen, site) for site in sites], self.task.readout_from_end), seen
+    def fastest_editor(self) -> Editor:
+        """The transformer's tuned editor, if it fits the model and gives the same activations in a trial."""
+        hooked, tuned = self.editor, tuned_editor_for(self.model, self.task)
+        if tuned is None or tuned.sites != hooked.sites:
+            return hooked
+        traces = (editor.trace(trial_examples(self.task, COMPARED_EXAMPLES)) for editor in (tuned, hooked))
+        pairs = zip(*([trace.logits, *trace.activations.values()] for trace in traces), strict=True)
+        return tuned if all(torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4) for ours, theirs in pairs) else hooked
 
     @torch.no_grad()
     def _stream(self) -> dict[str, Tensor]:
@@ -78,7 +83,7 @@ class UserModel:
         layers = len(list(takewhile(lambda layer: f"blocks.{layer}.hook_resid_post" in self.hook_dict, count())))
         trial = self.task.heldout.take(torch.arange(TRIAL_EXAMPLES) % len(self.task.heldout))
         usual = residual_sites(layers) if layers and "hook_embed" in self.hook_dict else ()
-        seen = self._run(trial, usual or self.hook_dict)[1]
+        seen = run_hooked(self, trial, self.task.readout_from_end, usual or self.hook_dict)[1]
         if missing := [site for site in usual if site not in seen]:
             raise InputError(f"{self._name}: it never calls its hook {missing[0]}; pass the activations through it")
         shapes = (tuple(trial.tokens.shape), (TRIAL_EXAMPLES,))

@@ -4,7 +4,6 @@ Scores are x (Q Kᴴ) xᴴ, so queries and keys share one product. The mean over
 second map. A complex number's gradient is ∂/∂re + i·∂/∂im.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,8 +15,7 @@ from torch.nn.functional import cross_entropy, one_hot, pad
 
 from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Split
-from ..plain import FlatWeights, stacked
-from ..protocols import Execution, Row, Rows, Stream, Weights
+from ..protocols import EchoEngine, Execution, Row, Stream, Weights
 
 TINY = 1e-30  # a modulus of exactly 0 gets the gradient 0, as in autograd
 
@@ -74,16 +72,12 @@ class _Pass(NamedTuple):
     hidden: Tensor
 
 
-class PhaseEngine(FlatWeights):
+class PhaseEngine(EchoEngine):
     reals_per_dimension = 2
 
     def __init__(self, weights: Weights, execution: Execution) -> None:
         super().__init__(weights)
         self._loss_dtype = getattr(torch, execution.loss_precision)
-
-    @torch.inference_mode()
-    def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
-        return stacked(map(self._differentiate, rows, batches))
 
     @torch.inference_mode()
     def stream(self, row: Row, inputs: Split) -> Stream:
@@ -101,11 +95,11 @@ class PhaseEngine(FlatWeights):
 
     def _weights(self, row: Tensor) -> Weights:
         """By short names, and complex where they are. The copy has the same alignment wherever the row stands."""
-        parts = zip(self._shapes.items(), row.clone().split(self._sizes), strict=True)
-        views = {_short(name): part.view(shape) for (name, shape), part in parts}
+        views = {name.removesuffix(".weight").split(".")[-1]: view for name, view in self._split(row.clone()).items()}
         return {name: joined(view) if view.ndim == 3 else view for name, view in views.items()}
 
-    def _differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
+    @torch.inference_mode()
+    def differentiate(self, row: Tensor, batch: Split) -> tuple[Tensor, Tensor]:
         weights, labels = self._weights(row), batch.labels.to(row.device)
         seen = self._forward(weights, batch)
         hidden = _complex(as_real(seen.hidden).mean(1))
@@ -124,11 +118,9 @@ class PhaseEngine(FlatWeights):
         device = weights["embed"].device
         tokens, given = inputs.tokens.to(device), {name: key.to(device) for name, key in inputs.extras.items()}
         codes = {name: key_codes(given.get(f"{name}_key"), tokens, width) for name, width in KEYS.items()}
+        earlier = codes["domain"] @ weights["domain"]
         later = torch.addmm(codes["meta"] @ weights["meta"], codes["operation"], weights["operation"])
-        before, after = (
-            torch.complex(angles.cos(), angles.sin())[:, None]
-            for angles in (codes["domain"] @ weights["domain"], later)
-        )
+        before, after = (torch.complex(angles.cos(), angles.sin())[:, None] for angles in (earlier, later))
         embedded = weights["embed"].index_select(0, tokens.flatten()).unflatten(0, tokens.shape)
         first = embedded.add_(weights["pos_embed"]).mul_(before)
         maps = torch.cat([weights["q"] @ weights["k"].mH / first.shape[-1] ** 0.5, weights["v"]], 1)
@@ -167,7 +159,3 @@ class PhaseEngine(FlatWeights):
         found["embed"] = table.index_add_(0, seen.tokens.flatten(), of_embedded.flatten(0, 1))
         in_order = (found[name] for name in weights)
         return torch.cat([(parted(part) if part.is_complex() else part).flatten() for part in in_order])
-
-
-def _short(name: str) -> str:
-    return name.removesuffix(".weight").rpartition(".")[2]

@@ -11,20 +11,17 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.HookedRootModule import HookedRootModule
 
 from ...tasks.syntax.syntax import KEYS
-from ..protocols import Weights
+from ..protocols import Config, Weights
 from .engine import as_real, class_logits, key_codes
 
 Stream = Complex[Tensor, "example pos d"]
 Angles = Float[Tensor, "example pos d"]
+Tokens = Int[Tensor, "example pos"]
+KeyIndex = Int[Tensor, " example"] | None
 
 
 @dataclass(frozen=True)
-class HookedPhaseConfig:
-    d_vocab: int
-    d_vocab_out: int
-    n_ctx: int
-    d_model: int
-    """In real numbers, as the hooks show the stream: twice its complex dimensions."""
+class HookedPhaseConfig(Config):
     n_layers: int = 2
     n_heads: int = 1
 
@@ -57,7 +54,7 @@ class Key(Map):
         super().__init__(weights, f"keys.{name}")
         self.hook_key, self.hook_angles = HookPoint(), HookPoint()
 
-    def angles(self, key: Int[Tensor, " example"] | None, tokens: Int[Tensor, "example pos"]) -> Angles:
+    def angles(self, key: KeyIndex, tokens: Tokens) -> Angles:
         codes = repeat(key_codes(key, tokens, len(self.weight)), "example key -> example pos key", pos=tokens.shape[1])
         return self.hook_angles(self.hook_key(codes.clone()) @ self.weight)
 
@@ -123,11 +120,7 @@ class HookedPhase(HookedRootModule):
         self.setup()
 
     def forward(
-        self,
-        tokens: Int[Tensor, "example pos"],
-        domain_key: Int[Tensor, " example"] | None = None,
-        operation_key: Int[Tensor, " example"] | None = None,
-        meta_key: Int[Tensor, " example"] | None = None,
+        self, tokens: Tokens, domain_key: KeyIndex = None, operation_key: KeyIndex = None, meta_key: KeyIndex = None
     ) -> Float[Tensor, "example pos cls"]:
         """A key that is left out, or −1, does not rotate."""
         first = self.keys.domain.angles(domain_key, tokens)

@@ -32,6 +32,7 @@ class Phase(Architecture):
     Options = PhaseOptions
     takes_extras, stackable, embedding = True, False, EMBEDDING
     sites = residual_sites(2)
+    untuned_because = None
 
     def __init__(self, options: PhaseOptions, task: Task) -> None:
         self.options, self.task, self.width = options, task, 2 * options.d_model
@@ -69,9 +70,6 @@ class Phase(Architecture):
 
         return HookedPhase(weights)
 
-    def untuned_because(self) -> str | None:
-        return None
-
     def check_execution(self, execution: Execution) -> None:
         if execution.compile or execution.precision != "float32":
             key, plain = ("compile", "false") if execution.compile else ("precision", '"float32"')
@@ -82,5 +80,6 @@ class Phase(Architecture):
         weights = self.initial_weights(0)
         if execution.tuned:
             return PhaseEngine(weights, execution)
-        model = self._on_device(weights, execution)
-        return PlainEngine(model, weights, self.task, execution, self.sites[1], PhaseEngine.reals_per_dimension)
+        engine = PlainEngine(self._on_device(weights, execution), weights, self.task, execution, self.sites[1])
+        engine.reals_per_dimension = PhaseEngine.reals_per_dimension
+        return engine

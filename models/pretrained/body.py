@@ -1,17 +1,21 @@
 """A language model without its vocabulary, and copies of it that take a task's tokens."""
 
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import torch
-from jaxtyping import Float
 from torch import Tensor, nn
 
 from ...core.errors import InputError
-from ..architecture import normal
+from ...tasks.task import Task
+from ..architecture import EMBEDDING, normal
+from ..protocols import Weights
 from .files import EXAMPLE, ModelFiles, causal_config, quiet_transformers, refusing
+
+READOUT = "unembed.weight"
+USUAL_DEVIATION = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,29 +26,31 @@ class Body:
     model: Any
     embedding_deviation: float
     """Of the original embeddings' entries: the size of input that the blocks expect."""
+    trials: dict[tuple[int, ...], Any] = field(default_factory=dict)
+    """What running it showed, by the shape of the task."""
 
-    @property
-    def widths(self) -> tuple[int, int]:
-        """Of an embedding, and of what the read-out reads."""
-        return self.model.get_input_embeddings().weight.shape[1], self.model.get_output_embeddings().weight.shape[1]
+    def new_vocabulary(self, seed: int, task: Task) -> Weights:
+        """An embedding of the task's tokens, and a read-out of its classes."""
+        table, head = self.model.get_input_embeddings().weight, self.model.get_output_embeddings().weight
+        embedding = normal(seed, EMBEDDING, self.embedding_deviation, task.n_tokens, table.shape[1])
+        return {EMBEDDING: embedding, READOUT: normal(seed, READOUT, USUAL_DEVIATION, task.n_classes, head.shape[1])}
 
-    def with_vocabulary(self, embedding: Tensor, readout: Tensor, *, shared: bool) -> Any:
+    def with_vocabulary(self, weights: Weights, *, shared: bool) -> Any:
         """A transformers model with this vocabulary. If `shared`, the other weights are the body's own, frozen."""
         same = {id(weight): nn.Parameter(weight.data, False) for weight in self.model.parameters()} if shared else {}
         model = deepcopy(self.model, same)
-        _set_vocabulary(model, embedding.clone(), readout.clone())
+        _set_vocabulary(model, weights[EMBEDDING].clone(), weights[READOUT].clone())
         return model
 
-    def hooked(self, embedding: Float[Tensor, "token d"], readout: Float[Tensor, "cls d"], *, shared: bool) -> Any:
+    def hooked(self, weights: Weights, *, shared: bool) -> Any:
         """The same as a TransformerLens model."""
         from transformer_lens.model_bridge.sources import build_bridge_from_module
 
-        model = self.with_vocabulary(embedding, readout, shared=shared)
+        model = self.with_vocabulary(weights, shared=shared)
+        kind = type(model).__name__
         with torch.random.fork_rng(devices=[]):  # splitting attention's weights draws some, and discards them
-            bridge = build_bridge_from_module(
-                model, type(model).__name__, hf_config=model.config, model_name=self.source
-            )
-        bridge.cfg.d_vocab_out = len(readout)
+            bridge = build_bridge_from_module(model, kind, hf_config=model.config, model_name=self.source)
+        bridge.cfg.d_vocab_out = len(weights[READOUT])
         return bridge.eval()
 
 
@@ -60,17 +66,10 @@ def load_body(files: ModelFiles, n_layers: int) -> Body:
         if getattr(config, "layer_types", None):
             config.layer_types = config.layer_types[:n_layers]
         model_class: Any = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-        model, report = model_class.from_pretrained(
-            files.folder,
-            config=config,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            use_safetensors=True,
-            local_files_only=True,
-            trust_remote_code=False,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,
-        )
+        plain = {"config": config, "dtype": torch.float32, "attn_implementation": "eager"}
+        safe = {"use_safetensors": True, "local_files_only": True, "trust_remote_code": False}
+        reporting_gaps = {"output_loading_info": True, "ignore_mismatched_sizes": True}
+        model, report = model_class.from_pretrained(files.folder, **plain, **safe, **reporting_gaps)
         embedding, readout = model.get_input_embeddings().weight.data, model.get_output_embeddings().weight.data
     # transformers fills a gap with random numbers, which would pass for pretraining. The read-out is replaced anyway.
     gaps = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}

@@ -5,10 +5,9 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.errors import InputError
 from ...core.files import absolute, exists, is_file
@@ -17,11 +16,11 @@ CONFIG, WEIGHTS, SHARD_INDEX = "config.json", "model.safetensors", "model.safete
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 COMMIT = re.compile(r"[0-9a-f]{40}")
 MOST_WEIGHTS = 2 * 10**9
-EXAMPLE = "such as EleutherAI/pythia-14m"
+PYTHIA = "EleutherAI/pythia-14m"
+EXAMPLE = f"such as {PYTHIA}"
 
 
-@dataclass(frozen=True)
-class ModelFiles:
+class ModelFiles(NamedTuple):
     source: str
     folder: Path
     pin: str

@@ -1,10 +1,8 @@
 """A pretrained causal language model that learns a task's invented tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
-from weakref import WeakKeyDictionary
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, ModelWrapValidatorHandler, PositiveInt, model_validator
@@ -14,24 +12,20 @@ from ...core.errors import InputError
 from ...core.options import Options
 from ...core.seeding import rng_for
 from ...tasks.task import Split, Task
-from ..architecture import EMBEDDING, Architecture, normal, to_device
+from ..architecture import EMBEDDING, Architecture, to_device
 from ..editing import HookEditor, residual_sites
-from ..plain import PlainEngine, hooked_reader
+from ..plain import PlainEngine, read_hooked
 from ..protocols import Engine, Execution, Reader, Weights, is_tuned
-from .body import Body, load_body, random_body
-from .files import EXAMPLE, causal_config, locate, refusing, resolved_source
+from .body import READOUT, USUAL_DEVIATION, Body, load_body, random_body
+from .files import EXAMPLE, PYTHIA, causal_config, locate, refusing, resolved_source
 from .shared_prefixes import MOST_POSITIONS, SharedPrefixes
 
-READOUT = "unembed.weight"
-USUAL_DEVIATION = 0.02
 TRIAL_EXAMPLES = 16
 TOLERANCE = 2e-3  # of the largest value; Pythia's attention scores are large enough to magnify rounding
 
 
 class PretrainedOptions(Options):
-    source: str = Field(
-        "EleutherAI/pythia-14m", min_length=1, description="a hub name, or a folder that save_pretrained wrote"
-    )
+    source: str = Field(PYTHIA, min_length=1, description="a hub name, or a folder that save_pretrained wrote")
     revision: str = Field("main", min_length=1, description="a branch, tag or commit on the hub")
     pin: str = Field("auto", min_length=1, description='"auto", or the pin that a study.toml gives')
     n_layers: PositiveInt | Literal["auto"] = Field("auto", description='a number of first blocks, or "auto": all')
@@ -57,8 +51,7 @@ class PretrainedOptions(Options):
         return given.model_copy(update={"source": source, "pin": files.pin, "n_layers": n_layers})
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(NamedTuple):
     """What running the model showed. A config cannot be trusted to say it."""
 
     editable: tuple[str, ...]
@@ -67,19 +60,16 @@ class Trial:
     shares_prefixes: bool
 
 
-_TRIALS: WeakKeyDictionary[Body, dict[tuple[int, ...], Trial]] = WeakKeyDictionary()
-
-
-class SeparateEngines:
+class SeparateEngines(Engine):
     """An engine for each run of a stack, because a frozen random body differs from seed to seed."""
 
-    def __init__(self, engines: Sequence[Engine]) -> None:
-        self._engines, self.flatten, self.unflatten = engines, engines[0].flatten, engines[0].unflatten
+    def __init__(self, like: Weights, engines: Sequence[PlainEngine]) -> None:
+        super().__init__(like)
+        self._engines = engines
 
     def gradients(self, rows: Tensor, batches: Sequence[Split]) -> tuple[Tensor, Tensor]:
-        runs = zip(self._engines, rows, batches, strict=True)
-        losses, gradients = zip(*(engine.gradients(row[None], [batch]) for engine, row, batch in runs), strict=True)
-        return torch.cat(losses), torch.cat(gradients)
+        losses, gradients = zip(*map(PlainEngine.differentiate, self._engines, rows, batches), strict=True)
+        return torch.stack(losses), torch.stack(gradients)
 
 
 class Pretrained(Architecture):
@@ -96,35 +86,43 @@ class Pretrained(Architecture):
                 f"model.source: {options.source} reads {most} tokens, and the task has {n_positions}; shorten the task"
             )
         self.sites = residual_sites(int(options.n_layers))
-        trials, shape = _TRIALS.setdefault(self._loaded, {}), (n_positions, task.n_tokens, task.n_classes, task.readout)
+        trials, shape = self._loaded.trials, (n_positions, task.n_tokens, task.n_classes, task.readout)
         if shape not in trials:
             with refusing(options.source, "does not run under TransformerLens", f"give another model, {EXAMPLE}"):
                 trials[shape] = self._try_out()
-        self._trial = trials[shape]
+        self._trial: Trial = trials[shape]
         self.editable = self._trial.editable
+        self.untuned_because = self._why_untuned()
         self.has_own_body = options.weights != "pretrained"
-        if options.weights != "pretrained" and options.trained == "all":  # or a host would keep the donor's body
+        if self.has_own_body and options.trained == "all":  # or a host would keep the donor's body
             self.embedding = EMBEDDING
 
     def initial_weights(self, seed: int) -> Weights:
         """Pretrained and random bodies start from the same embeddings and read-out, so that seeds pair."""
-        ends = self._ends(seed)
+        ends = self._loaded.new_vocabulary(seed, self.task)
         if self.options.trained == "embeddings":
-            return dict(zip((EMBEDDING, READOUT), ends, strict=True))
-        state = self._body(seed).hooked(*ends, shared=True).state_dict()
+            return ends
+        state = self._body(seed).hooked(ends, shared=True).state_dict()
         return {name: state[name].clone(memory_format=torch.contiguous_format) for name in self._trial.live}
 
     def shapes(self) -> dict[str, torch.Size]:
         names = self._trial.live if self.options.trained == "all" else (EMBEDDING, READOUT)
         return {name: self._trial.live[name] for name in names}
 
-    def build(self, weights: Weights) -> Any:
-        return self._hooked(weights, shared=False)
+    def build(self, weights: Weights, *, shared: bool = False) -> Any:
+        """If `shared`, it holds no copy of the weights that are not given, and cannot train them."""
+        model = self._own_body.hooked(weights, shared=shared)
+        for name, weight in model.state_dict(keep_vars=True).items():
+            if name in weights:  # in storage of its own: split attention weights start as views of one matrix
+                weight.data = weights[name].clone()
+            elif shared:
+                weight.requires_grad_(False)
+        return model
 
     def _on_device(self, weights: Weights, execution: Execution) -> Any:
-        return to_device(self._hooked(weights, shared=self.options.trained == "embeddings"), execution.device)
+        return to_device(self.build(weights, shared=self.options.trained == "embeddings"), execution.device)
 
-    def untuned_because(self) -> str | None:
+    def _why_untuned(self) -> str | None:
         if self.options.trained == "all":
             return 'the tuned path lacks model.trained = "all"'
         if len(self.task.alphabets) > MOST_POSITIONS:
@@ -133,22 +131,17 @@ class Pretrained(Architecture):
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         runs = [self if task is self.task else Pretrained(self.options, task) for task in tasks]
-        return SeparateEngines([run._own_engine(execution) for run in runs])
+        like, tuned = self.initial_weights(0), is_tuned(self, execution)
+        models = (run._tuned(like, execution) if tuned else run._on_device(like, execution) for run in runs)
+        return SeparateEngines(like, [PlainEngine(each, like, self.task, execution, self.sites[-1]) for each in models])
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         if not is_tuned(self, execution):
             return super().reader(weights, execution)
         return self._tuned(weights, execution).reader(self.sites, self.task.readout_from_end)
 
-    def _own_engine(self, execution: Execution) -> Engine:
-        if not is_tuned(self, execution):
-            return self.echo_engine(execution)
-        weights = self.initial_weights(0)
-        return PlainEngine(self._tuned(weights, execution), weights, self.task, execution, self.sites[-1])
-
     def _tuned(self, weights: Weights, execution: Execution) -> SharedPrefixes:
-        model = self._own_body.with_vocabulary(weights[EMBEDDING], weights[READOUT], shared=True)
-        return SharedPrefixes(model).to(execution.device)
+        return SharedPrefixes(self._own_body.with_vocabulary(weights, shared=True)).to(execution.device)
 
     def _body(self, seed: int) -> Body:
         if self.options.weights == "pretrained":
@@ -162,23 +155,9 @@ class Pretrained(Architecture):
     def _own_body(self) -> Body:
         return self._body(self.task.seed)
 
-    def _ends(self, seed: int) -> tuple[Tensor, Tensor]:
-        body, task = self._loaded, self.task
-        embedding = normal(seed, EMBEDDING, body.embedding_deviation, task.n_tokens, body.widths[0])
-        return embedding, normal(seed, READOUT, USUAL_DEVIATION, task.n_classes, body.widths[1])
-
-    def _hooked(self, weights: Weights, *, shared: bool) -> Any:
-        model = self._own_body.hooked(weights[EMBEDDING], weights[READOUT], shared=shared)
-        for name, weight in model.state_dict(keep_vars=True).items():
-            if name in weights:  # in storage of its own: split attention weights start as views of one matrix
-                weight.data = weights[name].clone()
-            elif shared:
-                weight.requires_grad_(False)
-        return model
-
     def _try_out(self) -> Trial:
-        task, source, ends = self.task, self.options.source, self._ends(0)
-        model = self._loaded.hooked(*ends, shared=True).requires_grad_(True)
+        task, source, ends = self.task, self.options.source, self._loaded.new_vocabulary(0, self.task)
+        model = self._loaded.hooked(ends, shared=True).requires_grad_(True)
         rng = rng_for(0, "trial")
         tokens = torch.stack([each[rng.integers(len(each), size=TRIAL_EXAMPLES)] for each in task.alphabets], dim=1)
         state = {name: each for name, each in model.state_dict(keep_vars=True).items() if each.requires_grad}
@@ -196,14 +175,14 @@ class Pretrained(Architecture):
             raise LookupError(f"it has no {EMBEDDING} and {READOUT}")
         model.requires_grad_(False)
         split = Split(tokens, torch.zeros(TRIAL_EXAMPLES, dtype=torch.long))
-        expected = hooked_reader(model, self.sites, task.readout_from_end)(split)
+        expected = read_hooked(model, self.sites, task.readout_from_end, split)
         return Trial(HookEditor(model, task).sites, live, self._shares_prefixes(ends, split, *expected))
 
-    def _shares_prefixes(self, ends: tuple[Tensor, Tensor], split: Split, logits: Tensor, streams: Any) -> bool:
+    def _shares_prefixes(self, ends: Weights, split: Split, logits: Tensor, streams: Any) -> bool:
         if split.tokens.shape[1] > MOST_POSITIONS:
             return False
         try:
-            tuned = SharedPrefixes(self._loaded.with_vocabulary(*ends, shared=True))
+            tuned = SharedPrefixes(self._loaded.with_vocabulary(ends, shared=True))
             own_logits, own_streams = tuned.reader(self.sites, self.task.readout_from_end)(split)
             return _close(own_logits, logits) and all(_close(own_streams[site], streams[site]) for site in self.sites)
         except Exception:  # an architecture whose attention cannot be replaced fails in its own way

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ...core.errors import InputError
 from ..protocols import Execution, HasPenalty, Plannable, Rows, Trainable, Weights
-from .retention import RETENTIONS, Retention, places
 from .stage import Stage, old_subtasks, stage_key
 
 
@@ -31,18 +30,24 @@ def check_stages(architecture: Plannable, stages: Sequence[Stage]) -> None:
 
 
 class Objective:
+    """It retains nothing. Each method of `retention.py` is a subclass."""
+
     def __init__(self, runs: Sequence[Trainable], stages: Sequence[Stage], place: int, execution: Execution) -> None:
-        self.stage = stage = stages[place]
-        self._model, self._device = runs[0], execution.device
+        self.stage, self._runs, self._execution = stages[place], runs, execution
         self._penalised = runs[0] if isinstance(runs[0], HasPenalty) and runs[0].penalised and not place else None
-        self.engine = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
-        self._mixes = [[run.task.subtask(name) for name in stage.mix] for run in runs]
-        method = RETENTIONS[stage.retention] if place else Retention
-        self.retention = method(runs, old_subtasks(runs[0].task, stages, place), stage, self.engine, execution)
+        self.engine = runs[0].engine([run.task for run in runs], self.stage.batch_size, execution)
+        self._mixes = [[run.task.subtask(name) for name in self.stage.mix] for run in runs]
+        self._old = [[run.task.subtask(name) for name in old_subtasks(runs[0].task, stages, place)] for run in runs]
+
+    def keep(self, rows: Rows) -> Tensor | None:
+        """What each run must keep of the weights that the stage starts with."""
+
+    def retaining(self, rows: Rows, kept: Tensor | None, step: int) -> Rows | None:
+        """The gradients of the term that retains the old subtasks."""
 
     def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows:
         gradients = self.engine.gradients(rows, [self.stage.batch(mix, step) for mix in self._mixes])[1]
-        if (retaining := self.retention.gradients(rows, kept, step)) is not None:
+        if (retaining := self.retaining(rows, kept, step)) is not None:
             gradients = gradients + retaining
         if self._penalised:
             gradients = gradients.clone()  # an engine's own may be an inference tensor
@@ -71,7 +76,7 @@ class Objective:
 
     @cached_property
     def _places(self) -> Weights:
-        return places(self._model, self.engine, self._device)
+        return self.engine.places(self._execution.device)
 
     @cached_property
     def _frozen(self) -> Bool[Tensor, " weight"]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import accumulate
 from math import ceil
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
@@ -13,16 +13,12 @@ from ...core.errors import InputError, suggest
 from ...core.options import parse_options
 from ...tasks.task import ALL
 from ..protocols import Execution
-from .stage import MAX_BATCH, Stage, stage_key
+from .stage import MAX_BATCH, Retention, Stage, stage_key
 
 MAX_CHECKPOINTS = 2000
 OFFSET = 10
 LATER_KEY = re.compile(r"stage([2-9]|[1-9][0-9])\.(.+)")
-USED_BY = {
-    "retention": ("none", "replay", "echo", "echo-bank"),
-    "echo_weight": ("echo", "echo-bank"),
-    "bank_size": ("echo-bank",),
-}
+USED_BY = {"retention": get_args(Retention), "echo_weight": ("echo", "echo-bank"), "bank_size": ("echo-bank",)}
 RETENTION_KEYS = tuple(USED_BY)
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
@@ -82,11 +78,9 @@ class TrainOptions(MeasuredStage):
         for place, stage in enumerate(stages):
             table = stage_key(place)
             for key, steps in (("checkpoints", stage.checkpoints), ("keep", stage.keep)):
-                if isinstance(steps, list) and max(steps, default=0) > stage.steps:
-                    raise ValueError(
-                        f"{table}.{key}: step {max(steps)} is past {table}.steps = {stage.steps}; "
-                        "remove it or train for longer"
-                    )
+                if isinstance(steps, list) and (last := max(steps, default=0)) > stage.steps:
+                    mend = "remove it or train for longer"
+                    raise ValueError(f"{table}.{key}: step {last} is past {table}.steps = {stage.steps}; {mend}")
             if place and not stage.steps:
                 raise ValueError(f"{table}.steps: got 0; use {Stage.model_fields['steps'].description}")
             if stage.full_batch and (stage.mix != [ALL] or place):
@@ -113,8 +107,7 @@ class TrainOptions(MeasuredStage):
         """A later stage counts by how it differs from the first, however that was written."""
         changes = {key: value for key, value in super().changed().items() if not LATER_KEY.fullmatch(key)}
         for number, stage in enumerate(self.stages[1:], 2):
-            own = {key: value for key, value in stage if value != getattr(self, key)}
-            changes[f"stage{number}"] = own
+            changes[f"stage{number}"] = {key: value for key, value in stage if value != getattr(self, key)}
         return changes
 
     def for_examples(self, n_examples: int) -> Self:
@@ -169,9 +162,8 @@ class TrainOptions(MeasuredStage):
         return self._across_stages(MeasuredStage.own_stored)
 
     def _across_stages(self, own: Callable[[MeasuredStage], list[int]]) -> list[int]:
-        return sorted(
-            {start + step for start, stage in zip(self.starts, self.stages, strict=True) for step in own(stage)}
-        )
+        stages = zip(self.starts, self.stages, strict=True)
+        return sorted({start + step for start, stage in stages for step in own(stage)})
 
 
 def spread(steps: list[int], count: int) -> list[int]:

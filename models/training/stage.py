@@ -13,6 +13,7 @@ from ...tasks.task import ALL, Split, Subtask, Task
 MAX_BATCH = 65536
 
 Some = Annotated[Names, Field(min_length=1, max_length=256)]
+Retention = Literal["none", "replay", "echo", "echo-bank"]
 
 
 class Stage(Options):
@@ -32,9 +33,7 @@ class Stage(Options):
     order: Literal["turns", "random"] = Field("turns", description='"turns" or "random"')
     trained: Some = Field([ALL], description=f'a list of the model\'s parts, such as ["mlp"], or ["{ALL}"]')
     frozen: Names = Field([], description='a list of the model\'s parts, such as ["attn"]')
-    retention: Literal["none", "replay", "echo", "echo-bank"] = Field(
-        "none", description='"none", "replay", "echo" or "echo-bank"'
-    )
+    retention: Retention = Field("none", description='"none", "replay", "echo" or "echo-bank"')
     echo_weight: float = Field(2.0, gt=0, description="a positive weight for the echo's squared error")
     bank_size: int = Field(1024, ge=1, le=MAX_BATCH, description="a number of noise inputs, from 1 to 65,536")
 
@@ -58,17 +57,14 @@ class Stage(Options):
     def frozen_weights(self, names: Collection[str]) -> set[str]:
         """A part is whole words of a weight's name: `attn`, `blocks.0` or `blocks.0.attn`."""
 
-        def matching(key: str) -> set[str]:
-            found = {
-                part: {name for name in names if part == ALL or f".{part}." in f".{name}."}
-                for part in getattr(self, key)
-            }
-            for part in (part for part, weights in found.items() if not weights):
-                words = dict.fromkeys(word for name in names for word in name.split(".") if not word.isdigit())
-                raise InputError(f"{key}: the model has no part {part!r}; {suggest(part, words)}")
-            return set().union(*found.values())
+        def named(key: str, part: str) -> set[str]:
+            if found := {name for name in names if part == ALL or f".{part}." in f".{name}."}:
+                return found
+            words = dict.fromkeys(word for name in names for word in name.split(".") if not word.isdigit())
+            raise InputError(f"{key}: the model has no part {part!r}; {suggest(part, words)}")
 
-        frozen = (set(names) - matching("trained")) | matching("frozen")
+        untrained = set(names).difference(*(named("trained", part) for part in self.trained))
+        frozen = untrained.union(*(named("frozen", part) for part in self.frozen))
         if names and frozen == set(names):
             raise InputError("frozen: it leaves nothing to train; freeze fewer parts")
         return frozen

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from math import inf
 from time import monotonic
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,9 +14,11 @@ from torch.optim.adamw import adamw
 
 from ..protocols import Execution, Trainable, Weights
 from .objective import Objective
+from .retention import RETENTIONS
 from .stage import Stage
 
 STACKING_TRIALS = 8
+ADAMW: dict[str, Any] = {"fused": True, "amsgrad": False, "eps": 1e-8, "maximize": False}
 
 
 @contextmanager
@@ -48,7 +51,6 @@ def stacks_exactly(runs: Sequence[Trainable], stage: Stage, execution: Execution
     """
     if stage.batch_size < 16:  # too few sums: different kernels could agree by chance
         return False
-
     together = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
     apart = [run.engine([run.task], stage.batch_size, execution) for run in runs]
     like, generator = runs[0].initial_weights(0), torch.Generator().manual_seed(0)
@@ -70,14 +72,11 @@ class Trainer:
     """Each run draws its weights and batches from its own task's seed, and is clipped on its own."""
 
     def __init__(
-        self,
-        runs: Sequence[Trainable],
-        stages: Sequence[Stage],
-        execution: Execution,
-        starts: Sequence[Weights] | None = None,
+        self, runs: Sequence[Trainable], stages: Sequence[Stage], execution: Execution, starts: Sequence[Weights] = ()
     ) -> None:
         self.step = 0
-        self._objectives = [Objective(runs, stages, place, execution) for place in range(len(stages))]
+        kinds: list[type[Objective]] = [Objective, *(RETENTIONS[stage.retention] for stage in stages[1:])]
+        self._objectives = [kind(runs, stages, place, execution) for place, kind in enumerate(kinds)]
         self._layout = self._objectives[0].engine
         starts = starts or [run.initial_weights(run.task.seed) for run in runs]
         self._rows = torch.stack([self._layout.flatten(weights) for weights in starts]).to(execution.device)
@@ -95,7 +94,7 @@ class Trainer:
                 if self.step == start:
                     self._moments.zero_()
                     self._updates.zero_()
-                    self._kept = objective.retention.keep(self._rows)
+                    self._kept = objective.keep(self._rows)
                 gradients = objective.gradients(self._rows, self._kept, self.step)
                 with objective.holding_frozen(self._rows, gradients):
                     self._update(gradients, stage, self.step - start)
@@ -110,22 +109,9 @@ class Trainer:
             norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
             gradients.mul_((stage.clip / (norms + 1e-6)).clamp_(max=1))
         # One tensor per run: fused over the whole stack, a weight's rounding depends on its place in it.
-        adamw(
-            list(self._rows.unbind()),
-            list(gradients.unbind()),
-            list(self._moments[0].unbind()),
-            list(self._moments[1].unbind()),
-            [],
-            list(self._updates.unbind()),
-            fused=True,
-            amsgrad=False,
-            beta1=stage.beta1,
-            beta2=stage.beta2,
-            lr=stage.learning_rate(step),
-            weight_decay=stage.weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        rows, first, second, updates = (list(each.unbind()) for each in (self._rows, *self._moments, self._updates))
+        rates: dict[str, Any] = {"lr": stage.learning_rate(step), "weight_decay": stage.weight_decay}
+        adamw(rows, list(gradients), first, second, [], updates, beta1=stage.beta1, beta2=stage.beta2, **rates, **ADAMW)
 
     def diverged(self, run: int) -> bool:
         """A NaN or infinity never leaves the weights, so it is enough to look at checkpoints."""

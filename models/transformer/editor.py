@@ -1,15 +1,17 @@
 """The transformer's forward pass, resumed at the edited site, with the last layer at the read-out alone."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from ...tasks.task import Split
+from ...tasks.task import Split, Task
 from ..editing import Outcome, Trace, block_sites
 from ..protocols import Stream, Weights
 from .layers import NORM_EPS
-from .network import Network
+from .network import MOST_POSITIONS, Network
 
 
 class TunedEditor:
@@ -17,7 +19,7 @@ class TunedEditor:
         self._network, self._device = network, device
         self._weights = {name: weight.detach().to(device) for name, weight in weights.items()}
         self._heads = network.heads().to(device)
-        self._mask = torch.full((network.n_positions,) * 2, -torch.inf, device=device).triu(1)[..., None]
+        self._mask = torch.full((network.n_ctx,) * 2, -torch.inf, device=device).triu(1)[..., None]
         self.sites = block_sites(network.n_layers, bool(network.d_mlp))
 
     @torch.no_grad()
@@ -87,6 +89,33 @@ class TunedEditor:
 
     def _norm(self, name: str, x: Tensor) -> Tensor:
         gain, bias = self._weights.get(f"{name}.weight"), self._weights.get(f"{name}.bias")
-        if self._network.norm == "LN":
+        if (kind := self._network.normalization_type) == "LN":
             return functional.layer_norm(x, x.shape[-1:], gain, bias, NORM_EPS)
-        return functional.rms_norm(x, x.shape[-1:], gain, NORM_EPS) if self._network.norm == "RMS" else x
+        return functional.rms_norm(x, x.shape[-1:], gain, NORM_EPS) if kind == "RMS" else x
+
+
+def tuned_editor_for(model: Any, task: Task) -> TunedEditor | None:
+    """For a model that a user hands over, if it has our transformer's weights and no hooks."""
+    cfg, n_positions = getattr(model, "cfg", None), len(task.alphabets)
+    if cfg is None or getattr(cfg, "d_vocab_out", None) != task.n_classes:
+        return None
+    if task.train.extras or task.readout_from_end != -1 or n_positions > MOST_POSITIONS:
+        return None
+    # A hook of the user's that does nothing to an unedited run may still act on an edited one.
+    # The bridge's blocks have some of their own.
+    modules = [*model.modules(), *model.hook_dict.values()]
+    hooks = [hook for each in modules for hook in (*each._forward_hooks.values(), *each._forward_pre_hooks.values())]
+    if not all(getattr(hook, "__module__", "").endswith("generalized_components.block") for hook in hooks):
+        return None
+    try:
+        sizes = (cfg.d_vocab, cfg.d_vocab_out, n_positions, cfg.d_model, cfg.n_layers, cfg.n_heads)
+        network = Network(*sizes, None if cfg.attn_only else cfg.d_mlp, cfg.act_fn, cfg.normalization_type)
+        shapes = network.state_shapes()
+    except (AttributeError, KeyError):  # the config of another kind of model
+        return None
+    state = model.state_dict()
+    alike = all(name in state and state[name].shape == shape for name, shape in shapes.items())
+    embedding = state.get("embed.weight")
+    if not alike or embedding.dtype != torch.float32 or not hasattr(functional, str(cfg.act_fn)):
+        return None
+    return TunedEditor(network, state, str(embedding.device))

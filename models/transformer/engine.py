@@ -1,6 +1,7 @@
 """The tuned network behind the interfaces that training and probing use."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,8 +11,8 @@ from torch import Tensor
 
 from ...tasks.task import Split, Task
 from ..editing import residual_sites
-from ..plain import FlatWeights
-from ..protocols import Execution, Reader, Row, Rows, Weights
+from ..protocols import Engine, Execution, Reader, Row, Rows, Weights
+from .layers import Tape
 from .network import Network
 from .prefixes import PrefixTree, Routes
 
@@ -23,7 +24,7 @@ def _swap_layout(weights: Weights) -> Weights:
     return {name: weight if name in TABLES or weight.ndim == 1 else weight.T for name, weight in weights.items()}
 
 
-class TunedEngine(FlatWeights):
+class TunedEngine(Engine):
     def __init__(self, network: Network, tasks: Sequence[Task], batch_size: int, execution: Execution) -> None:
         like = {name: torch.empty(shape, device="meta") for name, shape in network.state_shapes().items()}
         super().__init__(_swap_layout(like))
@@ -42,38 +43,33 @@ class TunedEngine(FlatWeights):
     def flatten(self, weights: Weights) -> Row:
         return super().flatten(_swap_layout(weights))
 
-    def unflatten(self, row: Row) -> Weights:
-        weights = _swap_layout(super().unflatten(row))
-        return {name: weight.clone(memory_format=torch.contiguous_format) for name, weight in weights.items()}
+    def _split(self, row: Row) -> Weights:
+        return _swap_layout(super()._split(row))
 
     @torch.inference_mode()
     def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
         if rows is not self._viewed:  # the optimiser works in place, so the views outlive a step
             self._viewed = rows
-            self._views = {
-                name: part.view(len(rows), -1, shape[-1])
-                for (name, shape), part in zip(self._shapes.items(), rows.split(self._sizes, 1), strict=True)
-            }
+            parts = zip(self._shapes.items(), rows.split(self._sizes, 1), strict=True)
+            self._views = {name: part.view(len(rows), -1, shape[-1]) for (name, shape), part in parts}
         routes = self._tree.route(np.stack([batch.tokens.numpy() for batch in batches]))
         return self._pass(self._views, routes, torch.stack([b.labels for b in batches]).to(rows.device))
 
     def _differentiate(self, weights: Weights, routes: Routes, labels: Tensor) -> tuple[Tensor, Tensor]:
-        weights = {name: weight.to(self._dtype) for name, weight in weights.items()}
-        losses, gradients = self._network.loss_and_gradients(weights, self._heads, routes, labels, self._loss_dtype)
+        tape = Tape({name: weight.to(self._dtype) for name, weight in weights.items()}, self._heads, routes, {})
+        losses, gradients = self._network.loss_and_gradients(tape, labels, self._loss_dtype)
         return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).float()
 
 
 def tuned_reader(network: Network, weights: Weights, task: Task, device: str) -> Reader:
     stack = {name: torch.atleast_2d(weight)[None].to(device) for name, weight in _swap_layout(weights).items()}
     heads = network.heads().to(device)
-    trees: dict[int, PrefixTree] = {}
+    tree = cache(lambda n_examples: PrefixTree([task], n_examples, device))
 
     @torch.inference_mode()
     def read(split: Split) -> tuple[Tensor, dict[str, Tensor]]:
-        if len(split) not in trees:
-            trees[len(split)] = PrefixTree([task], len(split), device)
-        routes = trees[len(split)].route(split.tokens.numpy()[None])
-        logits, streams = network.activations(stack, heads, routes)
+        routes = tree(len(split)).route(split.tokens.numpy()[None])
+        logits, streams = network.activations(Tape(stack, heads, routes, {}))
         paths = (stream[0].index_select(0, routes.readout_keys).cpu() for stream in streams)
         by_example = (rearrange(path, "(pos example) d -> example pos d", example=len(split)) for path in paths)
         return logits[0].cpu(), dict(zip(residual_sites(network.n_layers), by_example, strict=True))

@@ -5,14 +5,17 @@ A backward function may overwrite the gradient it is given. It files weight grad
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
+from .prefixes import Routes
+
 Rows = Float[Tensor, "run row d"]
+KeyRows = Float[Tensor, "run key_row d"]
 Backward = Callable[[Tensor], Tensor]
 
 NORM_EPS = 1e-5  # TransformerLens's default
@@ -20,11 +23,12 @@ NORM_EPS = 1e-5  # TransformerLens's default
 # Views in this file are plain `view` calls: einops would add a tenth to a step's time.
 
 
-@dataclass(frozen=True)
-class Tape:
+class Tape(NamedTuple):
     """Matrices are `run d_in d_out`; biases and gains are `run 1 d`."""
 
     weights: dict[str, Tensor]
+    heads: Float[Tensor, "d head"]
+    routes: Routes
     gradients: dict[str, Tensor]
 
 
@@ -51,8 +55,8 @@ def linear(tape: Tape, name: str, x: Rows) -> tuple[Rows, Backward]:
     return y if bias is None else y.add_(bias), backward
 
 
-def norm(tape: Tape, name: str, x: Rows, kind: str) -> tuple[Rows, Backward]:
-    if kind == "none":
+def norm(tape: Tape, name: str, x: Rows, kind: str | None) -> tuple[Rows, Backward]:
+    if kind is None:
         return x, lambda gradient: gradient
     gain, bias = tape.weights[f"{name}.weight"], tape.weights.get(f"{name}.bias")
     width = x.shape[-1:]
@@ -68,9 +72,8 @@ def norm(tape: Tape, name: str, x: Rows, kind: str) -> tuple[Rows, Backward]:
             tape.gradients[f"{name}.bias"] = gradient.sum(1)
         gradient.mul_(gain)
         if kind == "LN":
-            return torch.ops.aten.native_layer_norm_backward.default(
-                gradient, x, width, mean, scale, None, None, [True, False, False]
-            )[0]
+            layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
+            return layer_norm_backward(gradient, x, width, mean, scale, None, None, [True, False, False])[0]
         return gradient.addcmul_(unit, (gradient * unit).mean(-1, keepdim=True), value=-1).mul_(scale)
 
     return unit * gain if bias is None else torch.addcmul(bias, unit, gain), backward
@@ -85,18 +88,12 @@ def activation(x: Rows, kind: str) -> tuple[Rows, Backward]:
     if x.device.type != "cpu":
         return forward(x), lambda gradient: backward(gradient, x)
     # Run by run, since the CPU kernels round a tensor's last few elements differently from the others.
-    return (
-        torch.stack([forward(run) for run in x]),
-        lambda gradient: torch.stack([backward(*run) for run in zip(gradient, x, strict=True)]),
-    )
+    y = torch.stack([forward(run) for run in x])
+    return y, lambda gradient: torch.stack([backward(*run) for run in zip(gradient, x, strict=True)])
 
 
 def attend(
-    queries: Rows,
-    keys: Float[Tensor, "run key_row d"],
-    values: Float[Tensor, "run key_row d"],
-    heads: Float[Tensor, "d head"],
-    mask: Float[Tensor, "key row 1"] | None,
+    queries: Rows, keys: KeyRows, values: KeyRows, heads: Tensor, mask: Float[Tensor, "key row 1"] | None
 ) -> tuple[Rows, Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]]:
     """Attention of each row over its own few keys.
 

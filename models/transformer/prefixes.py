@@ -6,9 +6,9 @@ node for each. The others get a node per example. So shapes depend on the task a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +18,7 @@ from torch import Tensor
 from ...tasks.task import Task
 
 
-@dataclass(frozen=True)
-class Routes:
+class Routes(NamedTuple):
     """Where each row of a stack finds its inputs, as flat indices across the stack's runs.
 
     Nodes are ordered by position, so the last `n_examples` of a run are the read-out's.
@@ -52,8 +51,8 @@ class PrefixTree:
             for position, alphabet in enumerate(task.alphabets):
                 self._symbol[run, position, alphabet.numpy()] = np.arange(len(alphabet))
         tokens = np.stack([torch.cat(task.alphabets).numpy() for task in tasks])
-        self._entry_token = self._index(tokens + self._run * tasks[0].n_tokens)
-        self._entry_position = self._index(np.repeat(range(n_positions), sizes) + self._run * n_positions)
+        positions = np.repeat(range(n_positions), sizes) + self._run * n_positions
+        self._embedded = self._index(tokens + self._run * tasks[0].n_tokens), self._index(positions)
 
         n_nodes = self._first_node[-1]
         later = np.arange(n_positions)[:, None] > np.repeat(range(n_positions), counts)
@@ -90,12 +89,6 @@ class PrefixTree:
                 keys[:, key, nodes] = ancestors
             path.append(keys[:, position, nodes])
         keys += self._run[..., None] * self._first_node[-1]
-        return Routes(
-            n_examples=self._n_examples,
-            entry_token=self._entry_token,
-            entry_position=self._entry_position,
-            node_entry=self._index(entries + self._run * self._first_entry[-1]),
-            node_keys=self._index(keys),
-            readout_keys=self._index(keys[..., -self._n_examples :]),
-            causal_mask=self._mask,
-        )
+        node_entry = self._index(entries + self._run * self._first_entry[-1])
+        node_keys, readout_keys = self._index(keys), self._index(keys[..., -self._n_examples :])
+        return Routes(self._n_examples, *self._embedded, node_entry, node_keys, readout_keys, self._mask)

@@ -1,6 +1,7 @@
 """The tiny transformer: TransformerLens's native model, with an initialisation of our own."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from itertools import accumulate
 from operator import mul
 from typing import Any, ClassVar, Literal, Self
@@ -59,18 +60,11 @@ class Transformer(Architecture):
         self.options, self.task, self.width = options, task, options.d_model
         self.sites = residual_sites(options.n_layers)
         self.editable = block_sites(options.n_layers, not options.attn_only)
+        sizes = task.n_tokens, task.n_classes, len(task.alphabets), options.d_model, options.n_layers, options.n_heads
         d_mlp = 4 * options.d_model if options.d_mlp == "auto" else options.d_mlp
-        self.network = Network(
-            n_tokens=task.n_tokens,
-            n_positions=len(task.alphabets),
-            n_classes=task.n_classes,
-            d_model=options.d_model,
-            n_layers=options.n_layers,
-            n_heads=options.n_heads,
-            d_mlp=0 if options.attn_only else d_mlp,
-            act_fn=options.act_fn,
-            norm=options.norm,
-        )
+        norm = None if options.norm == "none" else options.norm
+        self.network = Network(*sizes, None if options.attn_only else d_mlp, options.act_fn, norm)
+        self.untuned_because = self._why_untuned()
 
     def initial_weights(self, seed: int) -> Weights:
         """Normal matrices, with those that write to the residual stream scaled by 1/√(2·layers).
@@ -96,7 +90,7 @@ class Transformer(Architecture):
         return {name: shape for name, shape in self.network.state_shapes().items() if name != absent}
 
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
-        hidden, n_positions = self.network.d_mlp, self.network.n_positions
+        hidden, n_positions = self.network.d_mlp or 0, self.network.n_ctx
         if not is_tuned(self, execution):
             return n_examples * n_positions * (20 * self.width + 3 * hidden + 8 * n_positions)
         # Examples share their prefixes, and attention holds a vector for each pair of positions.
@@ -109,33 +103,25 @@ class Transformer(Architecture):
         from transformer_lens.config import TransformerBridgeConfig
         from transformer_lens.model_bridge import TransformerBridge
 
-        options, network = self.options, self.network
+        options = self.options
         config = TransformerBridgeConfig(
-            d_model=options.d_model,
+            **asdict(self.network),
             d_head=options.d_model // options.n_heads,
-            n_heads=options.n_heads,
-            n_layers=options.n_layers,
-            n_ctx=network.n_positions,
-            d_vocab=network.n_tokens,
-            d_vocab_out=network.n_classes,
-            d_mlp=network.d_mlp or None,
-            act_fn=options.act_fn,
-            normalization_type=None if options.norm == "none" else options.norm,
             attn_only=options.attn_only,
             positional_embedding_type="rotary" if options.positions == "rotary" else "standard",
             seed=0,  # any seed keeps the boot away from the caller's global generator
         )
         model = TransformerBridge.boot_native(config, device="cpu")
         # The bridge adds this bias, which is live but never trained.
-        model.load_state_dict({"unembed.bias": torch.zeros(network.n_classes)} | weights)
+        model.load_state_dict({"unembed.bias": torch.zeros(self.task.n_classes)} | weights)
         return model
 
-    def untuned_because(self) -> str | None:
+    def _why_untuned(self) -> str | None:
         if self.options.positions == "rotary":
             return 'the tuned path lacks model.positions = "rotary"'
-        if self.task.train.extras or self.task.readout != self.network.n_positions - 1:
+        if self.task.train.extras or self.task.readout != self.network.n_ctx - 1:
             return "the tuned path needs a task that gives only tokens and is read at its last position"
-        if self.network.n_positions > MOST_POSITIONS:
+        if self.network.n_ctx > MOST_POSITIONS:
             return f"the tuned path is no faster past {MOST_POSITIONS} positions"
         return None
 

@@ -75,7 +75,7 @@ def sweep_point(
         n_classes=task.n_classes,
         n_sites=len(model.sites),
         shape=(task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets)),
-        untuned_because=model.untuned_because(),
+        untuned_because=model.untuned_because,
         stackable=model.stackable,
         width=model.width,
         training_floats=max(len(model.sites) - 1, 0) * model.layer_floats(batch, execution),

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import ceil
 
-from ...models.training.retention import RETENTIONS, Retention
+from ...models.training.objective import Objective
+from ...models.training.retention import RETENTIONS
 from ..planning.planned_runs import PlannedRun
 from ..store.folder import Folder
 from .footprint import held_bytes
@@ -70,6 +71,6 @@ def with_work(planned: Sequence[list[PlannedRun]]) -> Iterator[tuple[list[Planne
     for stacked in planned:
         first, *later = stacked[0].spec.training().stages
         names = {run.first_stage for run in stacked}
-        work = [stage.steps * (1 if RETENTIONS[stage.retention] is Retention else 2) for stage in later]
+        work = [stage.steps * (1 if RETENTIONS[stage.retention] is Objective else 2) for stage in later]
         yield stacked, [0 if names <= trained else first.steps, *work]
         trained |= names

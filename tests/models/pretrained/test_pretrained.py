@@ -116,7 +116,7 @@ def test_both_paths_compute_what_transformers_does_without_dropout(saved, kind):
     weights, split = run.initial_weights(0), run.task.train
     hidden = language_model(kind).base_model(inputs_embeds=weights["embed.weight"][split.tokens]).last_hidden_state
     expected = hidden @ weights["unembed.weight"].T
-    assert run.untuned_because() is None
+    assert run.untuned_because is None
     torch.testing.assert_close(run.build(weights)(split.tokens), expected, atol=1e-5, rtol=1e-4)
     tuned, plain = (run.reader(weights, execution)(split) for execution in (TUNED, PLAIN))
     torch.testing.assert_close(tuned, plain, atol=1e-4, rtol=1e-4)
@@ -128,7 +128,7 @@ def test_both_paths_compute_what_transformers_does_without_dropout(saved, kind):
 
 
 def test_attention_that_the_tuned_path_gets_wrong_takes_the_plain_one(saved):
-    assert "does not reproduce" in architecture(saved("windowed")).untuned_because()
+    assert "does not reproduce" in architecture(saved("windowed")).untuned_because
 
 
 @pytest.mark.parametrize(("kind", "has_middle"), [("neox", False), ("gpt2", True)])

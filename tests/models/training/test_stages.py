@@ -8,7 +8,7 @@ import torch
 from reachlens import tasks
 from reachlens.models.phase.phase import Phase, PhaseOptions
 from reachlens.models.protocols import Execution
-from reachlens.models.training.objective import Objective
+from reachlens.models.training.retention import Echo
 from reachlens.models.training.stage import Stage
 from reachlens.models.training.trainer import Trainer
 from reachlens.models.transformer.transformer import Transformer, TransformerOptions
@@ -89,11 +89,11 @@ def test_only_replay_reads_an_old_tasks_examples(kind, retention, reads, monkeyp
 def test_the_echo_is_twice_the_error_of_both_parts_on_noise_under_an_old_tasks_keys(monkeypatch):
     run, seen, noise = architecture("phase"), [], SyntaxSubtask.noise
     monkeypatch.setattr(SyntaxSubtask, "noise", lambda *arguments: seen.append(noise(*arguments)) or seen[-1])
-    retention = Objective([run], stages("phase", retention="echo", batch_size=999), 1, Execution()).retention
+    retention = Echo([run], stages("phase", retention="echo", batch_size=999), 1, Execution())
     layout, (old, new) = run.echo_engine(Execution()), (run.initial_weights(seed) for seed in (0, 1))
     kept = retention.keep(layout.flatten(old)[None])
-    assert not retention.gradients(layout.flatten(old)[None], kept, 6).any()
-    found = layout.unflatten(retention.gradients(layout.flatten(new)[None], kept, 7)[0])
+    assert not retention.retaining(layout.flatten(old)[None], kept, 6).any()
+    found = layout.unflatten(retention.retaining(layout.flatten(new)[None], kept, 7)[0])
 
     inputs, student, streams = seen[-1], run.build(new), []
     for model in (student, run.build(old)):

@@ -102,8 +102,8 @@ def test_batches_too_small_to_share_every_prefix(size):
 def test_rotary_positions_take_the_plain_path_and_say_so():
     architecture = run(positions="rotary")
     assert isinstance(architecture.engine([architecture.task], 256, Execution()), PlainEngine)
-    assert "rotary" in architecture.untuned_because()
-    assert run().untuned_because() is None
+    assert "rotary" in architecture.untuned_because
+    assert run().untuned_because is None
     assert architecture.n_weights() == sum(weight.numel() for weight in architecture.initial_weights(0).values())
     assert_matches_transformer_lens([architecture], Execution())
 

@@ -7,7 +7,6 @@ from transformer_lens import patching as reference
 from reachlens import models, probes, tasks
 from reachlens.core.seeding import rng_for
 from reachlens.models.editing import HookEditor, frozen, is_residual
-from reachlens.models.own.fastest_editor import editor_for
 from reachlens.models.own.user_model import UserModel
 from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage
@@ -49,7 +48,7 @@ def hooks_of(model):
 @pytest.mark.parametrize("options", [*SHAPES, {"positions": "rotary"}], ids=str)
 def test_self_patching_changes_nothing_and_a_whole_residual_site_gives_the_source(options):
     model = random_model(**options)
-    editors = HookEditor(model, TASK), editor_for(UserModel(model, TASK))
+    editors = HookEditor(model, TASK), UserModel(model, TASK).fastest_editor()
     assert isinstance(editors[1], HookEditor if "positions" in options else TunedEditor)
     for editor in editors:
         assert editor.sites == Transformer(TransformerOptions(**options), TASK).editable
@@ -67,7 +66,7 @@ def test_self_patching_changes_nothing_and_a_whole_residual_site_gives_the_sourc
 def test_both_editors_agree_on_any_edit_and_on_its_gradient(options):
     model, generator = random_model(**options), torch.Generator().manual_seed(0)
     with frozen(model):
-        editors = HookEditor(model, TASK), editor_for(UserModel(model, TASK))
+        editors = HookEditor(model, TASK), UserModel(model, TASK).fastest_editor()
         traces = [editor.trace(BASE) for editor in editors]
         torch.testing.assert_close(*(dict(trace.patterns) for trace in traces))
         for site in editors[0].sites:

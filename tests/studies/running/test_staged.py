@@ -69,7 +69,7 @@ def test_a_later_stage_inherits_the_first_and_the_resolved_study_says_the_same()
 
 def test_the_transformer_takes_the_domain_as_a_token():
     spec = plan("continual", {"model.name": "transformer", "primary": []}).runs[0].spec
-    assert spec.task["keys"] is False and spec.architecture().untuned_because() is None
+    assert spec.task["keys"] is False and spec.architecture().untuned_because is None
 
 
 @pytest.mark.parametrize(
