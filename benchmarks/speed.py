@@ -79,8 +79,8 @@ def baseline(width: int, layers: int, device: str, steps: int = 10) -> Work:
 def default_stack(width: int, layers: int, device: str, precision: str = "float32") -> list:
     """The runs that a worker of a 60-run sweep would train together."""
     settings = {"seeds": 60, "controls": [], "task.density": 1.0, "train.precision": precision}
-    settings |= {"model.d_model": width, "model.n_layers": layers}
-    return [run.spec.architecture() for run in stacks(plan("quickstart", settings, device).runs, 1, None)[0]]
+    settings |= {"model.d_model": width, "model.n_layers": layers, "train.device": device}
+    return [run.spec.architecture() for run in stacks(plan("quickstart", settings).runs, 1, None)[0]]
 
 
 def product(runs: list, execution: Execution, steps: int = 10) -> Work:
@@ -149,7 +149,7 @@ def profile(device: str) -> None:
 
 
 def one_checkpoint(settings: dict, device: str) -> Work:
-    spec = plan("quickstart", settings, device).runs[0].spec
+    spec = plan("quickstart", settings | {"train.device": device}).runs[0].spec
     run = spec.architecture()
     recorder = Recorder(run.task, {name: ProbeRequest(name).create(run) for name in ("behaviour", "reachability")})
     model = AtWeights(run, run.initial_weights(0), spec.training().execution)
@@ -212,7 +212,7 @@ def patching(device: str) -> None:
 
 def phase(device: str) -> None:
     """A step of `phase-keys`: with its penalty and its batch, against the same written plainly."""
-    spec = plan("phase-keys", {"seeds": 1, "part": {}}, device).runs[0].spec
+    spec = plan("phase-keys", {"seeds": 1, "part": {}, "train.device": device}).runs[0].spec
     run, stage, steps = spec.architecture(), spec.training(), 40
     model, clock = PlainPhase(run.initial_weights(0)).to(device), count()
     optimiser = torch.optim.AdamW(model.parameters(), stage.lr, weight_decay=stage.weight_decay)

@@ -3,15 +3,13 @@
 Each subpackage imports only those after it: cli, running, loading, store, planning, source.
 """
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ..core.errors import InputError
+
 if TYPE_CHECKING:
-    from ..core.errors import InputError
-    from .loading.publishing import report
-    from .loading.results import Results, Run, load
+    from .loading.results import Results, Run, load, report
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
@@ -19,22 +17,18 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "Results", "Run", "analyse", "estimate", "load", "probe", "report", "run"]
 
 _HOMES = {
-    "InputError": "..core.errors",
-    "Results": ".loading.results",
-    "Run": ".loading.results",
-    "analyse": ".running.external",
-    "estimate": ".running.estimating",
-    "load": ".loading.results",
-    "probe": ".running.runner",
-    "report": ".loading.publishing",
-    "run": ".running.runner",
+    ".loading.results": ("Results", "Run", "load", "report"),
+    ".running.estimating": ("estimate",),
+    ".running.external": ("analyse",),
+    ".running.runner": ("probe", "run"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,13 +1,11 @@
 """The command line. Heavy imports wait inside the commands that need them."""
 
-from __future__ import annotations
-
 import errno
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,16 +16,11 @@ from ...core.records.audit import Audit
 from ...core.records.words import Words
 from ...models import MODELS
 from ...probes import PROBES
-from ..planning.regimes import REGIMES
+from ..planning.spec import REGIMES
 from ..source.reading import builtins, parse_assignments, study_text
 from ..source.table_study import is_table, table_path
-from ..store.folder import Folder
-from ..store.out_of_memory import ADVICE, is_out_of_memory
+from ..store.files import ADVICE, is_out_of_memory
 from . import INTERRUPTED
-
-if TYPE_CHECKING:
-    from ..loading.results import Results
-    from ..running.estimating import Estimate
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -104,15 +97,15 @@ def run(
 ) -> None:
     """Train, probe and report. Finished runs are not redone."""
     with _one_line_errors():
-        overrides = parse_assignments(assignments or [])
+        options: dict[str, Any] = {"overrides": parse_assignments(assignments or []), "device": device}
         if dry_run:
+            from ..running.estimating import estimate, summary
+
             if scheduler:
                 typer.echo("The estimate is for this machine, and not for the cluster.", err=True)
-            _print_estimate(studies.estimate(study, out, overrides=overrides, jobs=jobs, device=device, stack=stack))
+            typer.echo(summary(estimate(study, out, jobs=jobs, stack=stack, **options)))
             return
-        results = studies.run(
-            study, out, overrides=overrides, jobs=jobs, device=device, scheduler=scheduler, stack=stack
-        )
+        results = studies.run(study, out, jobs=jobs, stack=stack, scheduler=scheduler, **options)
     _print_results(results)
 
 
@@ -178,22 +171,9 @@ def _print_audit(facts: Audit, words: Words) -> None:
         typer.echo(table)
 
 
-def _print_estimate(estimate: Estimate) -> None:
-    from ..running.capacity import size
-    from ..running.progress import duration
-
-    typer.echo("\n".join([estimate.runs.to_string(index=False), *estimate.notes]))
-    typer.echo(
-        f"{len(estimate.runs)} runs, {estimate.runs.to_train.sum()} to train: about {duration(estimate.seconds)} "
-        f"with {estimate.workers} workers on this machine, {size(estimate.memory_bytes)} of memory "
-        f"and {size(estimate.disk_bytes)} of disk"
-    )
-
-
-def _print_results(results: Results) -> None:
+def _print_results(results: "studies.Results") -> None:
     from ..loading.display import answers
     from ..loading.evidence import lacking_probes
-    from ..loading.stored import StoredStudy
 
     for finding in answers(results.findings):
         typer.echo(f"{finding['verdict']}: {'' if finding['primary'] else finding['claim'] + ' '}{finding['summary']}")
@@ -201,7 +181,7 @@ def _print_results(results: Results) -> None:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
         typer.echo(f"unfinished: {count(len(results.pending), 'run')}; run the study again to finish", err=True)
-    for note in lacking_probes(StoredStudy(Folder(results.path))):
+    for note in lacking_probes(results._stored):
         typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")
     if results.failed:

@@ -13,7 +13,7 @@ from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED, plugin_metric
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ..planning.spec import is_external
-from ..source.parts import PART
+from ..source.reading import PART
 from .stored import StoredRun, StoredStudy
 
 

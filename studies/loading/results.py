@@ -1,21 +1,26 @@
-"""What a user sees of a results folder: its table and findings, and each run's models, arrays and examples."""
+"""A results folder as a user has it: its table, findings and report, and each run's models, arrays and examples."""
 
 from __future__ import annotations
 
+import json
+import shutil
 from functools import cached_property
+from itertools import product
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import tomli_w
 
 from ...core.errors import InputError, suggest
 from ...core.records.audit import Audit
 from ...probes import ALWAYS_MEASURED
 from ...reports.analysis.evidence import Evidence
 from ..source.plugins import Trust
-from ..store.files import read_json
+from ..store.files import DRAFTS, reading, write_file, write_json
 from ..store.folder import Folder
+from ..store.manifest import read_manifest, write_manifest
 from .display import Findings, results_html, run_html
 from .evidence import evidence
 from .stored import StoredRun, StoredStudy
@@ -50,7 +55,8 @@ class Results:
     def findings(self) -> list[dict[str, Any]]:
         """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
         if (file := self._stored.folder.findings_file).exists():
-            return Findings(read_json(file))
+            with reading(file):
+                return Findings(json.loads(file.read_bytes()))
         from ...reports.report import Report
 
         return Findings(Report(self._evidence()).findings())
@@ -70,6 +76,46 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Results:
         >>> studies.load("results/quickstart").findings  # doctest: +SKIP
     """
     return Results(StoredStudy(Folder(path), Trust(all=trust)))
+
+
+def report(path: str | PathLike[str]) -> Results:
+    """Write a folder's table, findings and report again, from its stored measurements.
+
+    Args:
+        path: The results folder.
+
+    Example:
+        >>> studies.report("results/quickstart").report_path  # doctest: +SKIP
+    """
+    folder = Folder(path)
+    read_manifest(folder)  # which refuses another folder before a lock is left in it
+    with folder.exclusively():
+        return publish(folder)
+
+
+def publish(folder: Folder, trust: Trust | None = None) -> Results:
+    """The caller holds the folder's lock."""
+    from ...reports.report import Report
+
+    stored = StoredStudy(folder, trust)
+    table = stored.measurements.to_parquet(index=False)  # first, so that damaged rows cost no findings
+    folder.findings_file.unlink(missing_ok=True)
+    write_manifest(folder, stored.manifest)
+    if not folder.study_file.exists():
+        write_file(folder.study_file, tomli_w.dumps(stored.study))
+    write_file(folder.path / "measurements.parquet", table)
+    written = Report(evidence(stored))
+    for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):
+        draft.unlink()
+    shutil.rmtree(folder.progress, ignore_errors=True)
+    drawn_before = set(folder.figures())
+    for name, content in written.files():
+        write_file(folder.path / name, content)
+    for stem, kind in product(drawn_before - set(folder.figures()), ("svg", "pdf")):
+        (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
+    write_json(folder.path / "estimates.json", written.estimates())
+    write_json(folder.findings_file, written.findings())
+    return Results(stored)
 
 
 def _described(split: Split) -> pd.DataFrame:

@@ -15,11 +15,11 @@ from safetensors import safe_open
 from ...core.errors import InputError
 from ...probes import ALWAYS_MEASURED
 from ..planning.spec import RunSpec, is_external
-from ..source.parts import PART
 from ..source.plugins import Trust
+from ..source.reading import PART
 from ..source.task_files import FILE_OPTION, present_path
 from ..store.folder import Folder, RunFolder
-from ..store.manifest import current_record, read_manifest, with_records
+from ..store.manifest import read_manifest, with_records
 from ..store.records import ProbeEntry, RunRecord
 from ..store.run_files import RunFiles
 
@@ -85,7 +85,7 @@ class StoredStudy:
         self.folder, self._trust = folder, trust or Trust()
         manifest = read_manifest(folder)
         self.study, self.plugins = manifest["study"], manifest.get("plugins", {})
-        records = [current_record(folder.run(entry["id"]).record(), self.plugins) for entry in manifest["runs"]]
+        records = [self._current(folder.run(entry["id"]).record()) for entry in manifest["runs"]]
         self.manifest = with_records(manifest, records)
         self.runs = [
             StoredRun(folder.run(entry["id"]), record, entry["point"])
@@ -94,6 +94,12 @@ class StoredStudy:
         ]
         self.failed = [entry for entry in self.manifest["runs"] if entry["state"] == "failed"]
         self.pending = [entry for entry in self.manifest["runs"] if entry["state"] == "pending"]
+
+    def _current(self, record: RunRecord) -> RunRecord:
+        """Less what an earlier version of a probe measured."""
+        held, now = record["probes"], {name: plugin["digest"] for name, plugin in self.plugins.items()}
+        kept = {name: entry for name, entry in held.items() if name not in now or entry.get("digest") == now[name]}
+        return record | {"probes": kept}
 
     def buildable(self, spec: RunSpec, *, task_only: bool = False) -> RunSpec:
         """A stored run's spec as it can be built now: with its plug-ins, if they are trusted, and its file found."""

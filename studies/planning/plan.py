@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from pathlib import Path
+from typing import Any
 
 from ... import tasks
 from ...core.errors import InputError, suggest
@@ -14,13 +15,12 @@ from ...models.architecture import Architecture
 from ...models.protocols import LimitsExecution, Probeable
 from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
-from ..source.parts import PART, PART_KEYS, part_study, pointing_to_parts, within
 from ..source.plugins import check_distinct
-from ..source.reading import StudySource, read_study, study_name
+from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
+from ..source.task_files import FILE_OPTION, first_paths, with_paths
 from .planned_runs import PlannedRun, enumerate_runs, sweep_point
 from .probe_requests import ProbeRequest, study_requests
-from .regimes import REGIMES
-from .spec import ResolvedStudy, create_task
+from .spec import REGIMES, ResolvedStudy, create_task
 from .study_file import DEFAULT_PRIMARY, Settings, StudyFile, check_run_count, idle_notes, resolve
 
 
@@ -58,15 +58,16 @@ class Plan:
                 notes.add("train.compile has no effect on the plain path.")
         return sorted(notes) + self.remarks
 
+    def with_first_paths(self, stored_study: Path) -> "Plan":
+        """A folder goes on naming a task's file that has moved, in its study and its runs' ids, by its first path."""
+        first = first_paths(stored_study, self.study, [run.spec.task.get(FILE_OPTION) for run in self.runs])
+        if not first:
+            return self
+        return replace(self, study=with_paths(self.study, first), runs=[run.with_paths(first) for run in self.runs])
 
-def plan(
-    source: StudySource,
-    overrides: Mapping[str, Any] | None = None,
-    device: str | None = None,
-    find: Finder | None = None,
-) -> Plan:
-    overrides = dict(overrides or {}) | ({} if device is None else {"train.device": device})
-    written = read_study(source, overrides, find)
+
+def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, find: Finder | None = None) -> Plan:
+    written = read_study(source, overrides or {}, find)
     study, part_studies = parse_options(StudyFile, written), {}
     for name in study.part:
         with within(name):
@@ -85,15 +86,11 @@ def plan(
     if not parts:
         return main
     check_run_count(PART, len(runs))  # now with the controls
-    tables = {name: _as_part(part.study) for name, part in parts.items()}
+    tables: dict[str, Any] = {name: {key: part.study.get(key) for key in PART_KEYS} for name, part in parts.items()}
     unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
     amounts = {name: part.amount for name, part in parts.items()}
     remarks = main.remarks + [f"In part {name}, {note}" for name, part in parts.items() for note in part.remarks]
     return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, remarks)
-
-
-def _as_part(study: Mapping[str, Any]) -> ResolvedStudy:
-    return cast(ResolvedStudy, {key: study[key] for key in PART_KEYS})
 
 
 def _experiment(name: str, study: StudyFile) -> Plan:
@@ -102,7 +99,9 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     regimes = [REGIMES.load(control, "controls")() for control in resolved["controls"]]
     points, signals = [], set()
     for settings in sweep:
-        architecture = _architecture(settings)
+        task, kind = create_task(settings.section("task"), 0), MODELS.load(settings.names["model"])
+        kind.check_inputs(task)
+        architecture = kind(settings.options["model"], task)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
         signals |= checked_signals(requests, architecture, settings.training)
         for regime in regimes:
@@ -125,13 +124,6 @@ def checked_signals(requests: Sequence[ProbeRequest], model: Probeable, training
         by_probe[request.name] = {signal.name for signal in request.create(model).signals()}
     check_distinct(by_probe)
     return set().union(*by_probe.values())
-
-
-def _architecture(settings: Settings) -> Architecture:
-    task = create_task(settings.section("task"), 0)
-    kind = MODELS.load(settings.names["model"])
-    kind.check_inputs(task)
-    return kind(settings.options["model"], task)
 
 
 def _training(settings: Settings, architecture: Architecture) -> TrainOptions:

@@ -12,6 +12,7 @@ from ...models.protocols import Plannable
 from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ...probes.checkpoint import chunk_size
 from ..source.reading import SECTIONS
+from ..source.task_files import with_paths
 from .probe_requests import ProbeRequest
 from .spec import ResolvedStudy, RunSpec, control_seeds, create_task, digests
 from .study_file import Settings
@@ -51,6 +52,11 @@ class PlannedRun:
 
     def identified_by(self, identity: list[Any]) -> "PlannedRun":
         return replace(self, spec=replace(self.spec, id=hashed_id(identity)), identity=identity)
+
+    def with_paths(self, first: dict[str, str]) -> "PlannedRun":
+        """Only its spec keeps the present paths. Its id hashes the examples too, and so still tells an edited file."""
+        renamed = self.identified_by(with_paths(self.identity, first))
+        return replace(renamed, point=with_paths(self.point, first), shared=with_paths(self.shared, first))
 
     def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
         """It takes the probes that it lacks. One that both list keeps the options of the first."""

@@ -1,23 +1,24 @@
-"""Training regimes beside the main one. Importing this module does not import torch."""
+"""Training regimes: the main one, and the controls that vary its labels or its first weights."""
 
-from __future__ import annotations
+from typing import ClassVar
 
-from typing import TYPE_CHECKING, ClassVar
+import torch
 
 from ... import tasks
-from ...core.plugins.registry import Registry
-from ...core.records.runs import MAIN, StartFacts
+from ...core.errors import InputError
+from ...core.records.audit import accuracy_bar
+from ...core.records.runs import StartFacts
+from ...core.seeding import rng_for
+from ...models.architecture import Architecture
+from ...models.protocols import Probeable, Transplantable, Weights
+from ...models.training.schedule import TrainOptions
+from ...models.training.trainer import Trainer
+from ...probes.behaviour import Behaviour
+from ...probes.reach.reachability import Reachability
+from ...probes.recorder import AtWeights, Recorder
+from ...tasks.task import Composite, Task
 
-if TYPE_CHECKING:
-    from ...models.architecture import Architecture
-    from ...models.protocols import Probeable, Weights
-    from ...models.training.schedule import TrainOptions
-    from ...tasks.task import Task
-
-REGIMES = Registry("control", "reachlens.studies")
-REGIMES.add("random-labels", ".planning.regimes:RandomLabels", "Train on shuffled labels")
-REGIMES.add("transplant", ".planning.transplant:Transplant", "Start afresh from embeddings whose retrieval has flipped")
-REGIMES.add("shuffled-transplant", ".planning.transplant:ShuffledTransplant", "The same, shuffled among the symbols")
+FRESH = 2**32  # past every study's seeds: the host must not share the weights that the embeddings grew up with
 
 
 class Regime:
@@ -44,5 +45,55 @@ class RandomLabels(Regime):
         return tasks.random_labels(task)
 
 
-def regime(name: str) -> Regime:
-    return Regime() if name == MAIN else REGIMES.load(name, "controls")()
+class NoDonorError(RuntimeError):
+    """This fails one run, and not the study."""
+
+
+class Transplant(Regime):
+    """Do embeddings whose geometry has already flipped bring the model's flip forward?
+
+    The donor is the main run, trained again as far as is needed, so that a job depends on no other.
+    """
+
+    def check(self, architecture: Probeable) -> None:
+        if not isinstance(architecture.task, Composite):
+            raise InputError(f"controls: a transplant needs {Composite.__doc__}; remove it or change task.name")
+        if not isinstance(architecture, Transplantable):
+            raise InputError(
+                "controls: a transplant needs a host with fresh weights, and this model trains no embed.weight or "
+                "would keep the body that the embeddings were trained in; remove the control or change model.name"
+            )
+
+    def start(self, architecture: Architecture, training: TrainOptions) -> tuple[Weights, StartFacts]:
+        assert isinstance(architecture, Transplantable)
+        task, name = architecture.task, architecture.embedding
+        donor, bar = Trainer([architecture], training.stages, training.execution), accuracy_bar(task.audit())
+        probes = Behaviour(task, architecture.sites), Reachability(task, architecture.sites[:1])
+        recorder, fixed = Recorder(task, {probe.name: probe for probe in probes}), training.transplant_step
+        for step in training.measured_steps() if fixed == "auto" else [fixed]:
+            donor.advance(step)
+            measured = recorder.observe(step, AtWeights(architecture, donor.weights(0), training.execution))
+            found = {row.metric: row.value for each in measured.values() for row in each.rows if row.control == "none"}
+            accuracy, retrieval = found["heldout_accuracy"], found["retrieval_accuracy"]
+            if fixed != "auto" or retrieval > bar >= accuracy:
+                embedding = self.graft(donor.weights(0)[name], task)
+                facts = StartFacts(step=step, heldout_accuracy=accuracy, retrieval_accuracy=retrieval)
+                return architecture.initial_weights(task.seed + FRESH) | {name: embedding}, facts
+            if accuracy > bar:
+                break
+        raise NoDonorError(
+            "retrieval was above the bar before the model at no checkpoint; set train.transplant_step and a new --out"
+        )
+
+    def graft(self, embedding: torch.Tensor, task: Task) -> torch.Tensor:
+        return embedding
+
+
+class ShuffledTransplant(Transplant):
+    """The same vectors, each given to another symbol of its own slot."""
+
+    def graft(self, embedding: torch.Tensor, task: Task) -> torch.Tensor:
+        rng, shuffled = rng_for(task.seed, "shuffled-transplant"), embedding.clone()
+        for alphabet in task.alphabets:
+            shuffled[alphabet] = embedding[alphabet[torch.from_numpy(rng.permutation(len(alphabet)))]]
+        return shuffled

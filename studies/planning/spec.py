@@ -9,13 +9,20 @@ from ... import tasks
 from ...core.errors import InputError
 from ...core.options import parse_options
 from ...core.plugins.plugin import digest_of
+from ...core.plugins.registry import Registry
+from ...core.records.runs import MAIN
 from ...models import MODELS
-from .regimes import REGIMES, regime
 
 if TYPE_CHECKING:
     from ...models.architecture import Architecture
     from ...models.training.schedule import TrainOptions
     from ...tasks.task import Task
+    from .regimes import Regime
+
+REGIMES = Registry("control", "reachlens.studies")
+REGIMES.add("random-labels", ".planning.regimes:RandomLabels", "Train on shuffled labels")
+REGIMES.add("transplant", ".planning.regimes:Transplant", "Start afresh from embeddings whose retrieval has flipped")
+REGIMES.add("shuffled-transplant", ".planning.regimes:ShuffledTransplant", "The same, shuffled among the symbols")
 
 EXTERNAL_MODEL = {"name": "trained-elsewhere"}
 """The `[model]` of a run that reachlens only measured."""
@@ -47,10 +54,9 @@ def is_external(model: dict[str, Any]) -> bool:
     return model == EXTERNAL_MODEL
 
 
-def digests(task: dict[str, Any], model: dict[str, Any] | None = None) -> dict[str, str]:
+def digests(task: dict[str, Any], model: dict[str, Any]) -> dict[str, str]:
     """The hash of each section's plug-in, if it names one."""
-    found = {"task": digest_of(task["name"]), "model": model and digest_of(model["name"])}
-    return {section: digest for section, digest in found.items() if isinstance(digest, str)}
+    return {role: digest for role, each in (("task", task), ("model", model)) if (digest := digest_of(each["name"]))}
 
 
 def without_name(section: dict[str, Any]) -> dict[str, Any]:
@@ -90,11 +96,16 @@ class RunSpec:
             raise InputError(f"run {self.id}: its task now generates other examples than it was trained on; {mend}")
         return task
 
+    def load_regime(self) -> Regime:
+        from .regimes import Regime
+
+        return Regime() if self.regime == MAIN else REGIMES.load(self.regime, "controls")()
+
     def trained_task(self) -> Task:
         """As this run's regime has it. A control that was trained elsewhere may have any name."""
         if is_external(self.model) and self.regime not in REGIMES.summaries:
             return self.true_task()
-        return regime(self.regime).task(self.true_task())
+        return self.load_regime().task(self.true_task())
 
     def architecture(self) -> Architecture:
         kind = MODELS.load(self.model["name"])

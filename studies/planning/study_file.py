@@ -7,6 +7,7 @@ from itertools import product
 from math import prod
 from typing import Annotated, Any, Literal, cast
 
+import torch
 from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
 from ...core.errors import InputError
@@ -14,16 +15,15 @@ from ...core.options import Names, Options, parse_options
 from ...models import MODELS
 from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED, PROBES
+from ...probes.catalogue import DECLARED
 from ...tasks import TASKS
 from ..source.reading import SECTIONS
-from .devices import available_devices
 from .probe_requests import ProbeRequest
 from .spec import ResolvedStudy, create_task, without_name
 
 MAX_RUNS = 10_000
 DEFAULT_PROBES = ["reachability", "ancestors", "invariance"]
 DEFAULT_PRIMARY = ["retrieval_margin@embedding", "target_margin@last"]
-USUAL_PRIMARY = {"reachability": DEFAULT_PRIMARY, "targets": DEFAULT_PRIMARY[1:]}  # by default probe
 
 SeedCount = Annotated[int, Field(ge=1, le=MAX_RUNS)]
 SeedList = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
@@ -54,17 +54,13 @@ class StudyFile(Options):
         checked = check(given)
         return given if isinstance(given, list | dict) else checked
 
+    @property
     def seed_list(self) -> list[int]:
-        if isinstance(self.seeds, int):
-            return list(range(self.seeds))
-        if len(set(self.seeds)) < len(self.seeds):
-            raise InputError("seeds: a seed is listed twice; list each once")
-        return self.seeds
+        return list(range(self.seeds)) if isinstance(self.seeds, int) else self.seeds
 
     @property
     def n_main_runs(self) -> int:
-        swept = (len(values) for values in self.sweep.values() if isinstance(values, list))
-        return prod(swept) * (self.seeds if isinstance(self.seeds, int) else len(self.seeds))
+        return len(self.seed_list) * prod(len(values) for values in self.sweep.values() if isinstance(values, list))
 
 
 def check_run_count(key: str, n_runs: int) -> None:
@@ -130,6 +126,12 @@ def idle_notes(points: Sequence[Settings]) -> list[str]:
     return notes
 
 
+def available_devices() -> list[str]:
+    """Fastest first."""
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    return [device for device, available in found.items() if available]
+
+
 def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
     written: dict[str, dict[str, Any]] = {section: dict(getattr(study, section)) for section in SECTIONS}
     for key, value in point.items():
@@ -146,12 +148,9 @@ def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
         kind = registry.load(names[section], f"{section}.name")
         # Where the name is swept, an option is for those of the names that have it.
         rivals = [registry.load(name, f"{section}.name").Options for name in study.sweep.get(f"{section}.name", ())]
-        foreign = {key for rival in rivals for key in rival.model_fields} - set(kind.Options.model_fields)
-        own = {
-            key: value
-            for key, value in without_name(written[section]).items()
-            if key not in foreign or f"{section}.{key}" in point
-        }
+        foreign = {key for rival in rivals for key in rival.model_fields if f"{section}.{key}" not in point}
+        foreign -= set(kind.Options.model_fields)
+        own = {key: value for key, value in without_name(written[section]).items() if key not in foreign}
         options[section] = parse_options(kind.Options, own, section)
     train = parse_options(TrainOptions, written["train"], "train")
     device = available_devices()[0] if train.device == "auto" else train.device
@@ -162,11 +161,11 @@ def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
     """By default, the probes and primary signals are those that the tasks allow."""
     by_name = {settings.names["task"]: settings for settings in points}
     made = [create_task(settings.section("task"), 0) for settings in by_name.values()]
-    fitting = [
-        name for name in DEFAULT_PROBES if all(isinstance(t, need) for need in PROBES.load(name).needs for t in made)
-    ]
+    needs = {name: PROBES.load(name).needs for name in DEFAULT_PROBES}
+    fitting = [name for name in needs if all(isinstance(task, need) for need in needs[name] for task in made)]
     fitting = next((list(task.usual_probes) for task in made if task.usual_probes is not None), fitting)
-    defaults = {"probes": fitting, "primary": [signal for name in fitting for signal in USUAL_PRIMARY.get(name, ())]}
+    metrics = {metric.name for name in fitting for metric in DECLARED[name]}
+    defaults = {"probes": fitting, "primary": [each for each in DEFAULT_PRIMARY if each.partition("@")[0] in metrics]}
     defaults["controls"] = study.controls if all(task.n_classes > 1 for task in made) else []
     return study.model_copy(update={key: each for key, each in defaults.items() if key not in study.model_fields_set})
 
@@ -176,8 +175,10 @@ def _written_out(study: StudyFile, points: Sequence[Settings]) -> ResolvedStudy:
         raise InputError(
             f"probe.{ALWAYS_MEASURED}: it has no options, and is measured at all of train.checkpoints; remove it"
         )
+    if len(set(study.seed_list)) < len(study.seed_list):
+        raise InputError("seeds: a seed is listed twice; list each once")
     resolved: ResolvedStudy = {
-        "seeds": study.seed_list(),
+        "seeds": study.seed_list,
         "controls": list(dict.fromkeys(study.controls)),
         "control_seeds": study.control_seeds,
         "probes": [name for name in dict.fromkeys(study.probes) if name != ALWAYS_MEASURED],

@@ -1,22 +1,52 @@
-"""What this machine has room for: how many workers fit in memory, and whether the runs fit on the disk."""
+"""What this machine has: devices, cores, memory for so many workers, and disk for the runs."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from math import inf
 from pathlib import Path
+from typing import Any
 
 import psutil
+import torch
+from joblib import cpu_count
 
 from ...core.errors import InputError
 from ..planning.planned_runs import PlannedRun
+from ..planning.study_file import available_devices
 from ..store.folder import Folder
 from . import footprint
 from .stacking import shared_first_stages, stacks
-from .workers import default_jobs
 
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller, in cgroups 2 and 1
+
+
+def check_machine(trainings: Iterable[Mapping[str, Any]], where: str = "this machine") -> None:
+    """Refuse `[train]` sections that need a device or a compiler which is not here."""
+    available = available_devices()
+    for device, compiled in sorted({(train["device"], train["compile"] and train["tuned"]) for train in trainings}):
+        if device not in available:
+            raise InputError(f"train.device: {where} has no {device}; use --device {' or '.join(available)}")
+        if compiled and device == "cpu":
+            from torch._inductor import cpp_builder, exc
+
+            try:
+                cpp_builder.get_cpp_compiler()
+            except exc.InvalidCxxCompiler:
+                raise InputError(f"train.compile: {where} has no C++ compiler; install one, or use false") from None
+
+
+def slow_settings(trainings: Iterable[Mapping[str, Any]]) -> list[str]:
+    """A warning if these `[train]` sections ask this CPU for a precision that it can only emulate."""
+    native = any(has for feature, has in torch.cpu.get_capabilities().items() if feature.endswith("bf16"))
+    if native or not any((train["device"], train["precision"]) == ("cpu", "bfloat16") for train in trainings):
+        return []
+    return ["This CPU has no bfloat16 instructions: train.precision=float32 would be several times faster."]
+
+
+def default_jobs(devices: set[str]) -> int:
+    """Every core; or one worker for a GPU, where runs share it by stacking."""
+    return int(cpu_count()) if devices == {"cpu"} else 1
 
 
 def size(n_bytes: float) -> str:
@@ -35,12 +65,6 @@ def memory_limit() -> float:
     return min(limits)
 
 
-def address_limit() -> float:
-    """For each process: what `ulimit -v` sets, which only Linux enforces."""
-    limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1
-    return inf if limit < 0 else limit
-
-
 class Allocation:
     """The workers that train some runs, with the `--stack` that they use."""
 
@@ -54,7 +78,8 @@ class Allocation:
     def shortfall(self) -> str | None:
         if self.memory_bytes > (limit := memory_limit()):
             return f"needs about {size(self.memory_bytes)} of memory, and this machine allows {size(limit)}"
-        if (mapped := max(self._needs, default=0) + footprint.MAPPED_BYTES) > (limit := address_limit()):
+        limit = psutil.Process().rlimit(psutil.RLIMIT_AS)[0] if psutil.LINUX else -1  # only Linux enforces it
+        if 0 <= limit < (mapped := max(self._needs, default=0) + footprint.MAPPED_BYTES):
             return f"needs about {size(mapped)} of address space in one process, and `ulimit -v` allows {size(limit)}"
         return None
 
@@ -82,9 +107,8 @@ def allocate(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) ->
 def first_stage_bytes(folder: Folder, runs: Sequence[PlannedRun]) -> int:
     """What the shared first stages of these runs still add."""
     shared = shared_first_stages(runs)
-    stages = {run.first_stage: run for run in runs if run.first_stage in shared}
-    used = {name: _used(folder.stage(name).path) for name in stages}
-    return sum(max(0, footprint.first_stage_bytes(run) - used[name]) for name, run in stages.items())
+    sizes = {run.first_stage: footprint.first_stage_bytes(run) for run in runs if run.first_stage in shared}
+    return sum(max(0, whole - _used(folder.stage(name).path)) for name, whole in sizes.items())
 
 
 def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:

@@ -14,14 +14,13 @@ from ...core.plugins.plugin import short_traceback
 from ...models.training.trainer import Trainer, keep_freed_memory, one_thread
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError, Recorder
-from ..planning.devices import check_machine, slow_settings
 from ..planning.planned_runs import PlannedRun
 from ..source.reading import StudySource
-from .capacity import allocate, check_disk, first_stage_bytes
+from .capacity import allocate, check_disk, check_machine, default_jobs, first_stage_bytes, size, slow_settings
 from .footprint import checkpoint_bytes
 from .runner import check_counts, plan_into, to_train
 from .stacking import stack_key, stacks, with_work
-from .workers import default_jobs
+from .workers import duration
 
 TIMING_SECONDS = 0.5
 SLOW_PROBE_SECONDS = 5.0
@@ -42,6 +41,16 @@ class Estimate:
     notes: list[str]
     memory_bytes: int
     """At its peak, of the command and its workers together."""
+
+
+def summary(estimate: Estimate) -> str:
+    """What `--dry-run` prints."""
+    totals = (
+        f"{len(estimate.runs)} runs, {estimate.runs.to_train.sum()} to train: about {duration(estimate.seconds)} "
+        f"with {estimate.workers} workers on this machine, {size(estimate.memory_bytes)} of memory "
+        f"and {size(estimate.disk_bytes)} of disk"
+    )
+    return "\n".join([estimate.runs.to_string(index=False), *estimate.notes, totals])
 
 
 @short_traceback
@@ -79,7 +88,7 @@ def estimate(
             stored = set(run.spec.training().stored_steps())
             costs = [per_checkpoint[each.name, step in stored] for each in run.probes for step in each.steps(run.spec)]
             loads[-1] += per_step * sum(work) + sum(seconds for seconds, _ in costs)
-            disk += checkpoint_bytes(run) + sum(size for _, size in costs)
+            disk += checkpoint_bytes(run) + sum(n_bytes for _, n_bytes in costs)
     table = pd.DataFrame([run.spec.columns | run.point for run in planned.runs])
     table["to_train"] = table["run"].isin({run.spec.id for run in due})
     at_once = min(allocation.workers, default_jobs(set(planned.devices)))
@@ -111,8 +120,8 @@ def _probe_costs(run: PlannedRun) -> ProbeCosts:
     with suppress(DivergedError):  # then the run fails at once, at no cost
         for step, stands_for in enumerate([(True, False), (False,), (True,)]):
             for name, found in recorder.observe(step, model).items():
-                size = BYTES_PER_ROW * len(found.rows) + sum(array.nbytes for array in found.arrays.values())
-                costs |= {(name, stored): (recorder.seconds[name], size) for stored in stands_for}
+                n_bytes = BYTES_PER_ROW * len(found.rows) + sum(array.nbytes for array in found.arrays.values())
+                costs |= {(name, stored): (recorder.seconds[name], n_bytes) for stored in stands_for}
             slow = {name for name, seconds in recorder.seconds.items() if seconds > SLOW_PROBE_SECONDS}
             if slow == recorder.probes.keys():
                 break

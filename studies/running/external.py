@@ -1,31 +1,46 @@
 """Checkpoints that were trained elsewhere, taken through the probes into an ordinary results folder."""
 
+import hashlib
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import asdict, replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
 
 from ...core.errors import InputError
 from ...core.options import parse_options
-from ...core.plugins.plugin import short_traceback
+from ...core.plugins.plugin import blaming, short_traceback
 from ...core.records.runs import MAIN
-from ...models.training.schedule import MAX_CHECKPOINTS
-from ..loading.publishing import publish
-from ..loading.results import Results
-from ..planning.plan import Plan
-from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, is_external
+from ...models.own.user_model import UserModel
+from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions
+from ...probes import ALWAYS_MEASURED
+from ...probes.recorder import DivergedError
+from ..loading.results import Results, publish
+from ..planning.plan import Plan, check_primary, checked_signals
+from ..planning.planned_runs import PlannedRun, hashed_id
+from ..planning.probe_requests import recorder_for, study_requests
+from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, RunSpec, create_task, digests, is_external
 from ..planning.study_file import StudyFile, resolve
 from ..source.plugins import Trust
 from ..source.reading import StudySource, read_study, study_name
 from ..store.folder import Folder
 from ..store.manifest import NoStudyError, read_manifest, write_plan
-from .external_run import ExternalRun, Models
-from .progress import progress_console
+from ..store.records import RunRecord
+from ..store.run_files import RunFiles
+from .jobs import write_probes
+from .workers import progress_console
 
+Models = Mapping[int, Any]
+"""By step: a hooked model, or a function that loads one."""
 Checkpoints = Mapping[int, Models]
 
+CLEAR_OF_FLOOR = 0.1  # in training accuracy; a trained model that scores less has not seen these examples
 KEYS = ("task", "probes", "probe", "primary", "train")
 TRAIN_KEYS = ("keep", "cooldown")
 NOTE = (
@@ -75,7 +90,8 @@ def analyse(
         for note in notes[1:]:
             console.print(note)
         name = folder.path.name if isinstance(study, Mapping) else study_name(study)
-        planned = Plan(name, resolved, [run.planned() for run in runs], None, [], remarks=notes)
+        listed = [PlannedRun(run.spec, {}, study_requests(resolved)) for run in runs]
+        planned = Plan(name, resolved, listed, None, [], remarks=notes)
         earlier = _replaced_runs(folder)
         if not earlier:
             write_plan(folder, planned)  # which marks a new folder as ours
@@ -131,3 +147,72 @@ def _replaced_runs(folder: Folder) -> list[Path]:
             listed = {run["id"] for run in manifest["runs"]}
             return [path for path in folder.path.glob("runs/*") if path.name in listed]
     raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")
+
+
+class ExternalRun:
+    def __init__(self, study: ResolvedStudy, regime: str, seed: int, task_seed: int | None, models: Models) -> None:
+        self.name = f"seed {seed}" if regime == MAIN else f"{regime}, seed {seed}"
+        self._models, self._steps = models, sorted(map(int, models))
+        self._requests, self._primary = study_requests(study), study["primary"]
+        train = study["train"] | {"steps": self._steps[-1], "checkpoints": self._steps, "tuned": False}
+        self._training = parse_options(TrainOptions, train, "train")
+        if absent := set(self._training.stored_steps()) - set(self._steps):
+            raise InputError(f"train.keep: {self.name} has no step {min(absent)}; list only steps that every run has")
+        task = create_task(study["task"], seed if task_seed is None else task_seed)
+        sections, train = (study["task"], study["model"]), self._training.model_dump()
+        seeded_by = None if task_seed is None else task.seed
+        self.spec = RunSpec("", seed, regime, *sections, train, task.fingerprint(), digests(*sections), seeded_by)
+        self._task, self._audit, self._words = self.spec.trained_task(), task.audit(), task.words()
+        self.weights: list[str] = []
+        """A hash of each checkpoint."""
+
+    def measure(self) -> None:
+        began = perf_counter()
+        for step in self._steps:
+            self._measure(step)
+        if self.weights[0] == self.weights[-1]:
+            raise InputError(
+                f"checkpoints: {self.name} has the same weights at its first and last step; give a copy of the model "
+                "for each step, and bind a loader's step with functools.partial"
+            )
+        self.spec = replace(self.spec, id=hashed_id([asdict(self.spec), self.weights]))
+        self._seconds = perf_counter() - began
+
+    def _measure(self, step: int) -> None:
+        where = f"checkpoints: {self.name}, step {step}"
+        with blaming(where):
+            model = self._models[step]
+            model = model() if callable(model) and not isinstance(model, torch.nn.Module) else model
+        seen = UserModel(model, self._task, where)
+        if not step:
+            signals = checked_signals(self._requests, seen, self._training)
+            check_primary(self._primary if self.spec.regime == MAIN else [], sorted(signals))
+            self._sites, self._recorder = seen.sites, recorder_for(self.spec, seen, self._requests)
+        if seen.sites != self._sites:
+            raise InputError(f"{where}: its hooks differ from those of step 0; give one kind of model for a run")
+        try:
+            self._recorder.observe(step, seen)
+        except DivergedError:
+            raise InputError(f"{where}: its logits are not finite; leave out the steps after it diverged") from None
+        digest = hashlib.sha256()
+        for weight in model.parameters():
+            digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+        self.weights.append(digest.hexdigest())
+
+    def misfit(self) -> str | None:
+        """A warning, since a model that was trained on other token ids gives a report that looks like any other."""
+        best = max(row.value for _, row in self._recorder.rows[ALWAYS_MEASURED] if row.metric == "train_accuracy")
+        if self.spec.regime != MAIN or best >= min(self._audit["floor"] + CLEAR_OF_FLOOR, 1):
+            return None
+        return (
+            f"The training accuracy of {self.name} never passes {best:.2f}, where a shortcut scores "
+            f"{self._audit['floor']:.2f}. Was it trained on other tokens, labels or another seed than the task's?"
+        )
+
+    def write(self, results: Folder) -> None:
+        files = RunFiles(results.run(self.spec.id))
+        files.write_json(files.folder.audit_file, self._audit)
+        files.write_json(files.folder.words_file, self._words)
+        done = RunRecord(state="done", stored_steps=self._training.stored_steps(), sites=list(self._sites))
+        done |= {"should_fail": self.spec.regime != MAIN, "probes": write_probes(files, self._recorder, self._requests)}
+        files.write_record(self.spec, self._seconds, done)

@@ -27,11 +27,6 @@ def first_stage_bytes(run: PlannedRun) -> int:
     return FLOAT * run.n_weights * len(run.spec.training().own_measured())
 
 
-def resume_bytes(run: PlannedRun) -> int:
-    """The weights and AdamW's two moments, with the arrays so far."""
-    return 3 * FLOAT * run.n_weights + array_bytes(run)
-
-
 def held_bytes(run: PlannedRun) -> int:
     """What a run keeps beside its weights: its examples, retrieval's label counts, and each checkpoint's arrays."""
     return run.n_heldout * (2500 + 40 * run.n_classes) + array_bytes(run)
@@ -45,7 +40,8 @@ def worker_bytes(run: PlannedRun, n_runs: int) -> int:
     step = FLOAT * (run.training_floats + 3 * batch * run.n_classes)
     is_plain = bool(run.n_weights) and not run.is_tuned
     training = n_runs * 4 * weights + (1 if is_plain else n_runs) * step
-    peaks = training * on_cpu, weights + _probing_bytes(run), 3 * resume_bytes(run)
+    resume_file = 3 * weights + array_bytes(run)  # the weights and AdamW's two moments, with the arrays so far
+    peaks = training * on_cpu, weights + _probing_bytes(run), 3 * resume_file
     return PROCESS_BYTES + PLAIN_BYTES * is_plain + n_runs * held + max(peaks)
 
 

@@ -1,18 +1,24 @@
-"""What a worker is given. A job locks its runs and skips what is finished, so it can be repeated."""
+"""A worker's job, which stores what it measures. It locks its runs and skips what is done, so it can be repeated."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+
+import torch
+from safetensors.torch import save
 
 from ...core.errors import InputError
+from ...core.plugins.plugin import digest_of
 from ...models.training.trainer import keep_freed_memory, one_thread
-from ...probes.recorder import AtWeights
+from ...probes.probe import rows_frame
+from ...probes.recorder import AtWeights, Recorder
 from ..planning.probe_requests import ProbeRequest, recorder_for
 from ..planning.spec import RunSpec
 from ..store.damage import intact_record, unmet
 from ..store.files import write_file
 from ..store.folder import Folder
+from ..store.records import ProbeEntry
 from ..store.run_files import RunFiles
-from ..store.writing import write_probes
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,6 @@ class Job:
     probes: tuple[ProbeRequest, ...]
     cost: float = 1.0
     """Its length relative to the other jobs', for their order and for the time left."""
-
-    @property
-    def name(self) -> str:
-        return self.specs[0].id
 
     def __call__(self) -> None:
         if self.folder.is_vacant():
@@ -45,11 +47,11 @@ class Job:
         return set()
 
     def show_progress(self, share: float) -> None:
-        write_file(self.folder.progress / self.name, str(share), durable=False)
+        write_file(self.folder.progress / self.specs[0].id, str(share), durable=False)
 
     def read_progress(self) -> float:
         with suppress(OSError, ValueError):  # it has not begun, or a network file system lags behind a rename
-            return float((self.folder.progress / self.name).read_text())
+            return float((self.folder.progress / self.specs[0].id).read_text())
         return 0.0
 
 
@@ -67,3 +69,26 @@ class ProbeJob(Job):
                 recorder.observe(step, AtWeights(architecture, files.weights(step), execution))
                 self.show_progress(place / len(record["stored_steps"]))
             files.commit(record | {"probes": record["probes"] | write_probes(files, recorder, self.probes)})
+
+
+def write_probes(files: RunFiles, recorder: Recorder, requests: Sequence[ProbeRequest]) -> dict[str, ProbeEntry]:
+    """Store rows and arrays, and return what the record must say of each probe."""
+    options = {request.name: request.method for request in requests}
+    entries: dict[str, ProbeEntry] = {}
+    for name, probe in recorder.probes.items():
+        steps = [step for step, _ in recorder.rows[name]]
+        frame = rows_frame(str(name), [row for _, row in recorder.rows[name]])
+        frame.insert(0, "step", steps)
+        files.write(files.folder.rows(name), frame.to_parquet(index=False))
+        arrays = {key: by_step for (owner, key), by_step in recorder.arrays.items() if owner == name}
+        stacked = {key: torch.stack(list(by_step.values())) for key, by_step in arrays.items()}
+        files.write(files.folder.arrays(name), save(stacked))
+        entries[name] = {
+            "steps": sorted(set(steps)),
+            "options": options[name],
+            "arrays": {key: list(by_step) for key, by_step in arrays.items()},
+            "signals": [asdict(signal) for signal in probe.signals()],
+        }
+        if digest := digest_of(name):
+            entries[name]["digest"] = digest
+    return entries

@@ -13,27 +13,22 @@ from ...core.phrases import count, listed
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Definition, Plugin, short_traceback
 from ...probes import PROBES
-from ..loading.publishing import publish
-from ..loading.results import Results
+from ..loading.results import Results, publish
 from ..loading.stored import StoredStudy
-from ..planning.devices import check_machine, slow_settings
-from ..planning.moved_files import with_first_paths
 from ..planning.plan import Plan, plan
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
-from ..source.parts import PART
 from ..source.plugins import Trust, check_distinct
-from ..source.reading import StudySource, study_name
+from ..source.reading import PART, StudySource, study_name
 from ..store.damage import clear_damage, intact_record, needs_training, unmet
 from ..store.extension import check_extends, checked_edits
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
-from .capacity import allocate, check_disk
+from .capacity import allocate, check_disk, check_machine, default_jobs, slow_settings
 from .jobs import ProbeJob
-from .progress import complete, progress_console
 from .stacking import training_jobs
-from .workers import Workers, cluster_workers, default_jobs, local_workers
+from .workers import Workers, cluster_workers, complete, local_workers, progress_console
 
 
 def check_counts(**counts: int | None) -> None:
@@ -46,7 +41,8 @@ def plan_into(
     study: StudySource, out: str | PathLike[str] | None, overrides: Mapping[str, Any] | None, device: str | None
 ) -> tuple[Folder, Plan]:
     folder = Folder(Path("results", study_name(study)) if out is None else out)
-    planned = with_first_paths(plan(study, overrides, device), folder.study_file)
+    on_device = {} if device is None else {"train.device": device}
+    planned = plan(study, {**(overrides or {}), **on_device}).with_first_paths(folder.study_file)
     check_extends(folder, planned)
     return folder, planned
 
@@ -83,7 +79,8 @@ def run(
     to_do, notes, console = to_train(folder, planned), planned.notes, progress_console(quiet)
     if scheduler is None:
         check_machine(each.spec.train for each in planned.runs)
-        allocation, lowered = allocate(to_do or _to_probe(folder, planned), jobs, stack)
+        to_probe = (run for run in planned.runs if unmet(intact_record(folder.run(run.spec.id)), run.spec, run.probes))
+        allocation, lowered = allocate(to_do or list(to_probe), jobs, stack)
         jobs, stack = (allocation.workers, allocation.stack) if lowered else (jobs, stack)
         notes += lowered + slow_settings(each.spec.train for each in to_do)
     check_disk(folder, to_do)
@@ -114,10 +111,6 @@ def run(
 
 def to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
     return [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
-
-
-def _to_probe(folder: Folder, planned: Plan) -> list[PlannedRun]:
-    return [each for each in planned.runs if unmet(intact_record(folder.run(each.spec.id)), each.spec, each.probes)]
 
 
 @short_traceback

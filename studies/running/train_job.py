@@ -1,15 +1,27 @@
 """Training a stack of runs: probing each at every checkpoint, and saving their state as time passes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import cast
 
+from safetensors.torch import save
+
+from ...core.errors import InputError
+from ...models.training.stage import Stage, old_subtasks
 from ...models.training.trainer import Trainer, stacks_exactly
+from ...probes.recorder import AtWeights, DivergedError
+from ..planning.probe_requests import ProbeRequest, recorder_for
+from ..planning.spec import RunSpec
 from ..store.damage import needs_training
-from ..store.first_stage import FirstStage, claiming
-from .jobs import Job
-from .training_run import TrainingRun, failing
+from ..store.files import ADVICE, is_out_of_memory
+from ..store.folder import Folder
+from ..store.records import RunRecord, StageEntry
+from ..store.run_files import RunFiles
+from ..store.training_state import FirstStage, ResumeState, claiming, load_resume_state
+from .jobs import Job, write_probes
 
 SAVE_EVERY_SECONDS = 30.0
 
@@ -33,80 +45,152 @@ class TrainJob(Job):
                     run.begin()
                     by_step[run.resumed_at].append(run)
         for runs in by_step.values():
-            stacks = []
             with failing(runs):
-                stacks = _exact_stacks(runs)
-            for stack in stacks:
-                with failing(stack):
-                    self._train(stack)
+                for stack in _exact_stacks(runs):
+                    with failing(stack):
+                        _Stack(self, stack).train()
 
-    def _train(self, runs: list[TrainingRun]) -> None:
-        stack, training = _Stack(runs, self.save_every), runs[0].training
-        stages = [run.first_stage for run in runs if run.first_stage]
-        with claiming(stages):
-            is_shared = len(stages) == len(runs) and all(stage.is_trained for stage in stages)
-            for step in stack.checkpoints(until=training.steps):
-                if is_shared:
-                    stack.trainer.skip_to(step, [stage.read(step) for stage in stages])
-                self._reach(stack, step, saving=not is_shared)  # a stage that is read gives no optimiser to save
-        for step in stack.checkpoints(until=training.total_steps):
-            self._reach(stack, step, saving=True)
-        for run in stack.alive.values():
-            run.finish()
 
-    def _reach(self, stack: "_Stack", step: int, *, saving: bool) -> None:
-        while stack.alive and stack.done < step:
-            stack.work_toward(step)
-            if saving:
-                stack.save_if_due()
-            if len(stack.runs) == len(self.specs):
-                self.show_progress(stack.share)
+class TrainingRun:
+    """One run within a stack: what it stores as it trains, and how it ends."""
+
+    def __init__(self, results: Folder, spec: RunSpec, probes: Sequence[ProbeRequest], first_stage: str | None) -> None:
+        self._spec, self._probes, self._folder = spec, probes, results.run(spec.id)
+        self.architecture, self.training = spec.architecture(), spec.training()
+        self._recorder = recorder_for(spec, self.architecture, probes)
+        self.first_stage = FirstStage(results, first_stage, self.training) if first_stage else None
+        self._files, self._regime = RunFiles(self._folder), spec.load_regime()
+        self._stored = self.training.stored_steps()
+        self.resumed_at: int | None = None
+        self.seconds, self.ended = 0.0, False
+
+    def begin(self) -> None:
+        """Take up what an interrupted command saved, if anything."""
+        saved = load_resume_state(self._folder, self._spec, self._probes)
+        if saved is None or saved.start is None:
+            self.start, self._start_facts = self._regime.start(self.architecture, self.training)
+        else:  # the saved weights replace these, and a regime may have to train to find its own
+            self.start, self._start_facts = self.architecture.initial_weights(0), saved.start
+        if saved is not None:
+            self.resumed_at, self.saved_state, self._files = saved.step, saved.trainer, saved.files
+            self._recorder.rows |= saved.rows
+            self._recorder.arrays, self.seconds = saved.arrays, saved.seconds
+
+    def checkpoint(self, trainer: Trainer, row: int) -> None:
+        step, weights = trainer.step, trainer.weights(row)
+        with failing([self]):
+            if trainer.diverged(row):
+                raise DivergedError(step)
+            self._recorder.observe(step, AtWeights(self.architecture, weights, self.training.execution))
+            if self.first_stage:
+                self.first_stage.offer(step, weights)
+            if step in self._stored:
+                self._files.write(self._folder.checkpoint(step), save(weights))
+
+    def save(self, trainer: Trainer, row: int) -> None:
+        measured = self._recorder.rows, self._recorder.arrays
+        state = ResumeState(trainer.step, self.seconds, trainer.state(row), *measured, self._files, self._start_facts)
+        state.save(self._spec, self._probes)
+
+    def finish(self) -> None:
+        task, before = self._spec.true_task(), self._folder.record()
+        self._files.write_json(self._folder.audit_file, task.audit())
+        self._files.write_json(self._folder.words_file, task.words())
+        held = before.get("files", {})
+        # Where a replay is not bit-identical, as on a GPU, other probes' rows are of weights that are gone.
+        checkpoints = (item for item in self._files.checksums.items() if item[0].endswith(".safetensors"))
+        is_same = all(held.get(name, checksum) == checksum for name, checksum in checkpoints)
+        probes = (before["probes"] if is_same else {}) | write_probes(self._files, self._recorder, self._probes)
+        done = RunRecord(state="done", stored_steps=self._stored, sites=list(self.architecture.sites), probes=probes)
+        done |= {"should_fail": self._regime.should_fail, "start": self._start_facts, "stages": self._stages()}
+        self._end(done | {"files": held})
+
+    def fail(self, why: str, *, diverged: bool) -> None:
+        if self._folder.record()["state"] == "done":
+            raise ChildProcessError(f"run {self._spec.id}: replaying it failed ({why}); it is kept as it was")
+        self._end({"state": "failed", "error": why, "diverged": diverged, "probes": {}})
+
+    def _stages(self) -> list[StageEntry]:
+        stages = self.training.stages
+        return [
+            StageEntry(start=start, old=old_subtasks(self.architecture.task, stages, place))
+            | cast(StageEntry, stage.model_dump(include=set(Stage.model_fields)))
+            for place, (start, stage) in enumerate(zip(self.training.starts, stages, strict=True))
+        ]
+
+    def _end(self, outcome: RunRecord) -> None:
+        self._files.write_record(self._spec, self.seconds, outcome)
+        if outcome["state"] == "done" or outcome["diverged"]:  # any other failure is tried again, from where it was
+            self._folder.resume_file.unlink(missing_ok=True)
+        self.ended = True
+
+
+@contextmanager
+def failing(runs: Sequence[TrainingRun]) -> Iterator[None]:
+    """List these runs as failed if the block raises, and go on."""
+    try:
+        yield
+    except (OSError, InputError):
+        raise  # a full disk or a damaged file is not the run's fault, and stops the command
+    except Exception as error:
+        diverged, cause = isinstance(error, DivergedError), str(error).strip().partition("\n")[0]
+        why = f"it ran out of memory; {ADVICE}" if is_out_of_memory(error) else f"{type(error).__name__}: {cause}"
+        for run in (run for run in runs if not run.ended):
+            run.fail(f"{cause}; lower train.lr" if diverged else why, diverged=diverged)
 
 
 class _Stack:
     """Runs that go on from one step, in one trainer."""
 
-    def __init__(self, runs: Sequence[TrainingRun], save_every: float) -> None:
-        self.runs, self._save_every = runs, save_every
+    def __init__(self, job: TrainJob, runs: Sequence[TrainingRun]) -> None:
+        self._job, self._runs = job, runs
         training, resumed_at = runs[0].training, runs[0].resumed_at
         self._measured, models = training.measured_steps(), [run.architecture for run in runs]
-        self.trainer = Trainer(models, training.stages, training.execution, [run.start for run in runs])
+        self._trainer = Trainer(models, training.stages, training.execution, [run.start for run in runs])
         if resumed_at is not None:
-            self.trainer.restore([run.saved_state for run in runs], resumed_at)
-        self.done = -1 if resumed_at is None else resumed_at
+            self._trainer.restore([run.saved_state for run in runs], resumed_at)
+        self._done = -1 if resumed_at is None else resumed_at
         """The step up to which it is trained and measured."""
-        self._next_save = monotonic() + save_every
+        self._next_save = monotonic() + job.save_every
+
+    def train(self) -> None:
+        stages = [run.first_stage for run in self._runs if run.first_stage]
+        with claiming(stages):
+            is_shared = len(stages) == len(self._runs) and all(stage.is_trained for stage in stages)
+            for step in (step for step in self._measured if self._done < step <= self._runs[0].training.steps):
+                if is_shared:
+                    self._trainer.skip_to(step, [stage.read(step) for stage in stages])
+                self._reach(step, saving=not is_shared)  # a stage that is read gives no optimiser to save
+        for step in self._measured:
+            self._reach(step, saving=True)
+        for run in self._alive.values():
+            run.finish()
 
     @property
-    def alive(self) -> dict[int, TrainingRun]:
+    def _alive(self) -> dict[int, TrainingRun]:
         """By their row in the trainer."""
-        return {row: run for row, run in enumerate(self.runs) if not run.ended}
+        return {row: run for row, run in enumerate(self._runs) if not run.ended}
 
-    @property
-    def share(self) -> float:
-        """Training is about two thirds of a typical run's time, and probing the rest."""
-        probed = sum(step <= self.done for step in self._measured) / len(self._measured)
-        return (2 * self.done / max(self._measured[-1], 1) + probed) / 3
-
-    def checkpoints(self, until: int) -> list[int]:
-        return [step for step in self._measured if self.done < step <= until]
-
-    def work_toward(self, checkpoint: int) -> None:
-        """Train up to it and measure there, or stop short when it is time to save."""
-        began, alive = monotonic(), self.alive
-        self.trainer.advance(checkpoint, deadline=self._next_save)
-        if self.trainer.step == checkpoint:
-            for row, run in alive.items():
-                run.checkpoint(self.trainer, row)
-        self.done = self.trainer.step
-        for run in alive.values():
-            run.seconds += (monotonic() - began) / len(alive)
-
-    def save_if_due(self) -> None:
-        if monotonic() >= self._next_save and self.done < self._measured[-1]:
-            for row, run in self.alive.items():
-                run.save(self.done, self.trainer.state(row))
-            self._next_save = monotonic() + self._save_every
+    def _reach(self, checkpoint: int, *, saving: bool) -> None:
+        """Train up to it and measure there, stopping on the way whenever it is time to save."""
+        last = self._measured[-1]
+        while self._done < checkpoint and (alive := self._alive):
+            began = monotonic()
+            self._trainer.advance(checkpoint, deadline=self._next_save)
+            self._done = self._trainer.step
+            if self._done == checkpoint:
+                for row, run in alive.items():
+                    run.checkpoint(self._trainer, row)
+            for run in alive.values():
+                run.seconds += (monotonic() - began) / len(alive)
+            if saving and monotonic() >= self._next_save and self._done < last:
+                for row, run in self._alive.items():
+                    run.save(self._trainer, row)
+                self._next_save = monotonic() + self._job.save_every
+            if len(self._runs) == len(self._job.specs):
+                # Training is about two thirds of a typical run's time, and probing the rest.
+                probed = sum(step <= self._done for step in self._measured) / len(self._measured)
+                self._job.show_progress((2 * self._done / max(last, 1) + probed) / 3)
 
 
 def _exact_stacks(runs: list[TrainingRun]) -> list[list[TrainingRun]]:

@@ -1,12 +1,13 @@
-"""Where jobs run: a pool of processes on this machine, or a Dask cluster."""
+"""Running jobs to their end, on a pool of processes or a Dask cluster, and showing how long is left."""
 
 import os
+import shutil
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
@@ -14,12 +15,20 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from joblib.externals.loky import get_reusable_executor
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
 from ...core.errors import InputError
-from ..planning.devices import check_machine
+from ..store.damage import Say
 from ..store.folder import Folder
+from .capacity import check_machine
+from .jobs import Job
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first worker
+POLL_SECONDS = 1.0
+LOG_EVERY_SECONDS = 15.0  # when standard error is not a terminal
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Workers:
     takes_backlog: bool = False
     """A cluster does, for workers that join later. loky fails to shut down cleanly while it has one."""
 
-    def submit(self, job: Callable[[], None]) -> Future[None]:
+    def submit(self, job: Job) -> Future[None]:
         """A worker that this starts inherits a blocked Ctrl-C, which would else end its imports with a traceback."""
         if sys.platform == "win32":  # it has no signal masks
             return self.executor.submit(job)
@@ -39,13 +48,6 @@ class Workers:
             return self.executor.submit(job)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def default_jobs(devices: set[str]) -> int:
-    """Every core; or one worker for a GPU, where runs share it by stacking."""
-    from joblib import cpu_count
-
-    return int(cpu_count()) if devices == {"cpu"} else 1
 
 
 def _serve(parent: int) -> None:
@@ -62,9 +64,7 @@ def _serve(parent: int) -> None:
 
 @contextmanager
 def local_workers(count: int) -> Iterator[Workers]:
-    # loky, because plain spawn fails in notebooks and in scripts without a __main__ guard.
-    from joblib.externals.loky import get_reusable_executor
-
+    """With loky, because plain spawn fails in notebooks and in scripts without a __main__ guard."""
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     pool = get_reusable_executor(count, timeout=60, initializer=_serve, initargs=(os.getpid(),), env=one_thread)
     try:
@@ -91,9 +91,7 @@ def _worker_problem(token: Path, trainings: list[dict[str, Any]], dask_worker: A
 
 
 @contextmanager
-def cluster_workers(
-    address: str, folder: Folder, trainings: list[dict[str, Any]], say: Callable[[str], None]
-) -> Iterator[Workers]:
+def cluster_workers(address: str, folder: Folder, trainings: list[dict[str, Any]], say: Say) -> Iterator[Workers]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -128,3 +126,60 @@ def cluster_workers(
             ) from None
         except CancelledError:
             raise ConnectionError(f"lost the scheduler at {address}; run the same command to go on") from None
+
+
+def progress_console(quiet: bool) -> Console:
+    return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _time_left(share: float, since: tuple[float, float] | None) -> str:
+    if since is None or share <= since[1]:
+        return "estimating the time left"
+    return f"about {duration((time.monotonic() - since[0]) * (1 - share) / (share - since[1]))} left"
+
+
+def _next_jobs(waiting: Sequence[Job], running: Collection[Job], at_once: int) -> list[Job]:
+    """A job waits for an earlier one with the same claim. In a race, it could redo what the other saved half of."""
+    ready: list[Job] = []
+    claimed = {claim for job in running for claim in job.claims()}
+    for job in waiting:
+        if len(running) + len(ready) >= at_once:
+            break
+        if claimed.isdisjoint(claims := job.claims()):
+            ready.append(job)
+        claimed |= claims
+    return ready
+
+
+def complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Console) -> None:
+    shutil.rmtree(folder.progress, ignore_errors=True)
+    total_cost, total_runs = sum(job.cost for job in jobs), sum(len(job.specs) for job in jobs)
+    waiting, at_once = list(jobs), len(jobs) if workers.takes_backlog else workers.count
+    running: dict[Future[None], Job] = {}
+    done_cost, done_runs, logged = 0.0, 0, time.monotonic()
+    since = None  # the time and share at the first sign of work, so that start-up does not count as pace
+    columns = (BarColumn(), TextColumn("{task.description}"))
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as display:
+        bar = display.add_task("starting", total=1)
+        while running or waiting:
+            for job in _next_jobs(waiting, running.values(), at_once):
+                waiting.remove(job)
+                running[workers.submit(job)] = job
+            for future in wait(running, POLL_SECONDS, FIRST_COMPLETED).done:
+                future.result()
+                job = running.pop(future)
+                done_cost, done_runs = done_cost + job.cost, done_runs + len(job.specs)
+            share = (done_cost + sum(job.cost * job.read_progress() for job in running.values())) / total_cost
+            line = f"{share:4.0%}  {done_runs} of {total_runs} runs finished, {_time_left(share, since)}"
+            since = since or ((time.monotonic(), share) if share else None)
+            display.update(bar, completed=share, description=line)
+            if (running or waiting) and not console.is_terminal and time.monotonic() - logged > LOG_EVERY_SECONDS:
+                console.print(line)
+                logged = time.monotonic()
+    shutil.rmtree(folder.progress, ignore_errors=True)

@@ -1,11 +1,12 @@
-"""Finding a study file, reading it, and applying `--set` to what it says."""
+"""Reading a study file, applying `--set`, and making a study of each `[part.NAME]`, which says only how it differs."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from ...core import files
 from ...core.errors import InputError, suggest
@@ -21,6 +22,9 @@ StudySource = str | PathLike[str] | Mapping[str, Any]
 
 SECTIONS: tuple[Literal["task", "model", "train"], ...] = ("task", "model", "train")
 TABLES = (*SECTIONS, "probe", "sweep")
+PART: Final = "part"
+"""The key, in a run's point and in the measurements, that names its part."""
+PART_KEYS = ("controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep")
 STUDY_FILE = "study.toml"  # in a results folder
 DEFAULT_MODEL = "transformer"
 MAX_FILE_BYTES = 2**20
@@ -159,3 +163,42 @@ def _tidy(study: dict[str, Any]) -> None:
         raise InputError("part: it holds something other than named tables; write [part.NAME], then KEY = VALUE")
     for part in parts.values():
         _tidy(part)
+
+
+def part_study(study: dict[str, Any], name: str) -> dict[str, Any]:
+    """A part as a study of its own. It has only its own sweep, and a table that it gives a `name` starts afresh."""
+    part = study[PART][name]
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
+        raise InputError("name: it goes into ids and file names; use lower-case letters, digits and hyphens")
+    for key in part:
+        if key not in PART_KEYS:
+            raise InputError(f"{key}: not a key that a part can set; {suggest(key, PART_KEYS)}")
+    whole = study | part | {PART: {}}
+    for section in (*SECTIONS, "probe"):
+        if "name" not in part[section] and f"{section}.name" not in part["sweep"]:
+            whole[section] = study[section] | part[section]
+    return whole
+
+
+@contextmanager
+def within(name: str) -> Iterator[None]:
+    """Say in which part a key is at fault."""
+    try:
+        yield
+    except InputError as error:
+        joint = ": " if Path(str(error)).is_absolute() else "."  # a file's faults open with its path
+        raise type(error)(f"{PART}.{name}{joint}{error}") from None
+
+
+@contextmanager
+def pointing_to_parts(study: dict[str, Any]) -> Iterator[None]:
+    """A key that the main experiment lacks was probably meant for the part that sets it."""
+    try:
+        yield
+    except InputError as error:
+        key, unknown, _ = str(error).partition(": unknown key")
+        section, _, option = key.partition(".")
+        for name, part in study.get(PART, {}).items() if unknown and section in SECTIONS else ():
+            if key in part["sweep"] or option in part[section]:
+                raise InputError(f"{key}: a key of part {name} alone; write {PART}.{name}.{key}") from None
+        raise

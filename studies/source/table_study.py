@@ -8,7 +8,6 @@ import tomli_w
 from ...core import files
 from ...core.errors import InputError
 
-SUFFIXES = (".csv", ".tsv", ".tab")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 STUDY = """\
 # Do the margins flip before the accuracy? Your own table, five seeds
@@ -46,7 +45,7 @@ keep = 10                          # stored, of those
 
 def is_table(source: str | PathLike[str]) -> bool:
     """By its name alone. A workbook counts, so that it is refused with the right advice."""
-    return Path(source).suffix.lower() in (*SUFFIXES, *WORKBOOKS)
+    return Path(source).suffix.lower() in (".csv", ".tsv", ".tab", *WORKBOOKS)
 
 
 def table_path(source: str | PathLike[str]) -> Path:

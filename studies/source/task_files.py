@@ -1,5 +1,7 @@
 """The file that a task reads: finding it beside a study, or near a results folder that has moved."""
 
+import tomllib
+from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -9,13 +11,13 @@ FILE_OPTION = "path"
 """The option by which any task names its file. A plug-in's may hold anything else."""
 
 
-def is_absolute(path: Any) -> bool:
+def _is_absolute(path: Any) -> bool:
     return isinstance(path, str) and PurePath(path).is_absolute()
 
 
 def present_path(path: Any, folder: Path) -> Any:
     """The path itself; or, if no file is there, the one that ends most like it in the folder or above it."""
-    if not is_absolute(path):
+    if not _is_absolute(path):
         return path
     parts = PurePath(path).parts
     places = (home.joinpath(*parts[start:]) for start in range(1, len(parts)) for home in (folder, *folder.parents))
@@ -36,3 +38,33 @@ def find_files(study: dict[str, Any], folder: Path, *, is_results: bool) -> None
         swept[:] = map(found, swept)
     for part in study.get("part", {}).values():
         find_files(part, folder, is_results=is_results)
+
+
+def first_paths(stored_study: Path, study: Mapping[str, Any], used: list[Any]) -> dict[str, str]:
+    """For each of the `used` paths whose file has moved, the path by which a folder's study names it."""
+    try:
+        before = _paths(tomllib.loads(stored_study.read_text(encoding="utf-8")))
+    except (OSError, ValueError):  # whoever reads the manifest says what is wrong with the folder
+        return {}
+    gone, come = before - _paths(study), _paths(used) - before
+    first = {}
+    for path in come:
+        old, new = ([each for each in paths if PurePath(each).name == PurePath(path).name] for paths in (gone, come))
+        if len(old) == len(new) == 1:
+            first[path] = old[0]
+    return first
+
+
+def _paths(value: Any) -> set[str]:
+    """The absolute paths at any depth."""
+    if isinstance(value, dict | list):
+        return set().union(*map(_paths, value.values() if isinstance(value, dict) else value))
+    return {value} if _is_absolute(value) else set()
+
+
+def with_paths(value: Any, first: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: with_paths(each, first) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_paths(each, first) for each in value]
+    return first.get(value, value) if isinstance(value, str) else value

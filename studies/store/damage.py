@@ -1,8 +1,8 @@
 """What a run's folder still holds that is intact, and so what the run lacks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from filelock import Timeout
 
@@ -11,13 +11,21 @@ from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from .files import DamageError
-from .first_stage import FirstStage
 from .folder import Folder, RunFolder
 from .records import PENDING, RunRecord
-from .resume_state import load_resume_state
 from .run_files import RunFiles
+from .training_state import FirstStage, load_resume_state
 
 Say = Callable[[str], None]
+
+
+def _is_damaged(say: Say, read: Callable[..., object], *arguments: object) -> bool:
+    try:
+        read(*arguments)
+    except DamageError as error:
+        say(error.what)
+        return True
+    return False
 
 
 def intact_record(folder: RunFolder, say: Say = lambda _: None) -> RunRecord:
@@ -30,15 +38,7 @@ def intact_record(folder: RunFolder, say: Say = lambda _: None) -> RunRecord:
     if record["state"] != "done":
         return record
     files = RunFiles(folder, record.get("files"))
-
-    def is_damaged(path: Path) -> bool:
-        try:
-            files.check(path)
-        except DamageError as error:
-            say(error.what)
-            return True
-        return False
-
+    is_damaged = partial(_is_damaged, say, files.check)
     # Counted, and not cut short at the first, so that each is named.
     lost = {name for name in record["probes"] if sum(map(is_damaged, (folder.rows(name), folder.arrays(name))))}
     if sum(map(is_damaged, (folder.audit_file, folder.words_file, *map(folder.checkpoint, record["stored_steps"])))):
@@ -76,33 +76,20 @@ def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:
             _clear_run(folder, run, tell)
     due = {run.first_stage: run.spec for run in runs if needs_training(folder, run.spec, run.probes)}
     for name, spec in due.items():
-        _clear_stage(FirstStage(folder, name, spec.training()), tell)
-
-
-def _clear_stage(stage: FirstStage, tell: Say) -> None:
-    """A stage that stops short may just have been interrupted."""
-    last = max((step for step in stage.steps if stage.folder.checkpoint(step).exists()), default=-1)
-    for step in (step for step in stage.steps if step <= last):
-        with _removing(stage.folder.checkpoint(step), tell):
-            stage.read(step)
+        stage = FirstStage(folder, name, spec.training())
+        # A stage that stops short may just have been interrupted.
+        last = max((step for step in stage.steps if stage.folder.checkpoint(step).exists()), default=-1)
+        for step in stage.steps:
+            if step <= last and _is_damaged(tell, stage.read, step):
+                stage.folder.checkpoint(step).unlink(missing_ok=True)
 
 
 def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
     folder = results.run(run.spec.id)
-    with _removing(folder.record_file, tell):
-        folder.record()
+    if _is_damaged(tell, folder.record):
+        folder.record_file.unlink(missing_ok=True)
     intact_record(folder, tell)
-    if not needs_training(results, run.spec, run.probes):
+    is_due = needs_training(results, run.spec, run.probes)
+    if not is_due or _is_damaged(tell, load_resume_state, folder, run.spec, run.probes):
         folder.resume_file.unlink(missing_ok=True)
-    with _removing(folder.resume_file, tell):
-        load_resume_state(folder, run.spec, run.probes)
     RunFiles(folder, folder.record().get("files")).settle()
-
-
-@contextmanager
-def _removing(path: Path, tell: Say) -> Iterator[None]:
-    try:
-        yield
-    except DamageError as error:
-        tell(error.what)
-        path.unlink(missing_ok=True)

@@ -11,8 +11,7 @@ from ..planning.plan import Plan
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import SCOPE, study_requests
 from ..planning.spec import ResolvedStudy, control_seeds, is_external
-from ..source.parts import PART, within
-from ..source.reading import SECTIONS
+from ..source.reading import PART, SECTIONS, within
 from .damage import intact_record
 from .folder import Folder
 from .manifest import NoStudyError, read_manifest
@@ -28,9 +27,8 @@ def check_extends(folder: Folder, plan: Plan) -> None:
     except NoStudyError:
         raise InputError(f"--out: {folder.path} holds no reachlens study; name a new or empty folder") from None
     if is_external(manifest["study"]["model"]):
-        raise InputError(
-            f"--out: {folder.path} holds an analysis of checkpoints trained elsewhere; name another folder"
-        )
+        held = "an analysis of checkpoints trained elsewhere"
+        raise InputError(f"--out: {folder.path} holds {held}; name another folder")
     edited = checked_edits(folder, manifest, plan.plugins)
     if edited and not _finished(folder, manifest):
         return  # a plug-in that failed is being mended
@@ -76,20 +74,17 @@ def _check_experiment(
     # An edited probe is measured again, so its options may change with it.
     renewed = {name: options for name, options in study["probe"].items() if name in edited}
     stored = stored | {"probe": stored.get("probe", {}) | renewed}
+    mend = "keep what it holds, or name another --out"
     held, wanted = _choices(stored), _choices(study)
     for key, values in held.items():
         if any(value not in wanted.get(key, ()) for value in values):
-            raise InputError(
-                f"{key}: {folder.path} holds a study with {_show(values)}, and this one has "
-                f"{_show(wanted.get(key, []))}; keep what it holds, or name another --out"
-            )
+            had, has = (", ".join(map(str, each)) or "none" for each in (values, wanted.get(key, ())))
+            raise InputError(f"{key}: {folder.path} holds a study with {had}, and this one has {has}; {mend}")
     now = {request.name: request for request in study_requests(study)}
     for before in (replace(each, name=now[each.name].name) for each in study_requests(stored)):
         if any(set(before.steps(run.spec)) - set(now[before.name].steps(run.spec)) for run in runs):
-            raise InputError(
-                f"probe.{before.name}: {folder.path} holds checkpoints or runs that these options leave out; "
-                "keep what it holds, or name another --out"
-            )
+            lost = "checkpoints or runs that these options leave out"
+            raise InputError(f"probe.{before.name}: {folder.path} holds {lost}; {mend}")
 
 
 def _choices(study: ResolvedStudy) -> dict[str, list[Any]]:
@@ -101,7 +96,3 @@ def _choices(study: ResolvedStudy) -> dict[str, list[Any]]:
     for name, options in study.get("probe", {}).items():
         choices |= {f"probe.{name}.{key}": [value] for key, value in options.items() if key not in SCOPE}
     return choices | study["sweep"]
-
-
-def _show(values: list[Any]) -> str:
-    return ", ".join(map(str, values)) or "none"

@@ -1,18 +1,25 @@
-"""Writing a file so that it is never half there, and naming one that cannot be read."""
+"""Writing a file so that it is never half there, and telling one that is damaged from a lack of memory."""
 
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
-from .out_of_memory import is_out_of_memory
+from .records import FORMAT
 
 DRAFTS = ".*.tmp"
 CHECKSUM = "checksum"
+ADVICE = "lower --jobs, --stack, train.batch_size or the model's size"  # when memory runs out
+OUT_OF_MEMORY = re.compile(
+    r"(can't|cannot|unable to) allocate|not enough memory|out of memory|bad_alloc"
+    r"|failed to map segment|can't start new thread|failed to launch worker thread",
+    re.IGNORECASE,
+)
 
 
 class DamageError(InputError):
@@ -50,6 +57,13 @@ def json_text(content: Any) -> str:
     return json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Each library says so in its own way."""
+    if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+        return True
+    return error.__cause__ is not None and is_out_of_memory(error.__cause__)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
     """Name the file when it cannot be read or decoded."""
@@ -62,18 +76,17 @@ def reading(path: Path) -> Iterator[Path]:
         raise DamageError(path, cause) from error
 
 
-def read_json(path: Path) -> Any:
-    with reading(path):
-        return json.loads(path.read_bytes())
-
-
 def sealed(content: Mapping[str, Any]) -> dict[str, Any]:
     """With a checksum of the rest, which does not depend on how the JSON is laid out."""
     rest = json.loads(json.dumps({key: value for key, value in content.items() if key != CHECKSUM}))
     return rest | {CHECKSUM: hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()}
 
 
-def check_seal(content: Mapping[str, Any]) -> None:
-    """An earlier release wrote no checksum."""
-    if CHECKSUM in content and content[CHECKSUM] != sealed(content)[CHECKSUM]:
+def read_record(path: Path) -> Any:
+    """A run.json or a manifest.json. Its format is checked first, since a newer one may differ in all else."""
+    content = json.loads(path.read_bytes())
+    if (version := int(content["format"])) > FORMAT:
+        raise InputError(f"{path.parent}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
+    if CHECKSUM in content and content[CHECKSUM] != sealed(content)[CHECKSUM]:  # an earlier release wrote none
         raise ValueError("its checksum differs")
+    return content

@@ -1,6 +1,5 @@
 """The layout of a results folder, and its locks."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +10,10 @@ from filelock import FileLock, Timeout
 
 from ...core.errors import InputError
 from ..source.reading import STUDY_FILE
-from .files import check_seal, reading
-from .records import FORMAT, PENDING, RunRecord
+from .files import read_record, reading
+from .records import PENDING, RunRecord
 
 LOCK = ".lock"
-
-
-def check_format(path: Path, version: int) -> None:
-    if version > FORMAT:
-        raise InputError(f"{path}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
 
 
 def _file_name(probe: str) -> str:
@@ -40,9 +34,7 @@ class RunFolder:
         if not self.record_file.exists():
             return PENDING
         with reading(self.record_file) as path:
-            record = json.loads(path.read_bytes())
-            check_format(self.path, int(record["format"]))
-            check_seal(record)
+            record = read_record(path)
             if record["spec"]["id"] != self.path.name:
                 raise ValueError("it is another run's")
         return record
@@ -100,15 +92,12 @@ class Folder:
     @contextmanager
     def exclusively(self) -> Iterator[None]:
         self._check_links()
-        lock = FileLock(self.path / LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
+            held = FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
             raise InputError(f"{self.path}: another command is writing to it; wait for that to end") from None
         except (NotADirectoryError, PermissionError) as error:
             raise InputError(f"{self.path}: cannot write there ({error.strerror}); name another folder") from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import tomli_w
@@ -11,8 +10,8 @@ import tomli_w
 from ...core.errors import InputError
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
-from .files import check_seal, sealed, write_file, write_json
-from .folder import LOCK, Folder, check_format
+from .files import read_record, sealed, write_file, write_json
+from .folder import LOCK, Folder
 from .records import Header, Manifest, PluginEntry, RunEntry, RunRecord, header
 
 if TYPE_CHECKING:
@@ -30,19 +29,16 @@ def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> Manifest:
     has_runs = any(path.name in ("run.json", LOCK) for path in folder.path.glob("runs/*/*"))
     if not (folder.study_file.is_file() and has_runs):
         raise NoStudyError(f"{folder.path}: it holds no reachlens study; name a folder that `reachlens run` wrote")
-    from ..planning.moved_files import with_first_paths
     from ..planning.plan import plan
 
     lost = "its manifest.json is lost or damaged, and NAME is not built in; restore it, or run the study again"
     planned = plan(folder.study_file, find=Finder(found=plugins, sealed=f"{folder.path}: {lost}"))
-    return _manifest(with_first_paths(planned, folder.study_file))
+    return _manifest(planned.with_first_paths(folder.study_file))
 
 
 def _stored_manifest(folder: Folder) -> Manifest | None:
     try:
-        manifest = json.loads(folder.manifest_file.read_bytes())
-        check_format(folder.path, int(manifest["format"]))  # first, since a newer one may differ in all else
-        check_seal(manifest)
+        manifest = read_record(folder.manifest_file)
         is_whole = "reachlens" in manifest["versions"] and {"name", "study", "runs"} <= manifest.keys()
     except InputError:
         raise
@@ -76,13 +72,6 @@ def add_plugins(folder: Folder, plugins: Iterable[Plugin]) -> None:
 def _entries(plugins: Iterable[Plugin]) -> dict[str, PluginEntry]:
     homes = {each: str(each.folder) if each.folder else None for each in plugins}
     return {str(each): {"role": each.definition.role, "digest": each.digest, "folder": homes[each]} for each in homes}
-
-
-def current_record(record: RunRecord, plugins: Mapping[str, PluginEntry]) -> RunRecord:
-    """A run's record, less what an earlier version of a probe measured."""
-    held = record["probes"]
-    stale = {name for name in held.keys() & plugins.keys() if held[name].get("digest") != plugins[name]["digest"]}
-    return record | {"probes": {name: entry for name, entry in held.items() if name not in stale}}
 
 
 def with_records(manifest: Manifest, records: Sequence[RunRecord]) -> Manifest:

@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from time import time_ns
@@ -14,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.parquet as pq
 from safetensors import safe_open
 
+from ..planning.spec import RunSpec
 from .files import DRAFTS, json_text, reading, sealed, write_file, write_json
 from .folder import RunFolder
-from .records import RunRecord
+from .records import RunRecord, header
 
 if TYPE_CHECKING:
     from ...models.protocols import Weights
@@ -95,6 +97,9 @@ class RunFiles:
 
     def write_json(self, path: Path, content: Any) -> None:
         self.write(path, json_text(content).encode())
+
+    def write_record(self, spec: RunSpec, seconds: float, outcome: RunRecord) -> None:
+        self.commit({**header(), "spec": asdict(spec), "seconds": round(seconds, 3), **outcome})
 
     def commit(self, record: RunRecord) -> None:
         self.checksums = record.get("files", {}) | self.checksums

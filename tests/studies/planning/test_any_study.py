@@ -15,7 +15,7 @@ from reachlens.models.training.schedule import MeasuredStage, TrainOptions
 from reachlens.probes import PROBES
 from reachlens.studies import InputError
 from reachlens.studies.planning.plan import plan
-from reachlens.studies.planning.regimes import REGIMES
+from reachlens.studies.planning.spec import REGIMES
 from reachlens.studies.planning.study_file import StudyFile
 from reachlens.studies.source.reading import parse_assignments
 from reachlens.tasks import TASKS

@@ -172,7 +172,7 @@ def test_an_analysis_that_is_cut_short_leaves_the_earlier_one_whole(tmp_path, mo
         raise KeyboardInterrupt
 
     before = studies.analyse(STUDY, {0: planted(0)}, tmp_path, quiet=True).measurements
-    monkeypatch.setattr("reachlens.studies.running.external_run.ExternalRun.write", interrupt)
+    monkeypatch.setattr("reachlens.studies.running.external.ExternalRun.write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         studies.analyse(STUDY, {1: planted(1)}, tmp_path, quiet=True)
     assert studies.load(tmp_path).measurements.equals(before)

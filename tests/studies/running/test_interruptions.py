@@ -14,7 +14,7 @@ import pytest
 from reachlens import studies
 from reachlens.models.training.objective import Objective
 from reachlens.studies.planning.plan import plan
-from reachlens.studies.running import progress, train_job
+from reachlens.studies.running import train_job, workers
 from reachlens.studies.running.stacking import training_jobs
 from reachlens.studies.store.folder import Folder
 from reachlens.studies.store.manifest import write_plan
@@ -97,10 +97,10 @@ def test_the_job_that_began_a_shared_stage_is_the_one_to_finish_it(tmp_path):
     planned, folder = plan(STAGED, {"seeds": 2}), Folder(tmp_path)
     write_plan(folder, planned)
     jobs = training_jobs(folder, planned.runs, 4, None)
-    assert progress._next_jobs(jobs, [], 4) == jobs[:2]
-    assert progress._next_jobs(jobs[2:], jobs[:2], 4) == []
+    assert workers._next_jobs(jobs, [], 4) == jobs[:2]
+    assert workers._next_jobs(jobs[2:], jobs[:2], 4) == []
     jobs[1]()
-    assert [job.specs[0].seed for job in progress._next_jobs(jobs[2:], jobs[:2], 4)] == [jobs[1].specs[0].seed]
+    assert [job.specs[0].seed for job in workers._next_jobs(jobs[2:], jobs[:2], 4)] == [jobs[1].specs[0].seed]
 
 
 def test_a_full_disk_is_one_line_and_fails_no_run(steps, tmp_path, cli, monkeypatch):

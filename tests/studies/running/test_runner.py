@@ -275,11 +275,11 @@ def test_a_path_through_a_file_is_refused(tiny_file, cli):
 
 
 def test_the_table_and_report_are_rebuilt_from_the_runs(tiny, tiny_copy, cli):
-    for name in ("measurements.parquet", "findings.json", "report.md"):
+    for name in ("measurements.parquet", "findings.json", "estimates.json", "report.md"):
         (tiny_copy / name).unlink()
     shutil.rmtree(tiny_copy / "figures")
     assert cli("report", tiny_copy).exit_code == 0
-    for name in ("findings.json", "report.md"):
+    for name in ("findings.json", "estimates.json", "report.md"):
         assert (tiny_copy / name).read_bytes() == (tiny.path / name).read_bytes()
     damaged = tiny_copy / "runs" / tiny.runs[0].id / "rows" / "behaviour.parquet"
     damaged.write_bytes(damaged.read_bytes()[:100])

@@ -47,7 +47,7 @@ def markdown(results):
 
 
 def panels(results):
-    blocks = (block for section in Report(results._evidence())._sections for block in section.blocks)
+    blocks = (block for section in Report(results._evidence()).sections for block in section.blocks)
     return [panel for block in blocks if isinstance(block, Figure) for panel in block.panels]
 
 

@@ -1,0 +1,139 @@
+"""What training saves in order to go on. No `run.json` lists these files, so each carries its own checksum."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ...core.plugins.plugin import digest_of
+from ...core.records.runs import StartFacts
+from ...models.protocols import Weights
+from ...models.training.schedule import TrainOptions
+from ...probes.probe import Row
+from ..planning.probe_requests import ProbeRequest
+from ..planning.spec import RunSpec
+from .files import CHECKSUM, reading, write_file
+from .folder import Folder, RunFolder
+from .run_files import RunFiles
+
+OLDER_NOTES = {"step", "seconds", "probes", "rows"}
+
+
+def _checksum(owner: str, tensors: Mapping[str, Tensor], notes: Mapping[str, str]) -> str:
+    digest = hashlib.sha256(json.dumps([owner, notes], sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _write_sealed(path: Path, owner: str, tensors: dict[str, Tensor], notes: dict[str, str]) -> None:
+    """`owner` enters the checksum, so that a sound file in another's place is found out too."""
+    write_file(path, save(tensors, notes | {CHECKSUM: _checksum(owner, tensors, notes)}))
+
+
+def _read_sealed(path: Path, owner: str, older: set[str] | None = None) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the notes. A file with just the `older` notes is an earlier release's, and has no checksum."""
+    with reading(path), safe_open(path, "pt") as saved:
+        notes, names = dict(saved.metadata() or {}), saved.keys()
+        tensors = {name: saved.get_tensor(name) for name in names}
+        if notes.keys() != older and notes.pop(CHECKSUM, None) != _checksum(owner, tensors, notes):
+            raise ValueError("its checksum differs")
+    return tensors, notes
+
+
+@dataclass(frozen=True)
+class ResumeState:
+    """An unfinished run's. One file holds the optimiser and the measurements, so that they stay in step."""
+
+    step: int
+    """Training has come this far, and every checkpoint up to it is measured."""
+    seconds: float
+    trainer: dict[str, Tensor]
+    rows: dict[str, list[tuple[int, Row]]]
+    arrays: dict[tuple[str, str], dict[int, Tensor]]
+    files: RunFiles
+    """Of the checkpoints that are stored so far."""
+    start: StartFacts | None
+    """What the regime said of the first weights. An earlier release did not save it."""
+
+    def save(self, spec: RunSpec, probes: Sequence[ProbeRequest]) -> None:
+        tensors = {json.dumps([key]): value for key, value in self.trainer.items()}
+        for (probe, key), by_step in self.arrays.items():
+            tensors |= {json.dumps([probe, key, at]): array.contiguous() for at, array in by_step.items()}
+        notes = {"step": self.step, "seconds": self.seconds, "rows": self.rows, "start": self.start}
+        notes |= {"files": self.files.checksums, "arrays": list(self.arrays)}
+        texts = {key: json.dumps(value) for key, value in notes.items()} | {"probes": _purpose(spec, probes)}
+        _write_sealed(self.files.folder.resume_file, spec.id, tensors, texts)
+
+
+def _purpose(spec: RunSpec, probes: Sequence[ProbeRequest]) -> str:
+    """What a saved state was measuring. A probe with its default options is just its name, or its hash."""
+    due = sorted((request for request in probes if request.steps(spec)), key=lambda request: request.name)
+    given = [(digest_of(each.name) or each.name, each.options.model_dump(exclude_defaults=True)) for each in due]
+    return json.dumps([[name, options] if options else name for name, options in given])
+
+
+def load_resume_state(folder: RunFolder, spec: RunSpec, probes: Sequence[ProbeRequest]) -> ResumeState | None:
+    """What an interrupted run saved, if it did so with these probes. Its checkpoints so far are checked too."""
+    if not folder.resume_file.exists():
+        return None
+    tensors, texts = _read_sealed(folder.resume_file, spec.id, OLDER_NOTES)
+    if texts["probes"] != _purpose(spec, probes):
+        return None
+    with reading(folder.resume_file):
+        notes = {key: json.loads(text) for key, text in texts.items()}
+        rows = {probe: [(step, Row(*row)) for step, row in each] for probe, each in notes["rows"].items()}
+        # In the order of an unbroken run, which is the order of `run.arrays`.
+        arrays: dict[tuple[str, str], dict[int, Tensor]] = {(probe, key): {} for probe, key in notes.get("arrays", ())}
+        trainer = {}
+        for address in sorted(map(json.loads, tensors)):
+            tensor = tensors[json.dumps(address)]
+            if len(address) == 1:
+                trainer[address[0]] = tensor
+            else:
+                arrays.setdefault((address[0], address[1]), {})[address[2]] = tensor.clone()
+    files = RunFiles(folder, notes.get("files"))
+    for step in (step for step in spec.training().stored_steps() if step <= notes["step"]):
+        files.adopt(folder.checkpoint(step))
+    return ResumeState(notes["step"], notes["seconds"], trainer, rows, arrays, files, notes.get("start"))
+
+
+class FirstStage:
+    """Several runs share it. One of them trains it, and the others read its weights at each checkpoint."""
+
+    def __init__(self, results: Folder, name: str, training: TrainOptions) -> None:
+        self.folder, self.steps = results.stage(name), training.own_measured()
+
+    @property
+    def is_trained(self) -> bool:
+        return all(self.folder.checkpoint(step).exists() for step in self.steps)
+
+    def offer(self, step: int, weights: Weights) -> None:
+        """Store them, if the stage still lacks that step."""
+        if step in self.steps and not self.folder.checkpoint(step).exists():
+            _write_sealed(self.folder.checkpoint(step), self._owner(step), weights, {})
+
+    def read(self, step: int) -> Weights:
+        return _read_sealed(self.folder.checkpoint(step), self._owner(step))[0]
+
+    def _owner(self, step: int) -> str:
+        return f"{self.folder.path.name} {step}"
+
+
+@contextmanager
+def claiming(stages: Sequence[FirstStage]) -> Iterator[None]:
+    """Wait for whoever trains these stages, and hold those that are still to train until the block ends."""
+    with ExitStack() as held:
+        for stage in sorted(stages, key=lambda stage: stage.folder.path):
+            lock = held.enter_context(stage.folder.lock())
+            if stage.is_trained:
+                lock.release()
+        yield
