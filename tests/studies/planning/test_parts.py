@@ -114,7 +114,8 @@ def test_a_folder_takes_more_parts_and_refuses_changed_or_dropped_ones(tmp_path,
 def test_the_proof_check_needs_no_model_and_opens_its_own_report(tmp_path, no_figures):
     results = studies.run({"seeds": 1, "task": {"name": "proof", "queries": 99}}, tmp_path, jobs=2, quiet=True)
     assert set(results.measurements.probe) == {"proof"}
-    assert [(finding["id"], finding["verdict"]) for finding in results.findings] == [("proof/bound", "supported")]
+    verdicts = [(finding["id"], finding["verdict"]) for finding in results.findings]
+    assert verdicts == [("proof/bound", "supported"), ("reference/proof", "supported")]
 
 
 def test_the_ladder_has_every_rung_beside_its_labelled_reference(small, tmp_path):

@@ -190,7 +190,8 @@ def test_a_folder_in_format_1_opens_whole_and_takes_new_probes(tmp_path, request
     stored, old = pd.read_parquet(folder / "measurements.parquet"), studies.load(folder)
     pd.testing.assert_frame_equal(old.measurements, stored)
     verdicts = {each["id"]: each["verdict"] for each in old.findings}
-    assert {each["id"]: each["verdict"] for each in studies.report(folder).findings} == verdicts
+    newer = {"audit/partners": "supported", "data-only/all runs": "inconclusive"}
+    assert {each["id"]: each["verdict"] for each in studies.report(folder).findings} == verdicts | newer
     assert "control/random-labels" in verdicts
     assert old.runs[0].model()(old.runs[0].task.heldout.tokens).shape[-1] == 3
     again = studies.run(folder / "study.toml", folder, overrides={"probes": ["reachability", "patching"]}, quiet=True)
