@@ -109,9 +109,10 @@ class Trainer:
             norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
             gradients.mul_((stage.clip / (norms + 1e-6)).clamp_(max=1))
         # One tensor per run: fused over the whole stack, a weight's rounding depends on its place in it.
-        rows, first, second, updates = (list(each.unbind()) for each in (self._rows, *self._moments, self._updates))
+        stacks = self._rows, gradients, self._moments[0], self._moments[1], self._updates
+        rows, grads, first, second, updates = [list(stack.unbind()) for stack in stacks]
         rates: dict[str, Any] = {"lr": stage.learning_rate(step), "weight_decay": stage.weight_decay}
-        adamw(rows, list(gradients), first, second, [], updates, beta1=stage.beta1, beta2=stage.beta2, **rates, **ADAMW)
+        adamw(rows, grads, first, second, [], updates, beta1=stage.beta1, beta2=stage.beta2, **rates, **ADAMW)
 
     def diverged(self, run: int) -> bool:
         """A NaN or infinity never leaves the weights, so it is enough to look at checkpoints."""
