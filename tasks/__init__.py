@@ -47,10 +47,10 @@ def define(
         heldout: A function of `a`, `b` or `context`, true of the examples to hold out. By default each seed draws them.
 
     Example:
-        >>> @define(a=12, b=12)
+        >>> @tasks.define(a=12, b=12)
         ... def clock(a, b):
         ...     return (a + b) % 12
-        >>> create(clock).n_classes
+        >>> tasks.create(clock).n_classes
         12
     """
     if misplaced or a is None or b is None:
@@ -73,7 +73,7 @@ def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
         options: The task's own, as under `[task]` in a study file.
 
     Example:
-        >>> create("modular", seed=0, modulus=10, fraction=0.5).train.tokens.shape
+        >>> tasks.create("modular", seed=0, modulus=10, fraction=0.5).train.tokens.shape
         torch.Size([50, 3])
     """
     from ..core.options import parse_options
@@ -92,8 +92,8 @@ def random_labels(task: Task) -> Task:
         task: A task from `create`. Its held-out labels stay true.
 
     Example:
-        >>> task = create("fixed")
-        >>> random_labels(task).train.labels.equal(task.train.labels)
+        >>> task = tasks.create("fixed")
+        >>> tasks.random_labels(task).train.labels.equal(task.train.labels)
         False
     """
     return task.with_shuffled_labels()
@@ -106,7 +106,7 @@ def audit(task: Task) -> Audit:
         task: A task from `create`.
 
     Example:
-        >>> audit(create("fixed"))["leaked"]
+        >>> tasks.audit(create("fixed"))["leaked"]
         0
     """
     return task.audit()
