@@ -106,7 +106,7 @@ def audit(task: Task) -> Audit:
         task: A task from `create`.
 
     Example:
-        >>> tasks.audit(create("fixed"))["leaked"]
+        >>> tasks.audit(tasks.create("fixed"))["leaked"]
         0
     """
     return task.audit()
