@@ -23,8 +23,9 @@ def define(function: Callable[..., Any] | None = None, /, *, margin: bool = Fals
 
     Args:
         function: It returns a number, one for each held-out example, or a dict of those.
-        margin: Whether it is positive on the held-out examples that it gets right. That makes it a signal.
-        ideal: The value that it should move towards. That makes a signal of what is no margin.
+        margin: Whether it is positive on the held-out examples that it gets right. It then flips at the accuracy's bar.
+        ideal: The value that it should move towards. It then flips halfway there. Without either, it is
+            still a signal, and is judged by its onset and its information.
 
     Example:
         >>> from reachlens import probes

@@ -4,7 +4,7 @@ Probes that emit the same metric share its declaration, which then lists the con
 """
 
 from ..core.plugins.registry import Registry
-from ..core.records.measures import QUERY_CONTROLS, Metric, Uses
+from ..core.records.measures import QUERY_CONTROLS, TOP_K, Metric, Uses
 
 PROBES = Registry("probe", "reachlens.probes", adapter=".function_probe:kind_of")
 DECLARED: dict[str, tuple[Metric, ...]] = {}
@@ -45,6 +45,8 @@ DECLARED["behaviour"] = (
     Metric("heldout_accuracy", "held-out accuracy", "share", "floor", SCORED, QUERY_CONTROLS),
     Metric("heldout_loss", "held-out loss", "nats", None, SCORED, QUERY_CONTROLS),
     Metric("logit_margin", "logit margin", "logits", 0, SCORED, QUERY_CONTROLS),
+    Metric("answer_rank", "mean rank of the answer among the logits", "rank", None, SCORED),
+    *(Metric(f"top{k}_accuracy", f"top-{k} accuracy", "share", None, SCORED) for k in TOP_K),
 )
 
 PROBES.add("reachability", ".reach.reachability:Reachability", "Target and retrieval margins, and separation")

@@ -64,8 +64,14 @@ class FunctionProbe(Probe):
             name, label = self.name + place, noun + words
             if self._is_margin:
                 signals.append(Signal(name, label, "margin", f"{self.name}.accuracy", site, array=f"{metric}/{site}"))
-            elif self._ideal is not None:
-                signals.append(Signal(name, label, "scale", metric, site, ideal=float(self._ideal)))
+            else:  # whether it gives a value for each example shows only when it returns
+                array, ideal = (
+                    f"{metric}/{site}" if site else metric,
+                    1.0 if self._ideal is None else float(self._ideal),
+                )
+                signals.append(
+                    Signal(name, label, "free" if self._ideal is None else "scale", metric, site, None, array, ideal)
+                )
         return signals
 
     def measure(self, checkpoint: Checkpoint) -> Measurement:

@@ -2,13 +2,13 @@
 
 from .page.behaviour import audit, bridge, controls, forgetting, losses, parts, provenance, subtasks
 from .page.mechanisms import ancestors, directions, erasure, heads, own_probes, patching, steering
-from .page.races import examples, layers, loss_steps, order, sweep, transplant
+from .page.races import examples, layers, loss_steps, order, questions, sweep, transplant
 from .papers import grokking
 from .papers.hierarchy import correlations, learning, sensitivity, text
 from .papers.phase_keys import section as phase_keys
 from .papers.retrieval_theory import alarms, ladder, proof, rounds, scorecard, support, twinless
 
-OPENING = [scorecard, forgetting, phase_keys, ladder, proof, order, twinless, alarms, examples, sweep]
+OPENING = [scorecard, forgetting, phase_keys, ladder, proof, order, questions, twinless, alarms, examples, sweep]
 FOR_EACH_PART = [parts, forgetting]
 # These are asked of the main experiment, and again of each part.
 PROBES = [bridge, subtasks, patching, heads, steering, erasure, directions, grokking, rounds, support, transplant]

@@ -44,6 +44,8 @@ def audit_composite(train: Split, heldout: Split, context: Slot, inputs: Sequenc
     predictors = {"majority": accuracy_given(context.name)}
     predictors |= {f"{name}-only": accuracy_given(context.name, name) for name in names}
     support = np.concatenate([train.support(slot, context).numpy().ravel() for slot in inputs])
+    # In a small table, each held-out row leaves its own label short in training, and a predictor falls below chance.
+    chance = max(1 / n_classes, float((heldout.labels == train.labels.bincount().argmax()).double().mean()))
     facts: Audit = {
         "train": len(train),
         "heldout": len(heldout),
@@ -56,7 +58,8 @@ def audit_composite(train: Split, heldout: Split, context: Slot, inputs: Sequenc
         "min_support": int(support.min()),
         "predictors": predictors,
         "factorises": factorises(Split.join([train, heldout]), context, inputs),
-        "floor": max(predictors.values()),
+        "chance": chance,
+        "floor": max(chance, *predictors.values()),
         "ceiling": 1.0,
     }
     if context.size == 1:

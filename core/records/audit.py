@@ -2,6 +2,8 @@
 
 from typing import Required, TypedDict
 
+SMALLEST_ROOM = 0.05  # between the accuracy that a flip starts from and the best possible
+
 
 class Plateau(TypedDict):
     """The least loss that the last `context` tokens allow, and the training set's size that should reach it."""
@@ -29,6 +31,7 @@ class Audit(DecayFit, total=False):
     leaked: Required[int]
     floor: Required[float]
     ceiling: Required[float | None]
+    chance: float
     twin_rate: float
     hidden_values: int
     factorises: bool
@@ -55,6 +58,13 @@ class Audit(DecayFit, total=False):
     decay: list[dict[str, float]]
 
 
+def accuracy_base(audit: Audit) -> float:
+    """The accuracy that a flip starts from: the floor, unless a shortcut solves the task and a blind guess does not."""
+    highest = (audit["ceiling"] or 1) - SMALLEST_ROOM
+    blind = audit.get("chance", audit.get("predictors", {}).get("majority", audit["floor"]))
+    return blind if blind < highest < audit["floor"] else audit["floor"]
+
+
 def accuracy_bar(audit: Audit) -> float:
-    """Halfway between the best shortcut and the best possible accuracy, or 1 where that is not known."""
-    return float(audit["floor"] + (audit["ceiling"] or 1)) / 2
+    """Halfway from there to the best possible accuracy, or to 1 where that is not known."""
+    return float(accuracy_base(audit) + (audit["ceiling"] or 1)) / 2

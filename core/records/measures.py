@@ -6,6 +6,14 @@ from typing import Literal
 
 QUERY_CONTROLS = ("wrong-context", "a-only", "b-only")
 """The ways in which a task may spoil its held-out inputs."""
+TOP_K = (2, 3, 5)
+"""The answer counts as found among so many of the highest logits."""
+MOST_GAP_EXAMPLES = 1024
+
+
+def gap_examples(n_heldout: int) -> slice:
+    """The held-out examples whose logit gaps are stored."""
+    return slice(None, None, -(-n_heldout // MOST_GAP_EXAMPLES))
 
 
 class Uses(Flag):
@@ -35,13 +43,14 @@ class Signal:
     """A curve that a report races against held-out accuracy, or against a step of the loss.
 
     For a `margin`, `metric` is the share of held-out examples on which it is positive, and `array` holds
-    each example's value. A `scale` flips halfway from its untrained value to `ideal`. A `falling` one is a
-    margin of each subtask, and is raced downward against that subtask's accuracy when a later stage leaves it out.
+    each example's value. A `scale` flips halfway from its untrained value to `ideal`. A `free` one has no ideal, and
+    so no flip. A `falling` one is a margin of each subtask, and is raced downward against that subtask's accuracy
+    when a later stage leaves it out.
     """
 
     name: str
     label: str
-    kind: Literal["margin", "scale", "falling"]
+    kind: Literal["margin", "scale", "free", "falling"]
     metric: str
     site: str | None
     variable: str | None = None

@@ -6,6 +6,14 @@ MAIN = "main"
 """The regime of a run that is no control."""
 
 
+class Look(TypedDict):
+    """One occasion on which a study's primary signals are judged. Each has its share of the error rate."""
+
+    seeds: int
+    runs: int
+    error_rate: float
+
+
 class StartFacts(TypedDict, total=False):
     """What a regime says of a run's first weights. A transplant gives its donor's step and scores."""
 

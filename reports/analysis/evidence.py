@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -12,9 +12,10 @@ import pandas as pd
 
 from ...core.records.audit import Audit, accuracy_bar
 from ...core.records.measures import Metric, Signal
-from ...core.records.runs import MAIN, StartFacts
+from ...core.records.runs import MAIN, Look, StartFacts
 from ...core.records.words import Words
 from .estimates import Curve
+from .statistics import LEVEL, bonferroni
 
 
 class UndeclaredError(LookupError):
@@ -67,6 +68,21 @@ class StoredArrays(Protocol):
     def steps(self, name: str) -> list[int]: ...
 
 
+@dataclass(frozen=True)
+class _ArraysUntil:
+    _whole: StoredArrays
+    _last: int
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._whole[name][: len(self.steps(name))]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole)
+
+    def steps(self, name: str) -> list[int]:
+        return [step for step in self._whole.steps(name) if step <= self._last]
+
+
 @dataclass(frozen=True, eq=False)
 class RunEvidence:
     id: str
@@ -86,6 +102,8 @@ class RunEvidence:
     start: StartFacts = field(default_factory=StartFacts)
     has_model: bool = True
     stages: Sequence[Stage] = ()
+    planned_steps: int | None = None
+    """What it would have trained for, had it not stopped at its flip."""
 
     @property
     def bar(self) -> float:
@@ -124,6 +142,8 @@ class Evidence:
     environment: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
     scorecard: bool = False
+    looks: Sequence[Look] = ()
+    """Each time that the study has been judged, the present one last."""
     parts: Mapping[str, Evidence] = field(default_factory=dict)
     """The study's further experiments. Every other field and method is about the main one alone."""
     _curves: dict[Series, dict[str, Curve]] = field(default_factory=dict, init=False)
@@ -131,6 +151,16 @@ class Evidence:
     @cached_property
     def main(self) -> list[RunEvidence]:
         return [run for run in self.runs if run.regime == MAIN and run.has_model]
+
+    @property
+    def primary_level(self) -> float:
+        """Of a primary signal's intervals: this look's share of the error rate, divided among those signals."""
+        return bonferroni(max(len(self.primary), 1), 1 - self.looks[-1]["error_rate"] if self.looks else LEVEL)
+
+    def until(self, step: int) -> Evidence:
+        """What was known at a step. A forecast that is given only this cannot see the future."""
+        runs = [replace(run, arrays=_ArraysUntil(run.arrays, step)) for run in self.runs]
+        return replace(self, measurements=self.measurements[self.measurements.step <= step], runs=runs, parts={})
 
     @cached_property
     def experiments(self) -> list[Evidence]:

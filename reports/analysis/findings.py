@@ -1,16 +1,18 @@
 """A claim with its verdict, as findings.json stores it."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from .estimates import FEWEST_SEEDS, Estimate
+from .statistics import MOST_SEEDS, seeds_to_clear
 
 TOLERANCE = 0.03  # the smallest difference in accuracy that counts
 
 
 class Verdict(StrEnum):
-    """The last three answer a claim about order. `VOID` means that the test could show nothing, whatever is true."""
+    """`VOID` means that the test could show nothing, whatever is true. Those after it answer a claim about order."""
 
     SUPPORTED = "supported"
     REFUTED = "refuted"
@@ -19,6 +21,8 @@ class Verdict(StrEnum):
     PRECEDES = "precedes"
     LAGS = "lags"
     NO_EARLIER = "no earlier"
+    SLIGHTLY_EARLIER = "slightly earlier"
+    UNRELIABLE = "unreliable"
 
 
 class Reason(StrEnum):
@@ -34,6 +38,27 @@ class Reason(StrEnum):
     SHORT_TRAINING = "training too short"
     UNSPECIFIC = "controls do as much"
     NOISE_FLOOR = "at the sampling floor"
+    FEW_RUNS = "too few runs"
+    FEW_EXAMPLES = "too few examples turn right"
+    EARLY_FLIPS = "flips before the first landmark"
+    NO_CONTROL = "no control run"
+    OLD_FOLDER = "not stored by an earlier release"
+
+
+REMEDIES = {
+    Reason.NOT_MEASURED: "Add the probe, control or sweep that it needs, or train until there is something to score.",
+    Reason.NO_FLIP: "Train for longer, or with more data.",
+    Reason.COARSE_CHECKPOINTS: "List the probe in `probes`, or raise train.checkpoints, and run into a new folder.",
+    Reason.SITES_LEFT_OUT: "Measure every layer: leave the probe's `sites` at their default.",
+    Reason.OUT_OF_RANGE: "Widen the sweep.",
+    Reason.SHORT_TRAINING: "Raise train.steps.",
+    Reason.UNSPECIFIC: "Use a wider model, in which the variable fills less of the stream.",
+    Reason.NOISE_FLOOR: "Use a longer text, or a window of shorter lags.",
+    Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",
+    Reason.EARLY_FLIPS: "Lower train.steps, of which the landmarks are shares.",
+    Reason.NO_CONTROL: 'Measure the probe on controls = ["random-labels"], with control_seeds = "all".',
+    Reason.OLD_FOLDER: "Run its study.toml into a new folder.",
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +75,11 @@ class Finding:
     headline: bool = False
     """Worth printing where a study names no primary signal."""
     obstacle: Reason | None = None
-    """What would leave it undecided with any number of seeds."""
+    """What leaves it undecided, where that is not the width of its interval."""
+    bounds: Sequence[float] = (0.0,)
+    """The values that its interval must clear."""
+    seeds_needed: int | None = None
+    """Where that does not follow from its estimate and its bounds."""
 
     @property
     def reason(self) -> Reason | None:
@@ -59,6 +88,21 @@ class Finding:
         if self.obstacle or not self.estimate.seeds:
             return self.obstacle or Reason.NOT_MEASURED
         return Reason.FEW_SEEDS if self.estimate.seeds < FEWEST_SEEDS else Reason.WIDE_INTERVAL
+
+    @property
+    def wants_seeds(self) -> bool:
+        return self.reason in (Reason.FEW_SEEDS, Reason.FEW_RUNS, Reason.WIDE_INTERVAL)
+
+    @property
+    def remedy(self) -> str | None:
+        if self.reason is None or not self.wants_seeds:
+            return self.reason and REMEDIES[self.reason]
+        needed = self.seeds_needed or seeds_to_clear(self.estimate, self.bounds)
+        if needed > MOST_SEEDS:
+            return f"It would take over {MOST_SEEDS:,} seeds, since the estimate lies almost on the claim's threshold."
+        if self.reason is Reason.WIDE_INTERVAL:
+            return f"About {needed:,} seeds would decide it, if the estimate and its spread stay as they are."
+        return f"It needs at least {needed:,} seeds."
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -71,6 +115,6 @@ class Finding:
             "primary": self.primary,
             "headline": self.headline,
             "summary": self.summary,
-            **({"reason": self.reason.value} if self.reason else {}),
+            **({"reason": self.reason.value, "remedy": self.remedy} if self.reason else {}),
             **self.details,
         }

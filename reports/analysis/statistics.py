@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from .estimates import Band, Curve, Estimate
+from .estimates import FEWEST_SEEDS, Band, Curve, Estimate
 
 LEVEL = 0.95
+MOST_SEEDS = 1000  # that a remedy asks for
 
 
-def bonferroni(n_tests: int) -> float:
-    """The level of each interval, so that all of them hold together at `LEVEL`."""
-    return 1 - (1 - LEVEL) / n_tests
+def bonferroni(n_tests: int, level: float = LEVEL) -> float:
+    """The level of each interval, so that all of them hold together at `level`."""
+    return 1 - (1 - level) / n_tests
 
 
-def half_width(deviation: np.ndarray, n: np.ndarray | int, level: float = LEVEL) -> np.ndarray:
+def half_width(deviation: np.ndarray | np.floating, n: np.ndarray | int, level: float = LEVEL) -> np.ndarray:
     """Of the t-interval for the mean of `n` values with this sample deviation. NaN for a single value."""
     return stats.t.ppf((1 + level) / 2, n - 1) * deviation / n**0.5
 
@@ -37,6 +38,24 @@ def over_seeds(values: Iterable[tuple[int, float | None]] | pd.Series, level: fl
         return Estimate(per_seed, mean, None, level)
     half = float(half_width(means.std(ddof=1), len(means), level))
     return Estimate(per_seed, mean, (mean - half, mean + half), level)
+
+
+def leads_over_seeds(log_ratios: Estimate) -> Estimate:
+    """From log(earlier step / later step) to the share by which the first is earlier."""
+    per_seed = {seed: -float(np.expm1(value)) for seed, value in log_ratios.per_seed.items()}
+    mean = None if log_ratios.mean is None else -float(np.expm1(log_ratios.mean))
+    # With two seeds, the interval's far end can pass what a float holds.
+    ends = [-float(np.expm1(min(end, 50))) for end in log_ratios.interval or ()]
+    return Estimate(per_seed, mean, (ends[1], ends[0]) if ends else None, log_ratios.level)
+
+
+def seeds_to_clear(estimate: Estimate, bounds: Sequence[float]) -> int:
+    """How many seeds would take the interval clear of the nearest bound, with the same mean and deviation."""
+    if estimate.seeds < FEWEST_SEEDS or estimate.mean is None:
+        return FEWEST_SEEDS
+    counts, deviation = np.arange(estimate.seeds + 1, MOST_SEEDS + 1), np.std([*estimate.per_seed.values()], ddof=1)
+    clear = half_width(deviation, counts, estimate.level) < min(abs(estimate.mean - bound) for bound in bounds)
+    return int(next(iter(counts[clear]), MOST_SEEDS + 1))
 
 
 def band(curves: Sequence[tuple[int, Curve]]) -> Band:

@@ -29,6 +29,18 @@ def stays_under(estimate: Estimate, threshold: float) -> Verdict:
     return WORST_FIRST[::-1][WORST_FIRST.index(exceeds(estimate, threshold))]
 
 
+def reaches(estimate: Estimate, smallest: float) -> Verdict:
+    """On the claim that a quantity is positive, and large enough to count."""
+    if estimate.above(0) and (estimate.mean or 0) >= smallest:
+        return Verdict.SUPPORTED
+    return Verdict.REFUTED if estimate.below(smallest) else Verdict.INCONCLUSIVE
+
+
+def bound_to_clear(estimate: Estimate, smallest: float) -> tuple[float]:
+    """What the interval must clear for `reaches` to decide, if the mean stays where it is."""
+    return (0.0,) if (estimate.mean or 0) >= smallest else (smallest,)
+
+
 def worst(*verdicts: Verdict) -> Verdict:
     return min(verdicts, key=WORST_FIRST.index)
 

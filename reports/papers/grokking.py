@@ -46,7 +46,16 @@ class Grokking(Analysis):
         claim = f"In {self.label}, the model generalises over {MUCH_LATER} times as late as it memorises."
         verdict = Verdict.INCONCLUSIVE if obstacle else exceeds(found, np.log2(MUCH_LATER))
         details = {"unit": "log2 of the ratio"}
-        return Finding(f"grokking/{self.label}", claim, verdict, found, summary, details, obstacle=obstacle)
+        return Finding(
+            f"grokking/{self.label}",
+            claim,
+            verdict,
+            found,
+            summary,
+            details,
+            obstacle=obstacle,
+            bounds=[np.log2(MUCH_LATER)],
+        )
 
     def _sparsity(self) -> Finding:
         def gained(run: RunEvidence) -> float:
@@ -60,7 +69,15 @@ class Grokking(Analysis):
             f"{Cell(untrained, share)} untrained: {with_interval(gain, plain, ' of the way to all of it')}."
         )
         claim = f"In {self.label}, a few frequencies take most of the embedding's variance that they lacked."
-        return Finding(f"spectrum/{self.label}", claim, exceeds(gain, SPARSE), gain, summary, {"share": trained.mean})
+        return Finding(
+            f"spectrum/{self.label}",
+            claim,
+            exceeds(gain, SPARSE),
+            gain,
+            summary,
+            {"share": trained.mean},
+            bounds=[SPARSE],
+        )
 
     def _row(self, run: RunEvidence) -> TableRow:
         return {

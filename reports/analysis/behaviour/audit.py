@@ -1,6 +1,7 @@
 """What the split itself gives away. These are counts, not samples, so one case refutes a claim."""
 
 from ....core.phrases import count, listed
+from ....core.records.audit import accuracy_base
 from .. import Analysis, Finding
 from ..conditions import densest
 from ..evidence import describe, key_word
@@ -9,6 +10,11 @@ from ..words.audit_words import audit_lines
 from ..words.numbers import TableRow, percent
 from ..words.own_words import in_own_words
 from ..words.sites import hides_values
+
+SHORTCUT = (
+    "A shortcut that ignores some of the inputs already solves this task, so success here is not composition. "
+    "The bar is therefore halfway between a blind guess and a perfect score."
+)
 
 
 class SplitAudit(Analysis):
@@ -19,7 +25,7 @@ class SplitAudit(Analysis):
             self.claims.append(self._twins())
         if all("factorises" in run.audit for run in self.runs):
             self.claims.append(self._composition())
-        self.cautions = [each for each in (self._partners(), self._unseen()) if each]
+        self.cautions = [each for each in (self._shortcut(), self._partners(), self._unseen()) if each]
         self.findings += self.claims + self.cautions
 
     def _exact(self) -> Finding:
@@ -53,6 +59,13 @@ class SplitAudit(Analysis):
             )
         claim, share = "The task needs its constituents composed.", self._densest.audited("factorises")
         return Finding("audit/composition", claim, holds(not factorised), share, summary)
+
+    def _shortcut(self) -> Finding | None:
+        solved = self.keep(lambda run: accuracy_base(run.audit) < run.audit["floor"])
+        claim = "No shortcut solves the task."
+        return (
+            Finding("audit/shortcut", claim, holds(False), solved.audited("floor"), SHORTCUT) if solved.runs else None
+        )
 
     def _partners(self) -> Finding | None:
         rate, words = self._densest.audited("partner_rate"), self._densest.first.words

@@ -6,7 +6,7 @@ from ....core.records.runs import MAIN
 from .. import Analysis, Condition, Estimate, Evidence, Finding, RunEvidence, Series
 from ..conditions import Measure, control_runs, densest
 from ..evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY, describe
-from ..findings import TOLERANCE
+from ..findings import TOLERANCE, Verdict
 from ..verdicts import exceeds, stays_under
 from ..words.numbers import Cell, TableRow, plain, share, signed, with_interval
 from ..words.own_words import in_own_words
@@ -62,7 +62,9 @@ class Case(Condition):
             details["same_answer"] = same
             summary += f" A perfect model would score {share(same)}: that often, the changed input has the same answer."
         claim = f"Held-out accuracy {self.phrase} is at most {TOLERANCE} above {reference}."
-        return Finding(f"control/{self.label}", claim, stays_under(excess, TOLERANCE), excess, summary, details)
+        return Finding(
+            f"control/{self.label}", claim, stays_under(excess, TOLERANCE), excess, summary, details, bounds=[TOLERANCE]
+        )
 
     def only(self, condition: Condition) -> "Case":
         """At the places in the sweep that these main runs have."""
@@ -115,4 +117,13 @@ class Controls(Analysis):
         )
         claim = f"The trained model{self.where} passes the bar on held-out examples"
         claim += f", on average over {len(self.pooled)} conditions." if self.pooled[1:] else "."
-        return Finding("generalises", claim, exceeds(over_bar), over_bar, summary, {"accuracy": accuracy.mean})
+        no_room = self.trained.bar >= 1
+        summary += " A blind guess already scores as well as is possible, so no model could pass." * no_room
+        return Finding(
+            "generalises",
+            claim,
+            Verdict.VOID if no_room else exceeds(over_bar),
+            over_bar,
+            summary,
+            {"accuracy": accuracy.mean},
+        )

@@ -8,7 +8,7 @@ from .. import Condition, Curve, Finding, RunEvidence, Verdict
 from ..evidence import Stage
 from ..races.flips import Race, flip_step, spacing_at, still_climbing
 from ..races.precedence import Lead
-from ..statistics import LEVEL, bonferroni
+from ..statistics import LEVEL
 from ..words.numbers import span
 from .subtasks import HELDOUT, Scores
 
@@ -40,6 +40,8 @@ class Fall:
             return f"An {label} is void as a warning, because it is mostly below the bar before the stage begins."
         opening = {
             Verdict.PRECEDES: f"An {label} falls before {rival}",
+            Verdict.SLIGHTLY_EARLIER: f"An {label} falls before {rival}, but by less than a tenth",
+            Verdict.UNRELIABLE: f"An {label} is unreliable as a warning",
             Verdict.LAGS: f"An {label} falls after {rival}",
             Verdict.NO_EARLIER: f"An {label} falls less than a tenth earlier than {rival}, if at all",
             Verdict.INCONCLUSIVE: f"This study cannot tell whether an {label} falls before {rival}",
@@ -52,8 +54,7 @@ class Fall:
             opening += f", because {reason.replace('flip', 'fall')}"
         if not lead.timed:
             return f"{opening}."
-        # The last step, which a margin that never falls takes, would make the mean meaningless here.
-        return f"{opening}: {self._order if lead.never_flipped else self._size}."
+        return f"{opening}: {self._order if lead.misses else self._size}."
 
     @property
     def _size(self) -> str:
@@ -85,8 +86,8 @@ class Fall:
             f"{span(each.horizon for each in lead.races)} steps. The margin alone fell in "
             f"{lead.alarms('accuracy still sinking', 'fall')}"
         )
-        if lead.never_flipped:
-            return f"{text} A margin that never falls takes the last step, and so {self._size}."
+        if lead.never_flipped and not lead.misses:
+            text += f" The lead leaves out {count(lead.never_flipped, 'case')} in which the margin never fell."
         return text + lead.caveat()
 
     def finding(self) -> Finding:
@@ -101,6 +102,7 @@ class Fall:
             details=cases | lead.counts | {"first": self.first},
             primary=lead.primary,
             obstacle=lead.undecidable[0],
+            seeds_needed=lead.seeds_needed,
         )
 
 
@@ -114,7 +116,7 @@ def falls(condition: Condition, *, exploratory: bool = False) -> list[Fall]:
         learnt = [(run, accuracy, margin, bar) for run, accuracy, margin, bar in cases if accuracy.values[0] > bar]
         races = [_race(run, accuracy, margin, bar) for run, accuracy, margin, bar in learnt if margin.values[0] > bar]
         primary = name in evidence.primary and not exploratory
-        level = bonferroni(len(evidence.primary)) if primary else LEVEL
+        level = evidence.primary_level if primary else LEVEL
         if cases:
             lead = Lead(signal, primary, races, [], level)
             found.append(Fall(lead, len(cases) - len(learnt), len(learnt) - len(races)))
@@ -124,7 +126,8 @@ def falls(condition: Condition, *, exploratory: bool = False) -> list[Fall]:
 def _race(run: RunEvidence, accuracy: Curve, margin: Curve, bar: float) -> Race:
     """Upside down, so that a fall is a flip."""
     accuracy, margin = (Curve(curve.steps, -curve.values) for curve in (accuracy, margin))
-    fall, margin_fall = flip_step(accuracy, -bar), flip_step(margin, -bar)
+    fall = flip_step(accuracy, -bar)
+    margin_fall = flip_step(margin, -bar, until=fall)
     spacing, sinking = spacing_at(accuracy.steps, fall), still_climbing(accuracy, -bar, 0)
     return Race(run, fall is not None, fall, margin_fall, int(accuracy.steps[-1]), spacing, sinking)
 

@@ -55,7 +55,7 @@ class LaterStage(Scores):
         claim = f"With {self.label}, the old tasks lose at most {TOLERANCE} of accuracy."
         details = {"before": before.mean(), "after": after.mean(), "new": learnt.mean}
         verdict = Verdict.VOID if self.is_apart else stays_under(loss, TOLERANCE)
-        return Finding(f"kept/{self.label}", claim, verdict, loss, summary, details, headline=True)
+        return Finding(f"kept/{self.label}", claim, verdict, loss, summary, details, headline=True, bounds=[TOLERANCE])
 
     def row(self, fall: Fall) -> TableRow:
         def start(metric: str, site: str | None = None) -> Cell:

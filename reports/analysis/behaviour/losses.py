@@ -65,7 +65,9 @@ class Losses(Analysis):
             f"examples: {with_interval(excess, signed)}."
         )
         claim = f"In {runs.label}, the model comes within {TOLERANCE} nats of the best possible loss."
-        return Finding(f"best-loss/{runs.label}", claim, stays_under(excess, TOLERANCE), excess, summary)
+        return Finding(
+            f"best-loss/{runs.label}", claim, stays_under(excess, TOLERANCE), excess, summary, bounds=[TOLERANCE]
+        )
 
     def _lowered(self, runs: Condition) -> Finding:
         drop = runs.per_run(lambda run: self.evidence.final(run, LOSS, 0) - chosen(self.evidence, run))

@@ -74,7 +74,11 @@ class Subtasks(Analysis, Scores):
                 accuracy, bar = over_seeds(self.at([name], HELDOUT)), self.bar_of(name)
                 claim = f"With {self.label}, the subtask {name} ends above its bar."
                 summary = f"Its held-out accuracy is {with_interval(accuracy, share)}, and its bar {share(bar)}."
-                self.add(Finding(f"subtask/{name}/{self.label}", claim, exceeds(accuracy, bar), accuracy, summary))
+                self.add(
+                    Finding(
+                        f"subtask/{name}/{self.label}", claim, exceeds(accuracy, bar), accuracy, summary, bounds=[bar]
+                    )
+                )
 
     def _row(self, name: str) -> TableRow:
         stages = [

@@ -80,7 +80,7 @@ class Ancestors(Analysis):
         details = {"answer": answer, "condition": self.label, "accuracy": accuracy.mean, "controls": controls}
         name = f"ancestors/{'unseen' if unseen else 'seen'}/{node}/{self.label}"
         verdict = Verdict.VOID if no_room else exceeds(gain, GAIN)
-        return Finding(name, claim, verdict, gain, summary, details, headline=self.featured)
+        return Finding(name, claim, verdict, gain, summary, details, headline=self.featured, bounds=[GAIN])
 
     def _follows(self, node: str) -> Finding:
         shifts, level, label = self._shifts.where(variable=node), _place(node)[0], self.label
@@ -108,7 +108,7 @@ class Ancestors(Analysis):
             f"In {label}, swapping a level-{level} direction moves the prediction over halfway, beyond its controls."
         )
         details = {"answer": answer, "condition": label, "site": site}
-        return Finding(f"ancestors/swap/{node}/{label}", claim, verdict, gain, summary, details)
+        return Finding(f"ancestors/swap/{node}/{label}", claim, verdict, gain, summary, details, bounds=[MOST])
 
     def by_level(self, column: str) -> list[list[float]]:
         """One column of the table, as the levels of the tree."""

@@ -82,7 +82,11 @@ class Directions(Analysis):
         )
         details = {"site": site, "position": int(position), "accuracy": {name: s.mean for name, s in scores.items()}}
         claim = f"In {self.label}, {the(variable, self.first)} is linearly decodable."
-        self.add(Finding(f"decodable/{variable}/{self.label}", claim, verdict, estimate, summary, details))
+        self.add(
+            Finding(
+                f"decodable/{variable}/{self.label}", claim, verdict, estimate, summary, details, bounds=[SELECTIVE]
+            )
+        )
         row: TableRow = {"condition": self.label, "variable": variable_words(variable, self.first), "verdict": verdict}
         row |= {"place": f"{site_words(site)}, at {at}", "selectivity": Cell(estimate)}
         return row | {name: Cell(case.mean()) for name, case in cases.items()}

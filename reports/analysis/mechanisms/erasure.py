@@ -126,4 +126,13 @@ class Erasure(Analysis):
         name = f"erasure/{variable}/{self.label}"
         claim = f"In {self.label}, the model uses {the(variable, self.first)}."
         obstacle = Reason.SITES_LEFT_OUT if found.elsewhere else {Use.UNSPECIFIC: Reason.UNSPECIFIC}.get(found.use)
-        return Finding(name, claim, found.verdict, found.excess, summary, {"use": found.words}, obstacle=obstacle)
+        return Finding(
+            name,
+            claim,
+            found.verdict,
+            found.excess,
+            summary,
+            {"use": found.words},
+            obstacle=obstacle,
+            bounds=[TOLERANCE],
+        )

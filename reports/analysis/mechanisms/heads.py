@@ -62,7 +62,9 @@ class Heads(Analysis):
             )
         claim = f"In {label}, one head recovers over half of the context's effect, and more than its control."
         name, details = f"patching/head/{label}", {"answer": answer, "heads": first.label.rename(str).to_dict()}
-        return Finding(name, claim, verdict, strongest, summary, details, headline=self.featured, obstacle=obstacle)
+        return Finding(
+            name, claim, verdict, strongest, summary, details, headline=self.featured, obstacle=obstacle, bounds=[MOST]
+        )
 
     def by_head(self) -> Grid:
         """Recovery in the first seed."""

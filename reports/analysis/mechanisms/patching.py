@@ -52,7 +52,9 @@ class Patching(Analysis):
                 claim = f"In {self.label}, the key, and not the token, carries most of {carried} to the answer."
                 summary = f"Patching the key's angles recovers {with_interval(key)}, "
                 summary += f"and the token's embedding {Cell(token)}."
-                yield Finding(f"patching/key/{variable}/{self.label}", claim, exceeds(key, MOST), key, summary)
+                yield Finding(
+                    f"patching/key/{variable}/{self.label}", claim, exceeds(key, MOST), key, summary, bounds=[MOST]
+                )
 
     def by_place(self, variable: str, stream: bool, direction: str, control: str) -> Grid:
         """Recovery by site and position: in the residual stream, or else in what each layer's parts add."""
@@ -140,4 +142,5 @@ class Route:
             details={"layer": self._layer, "logit_gap": gap.mean, "onset": over_seeds(self._onsets()).mean},
             headline=self._patching.featured,
             obstacle=self._obstacle,
+            bounds=[MOST],
         )

@@ -109,7 +109,9 @@ class Steering(Analysis):
             )
         claim = f"In {label}, one of the directions tried steers {steered} in most pairs, beyond its controls."
         name, headline = f"steering/{variable}/{label}", is_context and self.featured
-        return Finding(name, claim, verdict, gain, summary, details | {"answer": answer}, headline=headline)
+        return Finding(
+            name, claim, verdict, gain, summary, details | {"answer": answer}, headline=headline, bounds=[MOST]
+        )
 
     def sites(self, variable: str) -> list[str]:
         return self.success[variable].where(position=None, control="none").distinct("site")

@@ -16,11 +16,14 @@ CLIMB_GAIN = 0.02  # about one standard error of an accuracy on 820 examples
 SMALLEST_RANGE = 0.05  # from a signal's untrained value to its ideal, or from one plateau of the loss to the next
 
 
-def flip_step(curve: Curve, bar: float) -> float | None:
-    """The interpolated step at which the curve first crosses the bar to stay, or None if it never does."""
-    above = curve.values > bar
+def flip_step(curve: Curve, bar: float, until: float | None = None) -> float | None:
+    """The interpolated step at which the curve first crosses the bar to stay, or None if it never does.
+
+    To stay is for `HOLD` checkpoints, and at every checkpoint up to the step `until`.
+    """
+    above, through = curve.values > bar, int(np.searchsorted(curve.steps, until or 0, "right"))
     for first in range(len(above) - HOLD + 1):
-        if above[first : first + HOLD].all():
+        if above[first : max(first + HOLD, through)].all():
             gap = slice(max(first - 1, 0), first + 1)
             return float(np.interp(bar, curve.values[gap], curve.steps[gap]))
     return None
@@ -77,14 +80,22 @@ class Race:
     spacing: int | None
     climbing: bool
     untrained_passes: bool = False
+    falls_back: bool = False
+    """The signal flipped, and yet ends below the bar."""
+    blip: bool = False
+    """It crossed, and fell back before the model flipped. That is no flip."""
 
     @property
     def lead(self) -> float | None:
         """How much earlier the signal flipped, as a share of the model's flip step."""
-        if not self.model_flip:
+        return self.lead_at_most if self.signal_flip else None
+
+    @property
+    def lead_at_most(self) -> float | None:
+        """The same, with the last step for a signal that never flips."""
+        if not self.model_flip or self.signal_flip == 0:
             return None
-        signal_flip = self.horizon if self.signal_flip is None else self.signal_flip
-        return (self.model_flip - signal_flip) / self.model_flip
+        return (self.model_flip - (self.signal_flip or self.horizon)) / self.model_flip
 
     @property
     def outcome(self) -> Outcome:
@@ -106,8 +117,8 @@ def loss_progress(run: RunEvidence, losses: np.ndarray, step: int) -> np.ndarray
     return (before - losses) / (before - after if before - after > SMALLEST_RANGE else np.nan)
 
 
-def rival(evidence: Evidence, run: RunEvidence, loss_step: int | None) -> tuple[Curve, float]:
-    """The rising curve that a signal is raced against, and its bar."""
+def event(evidence: Evidence, run: RunEvidence, loss_step: int | None) -> tuple[Curve, float]:
+    """The rising curve whose flip a signal should foretell, and its bar."""
     if loss_step is None or (loss := evidence.curve(run, LOSS)) is None:
         return evidence.accuracy(run), run.bar
     return Curve(loss.steps, loss_progress(run, loss.values, loss_step)), 0.5
@@ -115,24 +126,31 @@ def rival(evidence: Evidence, run: RunEvidence, loss_step: int | None) -> tuple[
 
 def race(evidence: Evidence, run: RunEvidence, name: str) -> Race | None:
     curve = evidence.signal_curve(run, name)
-    if curve is None:
+    if curve is None or run.signals[name].kind == "free":
         return None
     signal, bar = run.signals[name], signal_bar(run, name, curve)
-    accuracy, model_bar = rival(evidence, run, signal.loss_step)
+    accuracy, model_bar = event(evidence, run, signal.loss_step)
     if np.isnan(accuracy.values).any():
         return None
     no_room = signal.kind == "scale" and signal.rises * (signal.ideal - curve.values[0]) < SMALLEST_RANGE
     curve, bar = Curve(curve.steps, signal.rises * curve.values), signal.rises * bar
     # A probe added later has only the stored checkpoints; the model's flip is then placed on the same ones.
-    shared = np.isin(accuracy.steps, curve.steps)
-    model_flip = flip_step(Curve(accuracy.steps[shared], accuracy.values[shared]), model_bar)
+    model_flip, own_flip = flip_step(on_steps(accuracy, curve.steps), model_bar), flip_step(accuracy, model_bar)
+    signal_flip = flip_step(curve, bar, until=model_flip)
     return Race(
         run=run,
-        model_flipped=model_flip is not None or flip_step(accuracy, model_bar) is not None,
+        model_flipped=model_flip is not None or own_flip is not None,
         model_flip=model_flip,
-        signal_flip=flip_step(curve, bar),
+        signal_flip=signal_flip,
         horizon=int(curve.steps[-1]),
         spacing=spacing_at(curve.steps, model_flip),
         climbing=still_climbing(accuracy, model_bar, run.cooldown),
         untrained_passes=bool(no_room or curve.values[0] > bar or accuracy.values[0] > model_bar),
+        falls_back=bool(signal_flip and curve.values[-1] <= bar),
+        blip=flip_step(curve, bar) != signal_flip,
     )
+
+
+def on_steps(curve: Curve, steps: np.ndarray) -> Curve:
+    shared = np.isin(curve.steps, steps)
+    return Curve(curve.steps[shared], curve.values[shared])

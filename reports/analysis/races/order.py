@@ -11,7 +11,7 @@ from ..evidence import DATA_ONLY, describe
 from ..statistics import over_seeds
 from ..verdicts import stays_under
 from ..words.numbers import Cell, TableRow, plain, whole
-from .flips import rival, signal_bar
+from .flips import event, signal_bar
 from .precedence import Lead, leads, primary_leads
 
 
@@ -37,7 +37,9 @@ def data_only(condition: Condition) -> Finding | None:
         return None
     claim = f"In {condition.label}, retrieval from the training labels alone stays below the bar."
     summary = f"Retrieval from the training labels alone, with no network, scores {plain(score.mean)}."
-    return Finding(f"data-only/{condition.label}", claim, stays_under(score, condition.bar), score, summary)
+    return Finding(
+        f"data-only/{condition.label}", claim, stays_under(score, condition.bar), score, summary, bounds=[condition.bar]
+    )
 
 
 class Order(Analysis):
@@ -85,7 +87,7 @@ class Exploratory(Analysis):
         for lead in self.leads:
             self.add(lead.finding())
             row: TableRow = {"signal": lead.signal.label, "verdict": lead.verdict, "lead": lead.cell}
-            row |= {"seeds": lead.estimate.seeds, "never flipped": lead.never_flipped}
+            row |= {"seeds": lead.estimate.seeds, "never flipped": lead.never_flipped, "fell back": lead.fell_back}
             self.tabulate("leads", row | {"pending": lead.pending, "false alarms": lead.false_alarms})
 
 
@@ -99,7 +101,7 @@ class LossSteps(Analysis):
 
     def progress(self, step: int) -> Band:
         """Of the loss through one of its steps, in the condition that is drawn."""
-        return showcase(self.evidence).band(lambda run: rival(self.evidence, run, step)[0])
+        return showcase(self.evidence).band(lambda run: event(self.evidence, run, step)[0])
 
     def scaled(self, name: str) -> Band:
         """A signal in the same condition, from its untrained value (0) to its ideal (1)."""

@@ -1,23 +1,27 @@
 """Does a signal flip before the model? Leads over seeds, and their verdicts."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil, exp, log, log1p
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ....core.phrases import count
+from ....core.phrases import count, listed
 from ....core.records.measures import Signal
 from .. import Estimate, Evidence, Finding, Reason, RunEvidence, Verdict
 from ..estimates import FEWEST_SEEDS
 from ..evidence import describe
-from ..statistics import LEVEL, bonferroni, over_seeds
+from ..statistics import LEVEL, leads_over_seeds, over_seeds, seeds_to_clear
 from ..words.numbers import Cell, percent, percent_for, span, with_interval
 from .flips import Outcome, Race, race
 
 SMALLEST_LEAD = 0.1
+RELIABLE = 0.8  # the share of its alarms that must come true, and of the flips that it must be seen in
 COARSEST_SPACING = 0.25  # of the flip step; past it, interpolation alone can make a lead of a tenth
+COUNTS = ("flipped", "pending", "false_alarms", "never_flipped", "true_alarms", "fell_back")
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,49 @@ class Lead:
         return "held-out accuracy" if self.signal.loss_step is None else f"step {self.signal.loss_step} of the loss"
 
     @cached_property
+    def coarse(self) -> dict[str, float]:
+        """The conditions whose checkpoints are too far apart at the flip, each with that gap as a share of its step."""
+        gaps = defaultdict(list)
+        for each in self.races:
+            if each.model_flip and each.spacing:
+                gaps[describe(each.run.point)].append(each.spacing / each.model_flip)
+        return {where: gap for where, own in gaps.items() if (gap := float(np.median(own))) > COARSEST_SPACING}
+
+    @cached_property
     def timed(self) -> list[Race]:
-        """The races that give a lead."""
-        return [each for each in self.races if each.lead is not None]
+        """The races in which the model's flip is placed: well enough for a verdict, if any is."""
+        placed = [each for each in self.races if each.lead_at_most is not None]
+        return [each for each in placed if describe(each.run.point) not in self.coarse] or placed
+
+    @cached_property
+    def _log_ratios(self) -> Estimate:
+        """Of the signal's flip over the model's. A plain ratio is skewed, and its t-interval errs too often.
+
+        Where the signal often fails to flip, it takes the last step there, which gives only a bound.
+        """
+        shares = ((each.run.seed, each.lead_at_most if self.misses else each.lead) for each in self.timed)
+        return over_seeds(((seed, log1p(-lead)) for seed, lead in shares if lead is not None), self.level)
 
     @cached_property
     def estimate(self) -> Estimate:
-        return over_seeds(((each.run.seed, each.lead) for each in self.races), self.level)
+        """It is empty for a signal that often fails to flip, whose lead would only measure how long the runs were."""
+        return over_seeds([], self.level) if self.misses else leads_over_seeds(self._log_ratios)
+
+    @property
+    def misses(self) -> bool:
+        return len(self.timed) - self.never_flipped < RELIABLE * len(self.timed)
+
+    @property
+    def true_alarms(self) -> int:
+        return sum(each.model_flipped and each.signal_flip is not None for each in self.races)
+
+    @property
+    def cries_wolf(self) -> bool:
+        return self.true_alarms < RELIABLE * (self.true_alarms + self.false_alarms)
+
+    @property
+    def fell_back(self) -> int:
+        return sum(each.falls_back for each in self.timed)
 
     @property
     def cell(self) -> Cell:
@@ -62,7 +102,7 @@ class Lead:
         Near a threshold, seeds flip in different conditions, and that moves their means apart or together.
         """
         cases = {(describe(each.run.point), each.run.seed) for each in self.timed}
-        shared = {where for where, _ in cases if all((where, seed) in cases for seed in self.estimate.per_seed)}
+        shared = {where for where, _ in cases if all((where, seed) in cases for seed in self._log_ratios.per_seed)}
         return replace(self, races=[each for each in self.timed if describe(each.run.point) in shared])
 
     @property
@@ -84,10 +124,12 @@ class Lead:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {name: getattr(self, name) for name in ("flipped", "pending", "false_alarms", "never_flipped")}
+        return {name: getattr(self, name) for name in COUNTS}
 
     @property
     def void_because(self) -> str | None:
+        if self.signal.loss_step is None and any(each.run.bar >= 1 for each in self.races):
+            return "a blind guess already scores as well as is possible"
         if any(each.untrained_passes for each in self.races + self.control_races):
             margin = self.signal.kind == "margin"
             return f"an untrained model already {'passes the bar' if margin else 'scores about as well as is possible'}"
@@ -97,53 +139,84 @@ class Lead:
     @cached_property
     def undecidable(self) -> tuple[Reason, str] | tuple[None, None]:
         """Why no interval could decide it, and the same as a clause."""
-        gaps = [each.spacing / each.model_flip for each in self.races if each.model_flip and each.spacing]
         if not self.flipped:
             return Reason.NO_FLIP, "the model flipped in no run"
         if any(each.model_flipped and each.model_flip is None for each in self.races):
             return Reason.COARSE_CHECKPOINTS, "it was measured at too few checkpoints to place every flip"
-        if self.estimate.seeds < FEWEST_SEEDS:
+        if self.timed and describe(self.timed[0].run.point) in self.coarse:
+            gap = percent(min(self.coarse.values()))
+            return Reason.COARSE_CHECKPOINTS, f"the checkpoints around the flip are {gap} of its step apart"
+        if self._log_ratios.seeds < FEWEST_SEEDS:
             return Reason.FEW_SEEDS, f"a verdict needs flips in at least {FEWEST_SEEDS} seeds"
-        if (gap := float(np.median(gaps))) > COARSEST_SPACING:
-            return Reason.COARSE_CHECKPOINTS, f"the checkpoints around the flip are {percent(gap)} of its step apart"
         return None, None
 
-    @property
+    @cached_property
     def verdict(self) -> Verdict:
-        estimate = self.estimate
+        lead = leads_over_seeds(self._log_ratios)
         if self.void_because:
             return Verdict.VOID
-        if self.undecidable[0] or estimate.mean is None:
+        if self.undecidable[0] or lead.mean is None:
             return Verdict.INCONCLUSIVE
-        if estimate.mean >= SMALLEST_LEAD and estimate.above(0):
-            return Verdict.PRECEDES
-        if estimate.mean <= -SMALLEST_LEAD and estimate.below(0):
+        if self.never_flipped == len(self.timed) or (lead.mean <= -SMALLEST_LEAD and lead.below(0)):
             return Verdict.LAGS
-        return Verdict.NO_EARLIER if estimate.below(SMALLEST_LEAD) else Verdict.INCONCLUSIVE
+        if lead.below(SMALLEST_LEAD) and not lead.above(0):
+            return Verdict.NO_EARLIER
+        if self.misses or self.cries_wolf:
+            return Verdict.UNRELIABLE
+        if lead.above(0) and lead.mean >= SMALLEST_LEAD:
+            return Verdict.PRECEDES
+        return Verdict.SLIGHTLY_EARLIER if lead.below(SMALLEST_LEAD) else Verdict.INCONCLUSIVE
+
+    @property
+    def seeds_needed(self) -> int:
+        """Counting those in which the model does not flip."""
+        smallest, ratios = log1p(-SMALLEST_LEAD), self._log_ratios
+        needed = seeds_to_clear(ratios, [0.0 if (ratios.mean or 0) <= smallest else smallest])
+        return ceil(needed * len({each.run.seed for each in self.races}) / max(ratios.seeds, 1))
+
+    def steps(self) -> tuple[float, float]:
+        """The signal's typical flip and the model's: geometric means, over seeds, of the runs in which both flip."""
+        both = [(each.run.seed, each.signal_flip, each.model_flip) for each in self.timed if each.lead is not None]
+        signal, model = (over_seeds((row[0], log(row[place] or 1)) for row in both).mean or 0 for place in (1, 2))
+        return exp(signal), exp(model)
 
     def sentence(self) -> str:
         label, rival = self.signal.label, self.rival
         opening = {
             Verdict.PRECEDES: f"The {label} flips before {rival}",
+            Verdict.SLIGHTLY_EARLIER: f"The {label} flips before {rival}, but by less than a tenth",
+            Verdict.UNRELIABLE: f"The {label} is unreliable as a warning",
             Verdict.LAGS: f"The {label} flips after {rival}",
             Verdict.NO_EARLIER: f"The {label} flips no earlier than {rival}",
             Verdict.INCONCLUSIVE: f"This study cannot tell whether the {label} flips before {rival}",
             Verdict.VOID: f"The {label} is void as an early signal",
         }[self.verdict]
-        if self.verdict is Verdict.NO_EARLIER and not self.estimate.below(0):
+        if self.verdict is Verdict.NO_EARLIER and not (self.misses or self.estimate.below(0)):
             opening = f"The {label} flips less than a tenth earlier than {rival}, if at all"
         if reason := self.void_because or self.undecidable[1]:
             opening += f", because {reason}"
         elif self.never_flipped == len(self.timed):
-            opening = f"The {label} never flips where {rival} does, and so takes the last step"
-            if self.verdict is Verdict.INCONCLUSIVE:
-                opening += ", which leaves the interval too wide for a verdict"
-        return f"{opening}: its lead is {self.size(' of the time to the flip')}." if self.timed else f"{opening}."
+            return f"The {label} never flips where {rival} does.{self._lapses()}"
+        elif self.verdict is Verdict.UNRELIABLE and self.cries_wolf:
+            opening += (
+                f", because only {self.true_alarms} of its {self.true_alarms + self.false_alarms} alarms came true"
+            )
+        if self.misses:
+            opening += f": it never flips in {self.never_flipped} of the {len(self.timed)} runs in which the model does"
+        elif self.estimate.mean is not None:
+            at = "step {:,.0f} against {:,.0f}".format(*self.steps())
+            opening += f": at {at}, a lead of {self.size(' of the time to the flip')}"
+        return f"{opening}.{self._lapses()}"
+
+    def _lapses(self) -> str:
+        runs, blips = count(len(self.timed), "run"), sum(each.blip for each in self.timed)
+        text = f" It falls back, and ends below the bar in {self.fell_back} of {runs}." * bool(self.fell_back)
+        return text + f" In {blips} of {runs}, an earlier crossing did not last, and does not count." * bool(blips)
 
     def caveat(self) -> str:
         """Empty unless the seeds' means cover different conditions."""
         shared = self.like_for_like
-        if len(shared.timed) == len(self.timed):
+        if len(shared.timed) == len(self.timed) or self.misses:
             return ""
         if not shared.races:
             return " No condition flipped in every seed, so the seeds' means cover different conditions."
@@ -167,8 +240,10 @@ class Lead:
             f"{span(each.horizon for each in self.races)} steps. "
             f"The signal alone flipped in {self.alarms(improving, 'flip')}"
         )
-        if self.never_flipped:
-            text += f" In {count(self.never_flipped, 'run')} the signal never flipped and takes the last step."
+        if self.never_flipped and not self.misses:
+            text += f" The lead leaves out {count(self.never_flipped, 'run')} in which the signal never flipped."
+        if self.coarse and not self.undecidable[0]:
+            text += f" It leaves out {listed(self.coarse)}, where the checkpoints around the flip are too far apart."
         if self.unmeasured:
             text += f" It was not measured in {count(self.unmeasured, 'other run')}."
         if not self.control_races:
@@ -185,6 +260,7 @@ class Lead:
             summary=f"{self.sentence()} {self.tally()}",
             primary=self.primary,
             obstacle=self.undecidable[0],
+            seeds_needed=self.seeds_needed,
             details={
                 "runs": len(self.races),
                 **self.counts,
@@ -214,5 +290,5 @@ def _lead(evidence: Evidence, name: str) -> Lead:
         [each for run in runs if (each := race(evidence, run, name))] for runs in (evidence.main, evidence.controls)
     )
     primary = name in evidence.primary
-    level = bonferroni(len(evidence.primary)) if primary else LEVEL
+    level = evidence.primary_level if primary else LEVEL
     return Lead(evidence.signals[name], primary, races, control_races, level, len(evidence.main) - len(races))

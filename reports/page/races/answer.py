@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ....core.phrases import count
+from ....core.records.audit import accuracy_base
 from ...analysis import Evidence, Verdict
-from ...analysis.conditions import showcase
+from ...analysis.behaviour.audit import SHORTCUT
+from ...analysis.conditions import main_runs, showcase
 from ...analysis.races.order import data_only
-from ...analysis.races.precedence import Lead, primary_leads
+from ...analysis.races.precedence import primary_leads
 from ...analysis.words.numbers import plain
-from ..blocks import Block, Figure, Paragraph, Section, colour
+from ..blocks import Block, Figure, Paragraph, Section, Table, colour
 from ..panels import BANDS, lead_panel, own_bars, race_panel
+from .questions import QUESTIONS, looks_note
 
 ANSWER, TITLE = "answer", "Did the model's internals change before its behaviour did?"
 
@@ -18,12 +21,15 @@ ANSWER, TITLE = "answer", "Did the model's internals change before its behaviour
 def with_first_screen(evidence: Evidence, sections: Sequence[Section]) -> list[Section]:
     """It is a topic's own, or the primary race, or else that of the first section to ask a question."""
     first, *rest = sections
+    asked = next((section for section in sections if section.id == QUESTIONS), None)
     if first.id == ANSWER:
-        race = replace(_race(evidence), id="race")
+        race = replace(_race(evidence, asked), id="race")
         return [replace(first, blocks=[*first.blocks, *_left_out(evidence)]), race, *rest]
     opener = next((section for section in sections if section.question and section.answers), None)
-    if opener is None or primary_leads(evidence):
-        return [_race(evidence, [answer for each in sections if each.foremost for answer in each.answers]), *sections]
+    named = (signal for name, signal in evidence.signals.items() if name in evidence.primary)
+    if opener is None or primary_leads(evidence) or any(signal.kind == "free" for signal in named):
+        further = [answer for each in sections if each.foremost for answer in each.answers]
+        return [_race(evidence, asked, further), *sections]
     figures = [block for block in opener.blocks if isinstance(block, Figure)][:1]
     rest = [section for section in sections if section is not opener]
     telling = [opener, *(section for section in rest if section.foremost or not opener.foremost)]
@@ -38,12 +44,19 @@ def _left_out(evidence: Evidence) -> list[Block]:
     return [Paragraph(text)] if evidence.missing else []
 
 
-def _race(evidence: Evidence, further: Sequence[str] = ()) -> Section:
+def _race(evidence: Evidence, asked: Section | None, further: Sequence[str] = ()) -> Section:
     primary = primary_leads(evidence)
-    # A "yes" is followed by the signal that earned it; the family's correction allows that choice.
     told = sorted(primary, key=lambda lead: lead.verdict is not Verdict.PRECEDES)
-    texts = [*(lead.tally() for lead in told[:1]), *(lead.sentence() for lead in told[1:]), *further]
-    blocks: list[Block] = [Paragraph(_answer(evidence, told), lead=True), *map(Paragraph, texts), *_left_out(evidence)]
+    why = "no primary signal was measured" if evidence.main else "no main run finished"
+    blocks: list[Block] = [Paragraph(asked.answers[0] if asked else f"There is no answer, because {why}.", lead=True)]
+    texts = [*(lead.sentence() for lead in told), *(lead.tally() for lead in told[:1]), looks_note(evidence), *further]
+    shortcut = main_runs(evidence).keep(lambda run: accuracy_base(run.audit) < run.audit["floor"])
+    blocks += (
+        [Table("The four tests of each signal that was named before training.", asked.tables["signals"])]
+        if asked
+        else []
+    )
+    blocks += [*map(Paragraph, filter(None, [SHORTCUT * bool(shortcut.runs), *texts])), *_left_out(evidence)]
     if not evidence.main:
         return Section(ANSWER, TITLE, blocks)
     drawn = showcase(evidence)
@@ -68,16 +81,3 @@ def _race(evidence: Evidence, further: Sequence[str] = ()) -> Section:
         caveat += " In the condition drawn, retrieval from the training labels alone, with no network, scores "
         caveat += f"{plain(finding.estimate.mean or 0)}."
     return Section(ANSWER, TITLE, [*blocks, Paragraph(caveat)])
-
-
-def _answer(evidence: Evidence, primary: Sequence[Lead]) -> str:
-    if not evidence.main:
-        return "There is no answer, because no main run finished."
-    if not primary:
-        return "There is no answer, because no primary signal was measured."
-    verdicts = [lead.verdict for lead in primary]
-    if early := verdicts.count(Verdict.PRECEDES):
-        return f"Yes, for {early} of {count(len(primary), 'signal')} named before training. {primary[0].sentence()}"
-    late = verdicts.count(Verdict.LAGS) + verdicts.count(Verdict.NO_EARLIER)
-    partly = f"No for {late} of {len(primary)} signals named before training, and undecided for the rest"
-    return f"{'No' if late == len(primary) else partly if late else 'Undecided'}. {primary[0].sentence()}"

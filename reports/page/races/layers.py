@@ -27,8 +27,8 @@ def section(found: Exploratory) -> Section:
         text += " Separation needs the task's hidden values."
     horizon = span(each.horizon for lead in exploratory for each in lead.races)
     caption = (
-        f"Exploratory leads over {horizon} steps, with 95% intervals. A signal that never flipped where the model "
-        "did takes the last step, so its lead only says that it came late."
+        f"Exploratory leads over {horizon} steps, with 95% intervals. A signal that often never flips has no "
+        "lead. One that fell back had flipped, and ends below the bar."
     )
     blocks: list[Block] = [Paragraph(text), Table(caption, found.tables["leads"])]
     if panels := _panels(drawn):

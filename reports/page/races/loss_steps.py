@@ -46,11 +46,15 @@ def _short(lead: Lead) -> str:
 
 
 def _answer(primary: Sequence[Lead]) -> str:
-    word = "no" if {lead.verdict for lead in primary} <= {Verdict.LAGS, Verdict.NO_EARLIER} else "undecided"
-    # A bare "yes" would be read as being about the directions, which the report's title asks about.
+    word = (
+        "no"
+        if {lead.verdict for lead in primary} <= {Verdict.LAGS, Verdict.NO_EARLIER, Verdict.UNRELIABLE}
+        else "undecided"
+    )
+    word = "only slightly earlier" if Verdict.SLIGHTLY_EARLIER in {lead.verdict for lead in primary} else word
     if ahead := [lead for lead in primary if lead.verdict is Verdict.PRECEDES]:
         named = listed(f"{lead.signal.label} (step {lead.signal.loss_step})" for lead in ahead)
-        word = f"{'yes, for' if len(ahead) == len(primary) else 'shown only for'} {named}"
+        word = f"{'earlier, for' if len(ahead) == len(primary) else 'shown only for'} {named}"
     told = (f"{lead.signal.label}, over {lead.rival}, {lead.cell} ({lead.verdict})" for lead in primary)
     return (
         f"Before the loss steps down: {word}. The leads of the {count(len(primary), 'signal')} named before training, "
@@ -79,6 +83,7 @@ def _table(found: Sequence[Lead]) -> Table:
     rows: dict[str, TableRow] = {}
     for lead in sorted(found, key=lambda lead: (lead.signal.label, lead.signal.loss_step)):
         counts = {"pending": lead.pending, "false alarm": lead.false_alarms, "never flipped": lead.never_flipped}
+        counts["fell back"] = lead.fell_back
         size, alone = str(lead.cell), [f"{number} {word}" for word, number in counts.items() if number]
         if lead.timed and lead.never_flipped == len(lead.timed) and not alone[1:]:
             size, alone = "never flips", []
@@ -89,6 +94,6 @@ def _table(found: Sequence[Lead]) -> Table:
     caption = (
         f"Every signal against every step, over {span(each.horizon for lead in found for each in lead.races)} "
         "training steps. Those that are not primary are exploratory, with uncorrected 95% intervals. A signal that "
-        "never flipped takes the last step, so its lead only says that it came late."
+        "often never flips has no lead."
     )
     return Table(caption, list(rows.values()))

@@ -9,10 +9,11 @@ from ..topics import draws
 
 METHOD = (
     f"The model flips when its held-out accuracy crosses the bar and stays above it for {HOLD} checkpoints. "
-    "A margin is held to the same bar on the same examples. The lead is the model's flip step minus the "
-    "signal's, over the model's, in the runs where the model flipped. Where only the signal flipped, the run "
-    "is pending if accuracy is still climbing, and a false alarm if not. The primary signals were named "
-    "before training and share a Bonferroni correction."
+    "A margin is held to the same bar on the same examples, and its crossing counts only if it lasts until the "
+    "model's. The lead is how much earlier it crosses, as a share of the model's flip step; it is averaged on a "
+    "logarithmic scale. Where only the signal flipped, the run is pending if accuracy is still climbing, and a false "
+    "alarm if not. A signal is unreliable if over a fifth of its alarms are false, or it misses over a fifth of the "
+    "flips. The primary signals were named before training and share a Bonferroni correction."
 )
 TERMS = {  # by a signal's metric
     "retrieval_accuracy": "The retrieval margin asks whether training examples with similar symbols, as the model "

@@ -53,7 +53,17 @@ class Correlations(Analysis):
         verdict = within(ratio, -log(CLOSE), log(CLOSE))
         claim = f"At {label}, the {kind} covariance of level {level} is within a factor of {CLOSE} of the formula."
         summary = f"The exact value over the formula is {with_interval(ratio, factor)}."
-        self.add(Finding(f"correlation/{kind}/{level}/{label}", claim, verdict, ratio, summary, {"unit": "log ratio"}))
+        self.add(
+            Finding(
+                f"correlation/{kind}/{level}/{label}",
+                claim,
+                verdict,
+                ratio,
+                summary,
+                {"unit": "log ratio"},
+                bounds=[-log(CLOSE), log(CLOSE)],
+            )
+        )
         row: TableRow = {"grammar": label, "of a": kind, "level": level}
         row |= {key: Cell(rows[key].mean(), "{:.2e}".format) for key in ("measured", "exact", "formula", "floor")}
         row |= {"exact / formula": str(Cell(ratio, factor)), "verdict": verdict if ratio.seeds else NOTHING}

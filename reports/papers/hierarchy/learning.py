@@ -91,7 +91,9 @@ def _collapse(sweeps: Sequence[Condition], level: int) -> Finding:
         f"and the claim is {SLOPES[0]} to {SLOPES[1]}."
     ) + f" In {count(outside, 'seed')} a step is outside the sweep." * (outside > 0)
     claim = f"For {label}, step {level} of the loss collapses across m."
-    return Finding(f"collapse/{level}/{label}", claim, verdict, slope, summary, headline=True, obstacle=obstacle)
+    return Finding(
+        f"collapse/{level}/{label}", claim, verdict, slope, summary, headline=True, obstacle=obstacle, bounds=SLOPES
+    )
 
 
 def _cuts(sweeps: Sequence[Condition]) -> Iterator[Finding]:

@@ -92,7 +92,15 @@ class Contexts:
         claim = f"In {label}, rescaling by the correlations' exponent at least halves the spread between contexts."
         facts = {"answer": answer, "alpha": alpha.mean, "beta": beta, "best_z": best_z.mean}
         return Finding(
-            f"text/collapse/{label}", claim, verdict, ratio, summary, facts, headline=True, obstacle=obstacle
+            f"text/collapse/{label}",
+            claim,
+            verdict,
+            ratio,
+            summary,
+            facts,
+            headline=True,
+            obstacle=obstacle,
+            bounds=[SHRINK],
         )
 
 

@@ -91,4 +91,4 @@ def near(id: str, what: str, sizes: pd.Series, run: RunEvidence, level: int, n_s
     details = {"unit": "log ratio", "size": size, "threshold": expected}
     row: TableRow = {"at P": Cell(size, whole), "seeds": f"{len(sizes)} of {n_seeds}"}
     row |= {"predicted": Cell(expected, whole), "ratio": str(Cell(ratio, factor)), "verdict": verdict}
-    return Finding(id, claim, verdict, ratio, summary, details, obstacle=obstacle), row
+    return Finding(id, claim, verdict, ratio, summary, details, obstacle=obstacle, bounds=[-log(NEAR), log(NEAR)]), row

@@ -41,7 +41,7 @@ def _versus(
     summary += f" The claim needs {'at most' if at_most else 'more than'} {100 * TOLERANCE:g} points." + note
     verdict = stays_under(gap, TOLERANCE) if at_most else exceeds(gap, TOLERANCE)
     details = {"accuracy": ours.accuracy.mean(), "rival": rival.accuracy.mean()}
-    yield Finding(f"phase/{name}", claim, verdict, gap, summary, details, headline=True)
+    yield Finding(f"phase/{name}", claim, verdict, gap, summary, details, headline=True, bounds=[TOLERANCE])
 
 
 def _rule(arms: Arms, design: str, subtasks: Sequence[str], rule: str) -> pd.Series:

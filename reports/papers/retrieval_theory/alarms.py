@@ -30,7 +30,7 @@ class Alarms(Analysis):
                 row: TableRow = {"setting": setting.label, "signal": lead.signal.label + " (primary)" * pooled.primary}
                 row |= {"steps": span(each.horizon for each in lead.races), "runs": len(lead.races)}
                 row |= {"false alarms": lead.false_alarms, "pending": lead.pending}
-                row["came true"] = sum(each.model_flipped and each.signal_flip is not None for each in lead.races)
+                row["came true"] = lead.true_alarms
                 self.tabulate("alarms", row)
         total, claim = sum(alarm for _, alarm in raised), "No primary signal raises a false alarm."
         summary = f"The primary signals raised {count(total, 'false alarm')}, and the others {others:,}."

@@ -110,7 +110,11 @@ class TheoryOnTrial(Analysis):
             summary += f"{gap}, where a measure was not taken or could not be judged: {'; '.join(untried)}."
         details = {"trials": [trial.as_json() for trial in judged], "untried": untried}
         name, text = f"scorecard/{claim.id}", f"{claim.text[0].upper()}{claim.text[1:]}."
-        return self.add(Finding(name, text, verdict, deciding.estimate, summary, details)), brief, judged
+        return (
+            self.add(Finding(name, text, verdict, deciding.estimate, summary, details, bounds=[deciding.bound])),
+            brief,
+            judged,
+        )
 
 
 @draws(TheoryOnTrial)

@@ -123,7 +123,7 @@ class Theory:
 
         def own_lead(evidence: Evidence, run: RunEvidence) -> float:
             raced = race(evidence, run, best.signal.name)
-            return np.nan if raced is None or raced.lead is None else max(raced.lead, LATEST)
+            return np.nan if raced is None or raced.lead_at_most is None else max(raced.lead_at_most, LATEST)
 
         each = trials("Its lead where the model succeeds", self._in_successes(own_lead), 0)
         return [lead, *each, *trials("Share of its alarms that came true", alarms, 0.5)]

@@ -1,4 +1,4 @@
-"""Among the examples that the model gets wrong now, does a signal know which it will get right later?"""
+"""A signal against the logit margin, one to one, at telling which wrong examples the model will get right later."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,16 +7,12 @@ import numpy as np
 
 from ....core.records.measures import Signal
 from .. import Analysis, Estimate, Evidence, Finding, RunEvidence
+from ..races.flips import accuracy_flip
+from ..races.precedence import primary_leads
 from ..statistics import auroc, over_seeds
 from ..verdicts import exceeds
 from ..words.numbers import signed, with_interval
-from .flips import accuracy_flip
-from .precedence import primary_leads
-
-LOGIT_MARGIN = "behaviour/logit_margin"
-EARLIEST = 0.05  # of training
-LATER = 2  # times the step
-FEWEST_EXAMPLES = 10  # that turn right, and that stay wrong
+from .turns import FEWEST_EXAMPLES, moments
 
 
 class Skill(NamedTuple):
@@ -55,6 +51,7 @@ class Forecast:
             )
         if 0 < sum(skill.flipped for skill in self.skills) < len(self.skills):
             summary += f" In the runs that flipped, the difference is {with_interval(self.gain_where_flipped, signed)}."
+        summary += " One to one, a noisy copy of the outputs can win, and a signal that adds to them can lose."
         claim = f"The {self.signal.label} forecasts which examples turn right better than the logit margin."
         details = {"auroc": own, "logit_margin_auroc": logits, "where_flipped": self.gain_where_flipped.mean}
         return Finding(f"forecast/{self.signal.name}", claim, exceeds(self.gain), self.gain, summary, details)
@@ -62,18 +59,9 @@ class Forecast:
 
 def _aurocs(run: RunEvidence, array: str) -> list[tuple[float, float]]:
     """The signal's and the logit margin's, at each checkpoint that has enough examples of both fates."""
-    logits, steps = run.arrays[LOGIT_MARGIN], run.arrays.steps(LOGIT_MARGIN)
-    aurocs = []
-    for step, values in zip(run.arrays.steps(array), run.arrays[array], strict=True):
-        if not EARLIEST * steps[-1] <= step <= steps[-1] / LATER:
-            continue
-        now, later = logits[np.searchsorted(steps, [step, LATER * step])]
-        wrong = now <= 0
-        turns = later[wrong] > 0
-        if min(turns.sum(), (~turns).sum()) >= FEWEST_EXAMPLES:
-            scores = np.nan_to_num(values[wrong], nan=-np.inf)
-            aurocs.append((auroc(scores, turns), auroc(now[wrong], turns)))
-    return aurocs
+    values = dict(zip(run.arrays.steps(array), np.nan_to_num(run.arrays[array], nan=-np.inf), strict=True))
+    found = moments(run, list(values))
+    return [(auroc(values[each.step][each.wrong], each.turns), auroc(each.margins, each.turns)) for each in found]
 
 
 def forecast(evidence: Evidence, name: str) -> Forecast:
@@ -88,6 +76,8 @@ def forecast(evidence: Evidence, name: str) -> Forecast:
 class ExampleForecasts(Analysis):
     def __post_init__(self) -> None:
         signals = enumerate(lead.signal for lead in primary_leads(self.evidence))
-        self.forecasts = {place: forecast(self.evidence, signal.name) for place, signal in signals if signal.array}
+        self.forecasts = {
+            place: forecast(self.evidence, signal.name) for place, signal in signals if signal.kind == "margin"
+        }
         """By the signal's place among the primary ones."""
         self.findings += [each.finding() for each in self.forecasts.values()]

@@ -1,0 +1,1 @@
+"""Forecasts of when a run flips, and of which examples turn right."""

@@ -1,0 +1,72 @@
+"""The four questions that are asked of each primary signal."""
+
+from ....core.phrases import count
+from ...analysis import Evidence
+from ...analysis.forecasting.information import FEWEST_RUNS, SMALLEST_AUROC_GAIN, SMALLEST_ERROR_CUT
+from ...analysis.forecasting.turns import LATER
+from ...analysis.questions import Answers, Questions
+from ...analysis.races.onset import SMALLEST_SHARE
+from ...analysis.races.precedence import SMALLEST_LEAD
+from ..blocks import Block, Figure, IntervalPanel, Paragraph, Section, colour
+from ..topics import draws
+
+QUESTIONS = "questions"
+METHODS = {
+    "rival": "Rival. A soft reading of the outputs gives part marks: log accuracy, the loss, the rank of the answer, "
+    "and whether it is among the top 2, 3 or 5. Each can cross long before accuracy does, with no look inside the "
+    "model. So a signal is raced against the earliest of them, each of which flips halfway from its untrained value to "
+    "its ideal.",
+    "onset": "Onset. The plateau is the longest stretch before the flip on which the outputs stay flat. A signal passes "
+    f"if at least {SMALLEST_SHARE:.0%} of its change up to the flip happens there, beyond what it does on the same steps "
+    "of a control run, in which nothing can be learnt, and beyond what the soft readings do.",
+    "information": "Information. A forecast is made twice, on seeds that it was not fitted on: from the outputs, and "
+    "from the outputs and the signal. If the signal has a value for each example, the forecast is of which wrong "
+    f"examples are right at {LATER} times the step. Its score, the AUROC, is 0.5 for a guess and 1 for a perfect one. "
+    f"Otherwise the forecast is of each run's flip, which needs {FEWEST_RUNS} runs. No rescaling of a signal moves this "
+    "test, and so it decides the answer at the top.",
+}
+AXES = {
+    ("rival", None): ("Lead over the earliest soft reading", "share of that reading's time to flip", SMALLEST_LEAD),
+    ("onset", None): (
+        "Change on the plateau, beyond the control",
+        "share of the change up to the flip",
+        SMALLEST_SHARE,
+    ),
+    ("information", "AUROC, per example"): ("Added to a forecast of examples", "gain in AUROC", SMALLEST_AUROC_GAIN),
+    ("information", "share of the error, per run"): (
+        "Added to a forecast of runs",
+        "error removed",
+        SMALLEST_ERROR_CUT,
+    ),
+}
+
+
+def looks_note(evidence: Evidence) -> str:
+    """Empty for a study that was judged once, as planned."""
+    if not evidence.looks or (len(evidence.looks) == 1 and evidence.looks[0]["error_rate"] >= 0.05):
+        return ""
+    return (
+        f"This is look {len(evidence.looks)} at the study, with {count(evidence.looks[-1]['seeds'], 'seed')}. Each look "
+        f"is another chance of a false verdict, so the primary signals' intervals are {100 * evidence.primary_level:.3g}%."
+    )
+
+
+@draws(Questions)
+def section(found: Questions) -> Section:
+    blocks: list[Block] = [each for each in found.findings if each.primary]
+    for question, method in METHODS.items():
+        blocks += [Paragraph(method), *(each.findings[question] for each in found.answers)]
+    caption = "Small dots are seeds, and diamonds are their means with intervals. A test passes if its interval is "
+    caption += "right of zero, and its mean right of the dashed line."
+    panels = [panel for key in AXES if (panel := _panel(found.answers, *key)).rows]
+    title = "Does a signal tell more than the outputs?"
+    return Section(QUESTIONS, title, [*blocks, Figure(caption, panels)], answers=[found.answer.summary])
+
+
+def _panel(answers: list[Answers], question: str, unit: str | None) -> IntervalPanel:
+    (title, x_label, smallest), rows = AXES[question, unit], []
+    for place, each in enumerate(answers):
+        if (finding := each.findings[question]).estimate.seeds and finding.details.get("unit") == unit:
+            rows.append((f"{each.signal.label}: {finding.verdict}", finding.estimate, colour(place)))
+    in_percent, marks = smallest >= 0.1, {"": 0, "smallest that counts": smallest}
+    return IntervalPanel(title, title, x_label, rows, marks, (-1, 1) if in_percent else None, in_percent)
