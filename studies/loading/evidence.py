@@ -1,13 +1,14 @@
 """What the report is told of a results folder."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import tomli_w
 
 from ...core.phrases import count, listed
-from ...core.records.measures import Signal
+from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED, plugin_metric
@@ -69,25 +70,33 @@ def evidence(stored: StoredStudy) -> Evidence:
 def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
     own = rows[~rows.probe.isin(DECLARED)].groupby("probe", observed=True).metric.unique()
+    declared = DECLARED | {probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()}
     return Evidence(
         name=part or stored.manifest["name"],
         measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
-        runs=[_run_evidence(run, points[run.spec.id]) for run in stored.runs_of(part)],
+        runs=[_run_evidence(run, points[run.spec.id], declared) for run in stored.runs_of(part)],
         primary=stored.study["primary"],
-        declared=DECLARED | {probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()},
+        declared=declared,
         own_probes=list(own.index),
         scorecard=stored.study.get("scorecard", False),
         **more,
     )
 
 
-def _run_evidence(run: StoredRun, point: dict[str, Any]) -> RunEvidence:
-    spec, record = run.spec, run.record
-    signals = {
-        signal["name"]: replace(Signal(**signal), array=signal["array"] and f"{probe}/{signal['array']}")
-        for probe, held in run.probes.items()
-        for signal in held["signals"]
-    }
+def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:
+    """A plug-in declares its signal before it has returned any number, or any array. Those that it lacks are dropped."""
+    signals: dict[str, Signal] = {}
+    for probe, held in run.probes.items():
+        metrics = {metric.name for metric in declared.get(probe, ())}
+        for signal in (Signal(**each) for each in held["signals"] if each["metric"] in metrics):
+            array = f"{probe}/{signal.array}" if signal.array in held["arrays"] else None
+            if signal.kind != "free" or signal.name not in signals:  # it may have a built-in's name, and gives way
+                signals[signal.name] = replace(signal, array=array)
+    return signals
+
+
+def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, Sequence[Metric]]) -> RunEvidence:
+    spec, record, signals = run.spec, run.record, _signals(run, declared)
     audit, words = run.files.json(run.folder.audit_file), run.files.json(run.folder.words_file)
     # Only a built-in model's options say how deep it is.
     depth = {"n_layers": len(record["sites"]) - 1} if is_external(spec.model) or "model" in spec.plugins else {}
@@ -100,5 +109,6 @@ def _run_evidence(run: StoredRun, point: dict[str, Any]) -> RunEvidence:
         should_fail=record.get("should_fail", True),
         start=record.get("start", {}),
         stages=[Stage(**{key: stage[key] for key in Stage._fields}) for stage in stages],
+        planned_steps=spec.train["steps"] if len(stages) < 2 else None,
         has_model=ALWAYS_MEASURED in run.probes,
     )

@@ -121,9 +121,9 @@ def checked_signals(requests: Sequence[ProbeRequest], model: Probeable, training
     by_probe = {}
     for request in requests:
         request.check(training)
-        by_probe[request.name] = {signal.name for signal in request.create(model).signals()}
+        by_probe[request.name] = request.create(model).signals()
     check_distinct(by_probe)
-    return set().union(*by_probe.values())
+    return {signal.name for signals in by_probe.values() for signal in signals}
 
 
 def _training(settings: Settings, architecture: Architecture) -> TrainOptions:

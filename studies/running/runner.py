@@ -29,6 +29,7 @@ from .capacity import allocate, check_disk, check_machine, default_jobs, slow_se
 from .jobs import ProbeJob
 from .stacking import training_jobs
 from .workers import Workers, cluster_workers, complete, local_workers, progress_console
+from ...core.records.measures import Signal
 
 
 def check_counts(**counts: int | None) -> None:
@@ -169,8 +170,8 @@ def _add_probes(
     console.print(f"{count(len(specs), 'run')} to probe")
     for run, spec in zip(runs, specs, strict=True):
         model, wanted = spec.architecture(), probes[spec.id]
-        new = {each.name: [signal.name for signal in each.create(model).signals()] for each in wanted}
-        held = {name: [signal["name"] for signal in each["signals"]] for name, each in run.probes.items()}
+        new = {each.name: each.create(model).signals() for each in wanted}
+        held = {name: [Signal(**signal) for signal in each["signals"]] for name, each in run.probes.items()}
         check_distinct({name: signals for name, signals in held.items() if name not in new} | new)
     folder.findings_file.unlink(missing_ok=True)
     add_plugins(folder, {each.name for spec in specs for each in probes[spec.id] if isinstance(each.name, Plugin)})

@@ -12,6 +12,7 @@ from ...core.plugins.plugin import Plugin
 from ...models import MODELS
 from ...probes import PROBES
 from ...tasks import TASKS
+from ...core.records.measures import Signal
 
 REGISTRIES = {"task": TASKS, "model": MODELS}
 
@@ -39,12 +40,13 @@ def bind(study: dict[str, Any], find: Finder, inherited: Iterable[Any] = ()) -> 
         bind(part, find, probes)
 
 
-def check_distinct(signals: Mapping[str, Collection[str]]) -> None:
+def check_distinct(signals: Mapping[str, Collection[Signal]]) -> None:
     """`signals` are by probe. A plug-in's metrics and signals are named after its function alone."""
+    raced = {probe: {signal.name for signal in own if signal.kind != "free"} for probe, own in signals.items()}
     for name in (name for name in signals if isinstance(name, Plugin)):
         for other in signals.keys() - {name}:
             short = other.definition.name if isinstance(other, Plugin) else other.rpartition(":")[2]
-            if short == name.definition.name or set(signals[name]) & set(signals[other]):
+            if short == name.definition.name or raced[name] & raced[other]:
                 raise InputError(f"probes: {name} and {other} name their measurements alike; rename the function")
 
 

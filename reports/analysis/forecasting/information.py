@@ -67,7 +67,7 @@ class Information:
         return _judged(blank, gain, SMALLEST_AUROC_GAIN, summary, unit="AUROC, per example", outputs_alone=auroc)
 
     def _per_run(self, signal: Signal, runs: list[RunEvidence], blank: Finding) -> Finding:
-        evidence, rows, steps = self._evidence, [], []
+        evidence, rows, steps = self._evidence, list[tuple[int, float, float]](), []
         flips = {run: flip_step(*event(evidence, run, signal.loss_step)) for run in runs}
         if not (flipped := sum(map(bool, flips.values()))):
             return replace(

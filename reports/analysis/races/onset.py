@@ -81,7 +81,7 @@ def _outputs_shares(evidence: Evidence, flat: list[Plateau]) -> list[float]:
     for name in sorted(set.intersection(*map(set, changes))):
         on_plateau, to_flip = np.array([each[name] for each in changes]).T
         shares += [on_plateau / to_flip.mean()] if to_flip.mean() > SMALLEST_RANGE else []
-    return list(max(shares, key=np.mean))
+    return list(max(shares, key=lambda each: float(each.mean())))
 
 
 def onset_finding(evidence: Evidence, signal: Signal, blank: Finding) -> Finding:

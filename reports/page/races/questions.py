@@ -14,16 +14,16 @@ QUESTIONS = "questions"
 METHODS = {
     "rival": "Rival. A soft reading of the outputs gives part marks: log accuracy, the loss, the rank of the answer, "
     "and whether it is among the top 2, 3 or 5. Each can cross long before accuracy does, with no look inside the "
-    "model. So a signal is raced against the earliest of them, each of which flips halfway from its untrained value to "
-    "its ideal.",
-    "onset": "Onset. The plateau is the longest stretch before the flip on which the outputs stay flat. A signal passes "
-    f"if at least {SMALLEST_SHARE:.0%} of its change up to the flip happens there, beyond what it does on the same steps "
-    "of a control run, in which nothing can be learnt, and beyond what the soft readings do.",
+    "model. So a signal is raced against the earliest of them. Each flips halfway from its untrained value to its "
+    "ideal.",
+    "onset": "Onset. The plateau is the longest stretch before the flip on which the outputs stay flat. A signal "
+    f"passes if at least {SMALLEST_SHARE:.0%} of its change up to the flip happens there, beyond what it does on the "
+    "same steps of a control run, in which nothing can be learnt, and beyond what the soft readings do.",
     "information": "Information. A forecast is made twice, on seeds that it was not fitted on: from the outputs, and "
     "from the outputs and the signal. If the signal has a value for each example, the forecast is of which wrong "
     f"examples are right at {LATER} times the step. Its score, the AUROC, is 0.5 for a guess and 1 for a perfect one. "
-    f"Otherwise the forecast is of each run's flip, which needs {FEWEST_RUNS} runs. No rescaling of a signal moves this "
-    "test, and so it decides the answer at the top.",
+    f"Otherwise the forecast is of each run's flip, which needs {FEWEST_RUNS} runs. No rescaling of a signal moves "
+    "this test, and so it decides the answer at the top.",
 }
 AXES = {
     ("rival", None): ("Lead over the earliest soft reading", "share of that reading's time to flip", SMALLEST_LEAD),
@@ -46,8 +46,9 @@ def looks_note(evidence: Evidence) -> str:
     if not evidence.looks or (len(evidence.looks) == 1 and evidence.looks[0]["error_rate"] >= 0.05):
         return ""
     return (
-        f"This is look {len(evidence.looks)} at the study, with {count(evidence.looks[-1]['seeds'], 'seed')}. Each look "
-        f"is another chance of a false verdict, so the primary signals' intervals are {100 * evidence.primary_level:.3g}%."
+        f"This is look {len(evidence.looks)} at the study, with {count(evidence.looks[-1]['seeds'], 'seed')}. Each "
+        "look is another chance of a false verdict, so the primary signals' intervals are widened to "
+        f"{100 * evidence.primary_level:.4g}%."
     )
 
 
