@@ -1,6 +1,6 @@
 """What a study and its report both say of a run."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 MAIN = "main"
 """The regime of a run that is no control."""
@@ -11,7 +11,9 @@ class Look(TypedDict):
 
     seeds: int
     runs: int
-    error_rate: float
+    error_rate: float  # two-sided
+    max_seeds: NotRequired[int]  # the budget that `seeds = "auto"` planned it under
+    extension: NotRequired[int]  # how often the study had been extended by hand
 
 
 class StartFacts(TypedDict, total=False):
