@@ -21,6 +21,7 @@ STYLE: dict[Any, Any] = {
     "legend.labelspacing": 0.25,
     "text.parse_math": False,
     "text.usetex": False,
+    "pdf.fonttype": 42,  # TrueType: many venues refuse the default, Type 3
     "svg.hashsalt": "reachlens",
     "savefig.bbox": None,
 }

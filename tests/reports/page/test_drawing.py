@@ -9,7 +9,7 @@ import pytest
 from reachlens.reports.analysis.estimates import Band
 from reachlens.reports.page.blocks import BLACK, Line, LinePanel
 from reachlens.reports.page.drawing.frames import STYLE
-from reachlens.reports.page.drawing.plots import PAINTERS
+from reachlens.reports.page.drawing.plots import PAINTERS, draw
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,12 @@ def test_a_log_axis_keeps_its_labels_apart(sizes):
         boxes = [each.get_window_extent() for each in labels]
     assert len(boxes) >= 2
     assert all(left.x1 + 3 < right.x0 for left, right in pairwise(boxes))
+
+
+def test_a_pdf_embeds_truetype_fonts_and_is_the_same_at_any_time(monkeypatch):
+    line = Line("ℓ₁ − α 中 🙂", Band(np.arange(3.0), np.arange(3.0)), BLACK)
+    panel = LinePanel("name", "title", "step", "loss", [line])
+    pdf = draw(panel)["pdf"]
+    assert (b"/FontFile2" in pdf, b"/Type3" in pdf) == (True, False)
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")  # the clock, as matplotlib and fontTools read it
+    assert draw(panel)["pdf"] == pdf
