@@ -106,6 +106,7 @@ def test_each_command_is_accepted(name, typed, tiny_size, monkeypatch):
 
     for call, stand_in in {"run": only_plan, "estimate": only_plan, "probe": only_parse, "report": only_parse}.items():
         monkeypatch.setattr(studies, call, stand_in)
+    monkeypatch.setattr(studies, "export", only_parse)
     for command in commands_on(name):
         typed(command)
     assert len(planned) == sum(command[0] == "run" for command in commands_on(name))

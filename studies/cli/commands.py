@@ -21,6 +21,7 @@ from ..source.reading import builtins, parse_assignments, study_text
 from ..source.table_study import is_table, table_path
 from ..store.files import ADVICE, is_out_of_memory
 from . import INTERRUPTED
+from .export import write_tables
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -130,6 +131,17 @@ def report(directory: Directory) -> None:
     with _one_line_errors():
         results = studies.report(directory)
     _print_results(results)
+
+
+@app.command()
+def export(
+    directory: Directory,
+    format: Annotated[str, typer.Option(metavar="csv|latex", help="CSV files, or booktabs tables.")] = "csv",
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write (default: DIR/export).")] = None,
+) -> None:
+    """Write the findings, flips and curves as tables for a paper."""
+    with _one_line_errors():
+        write_tables(directory, format, out)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from ...core.errors import InputError
 from ...core.phrases import count, listed
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Definition, Plugin, short_traceback
+from ...core.records.measures import Signal
 from ...probes import PROBES
 from ..loading.results import Results, publish
 from ..loading.stored import StoredStudy
@@ -29,7 +30,6 @@ from .capacity import allocate, check_disk, check_machine, default_jobs, slow_se
 from .jobs import ProbeJob
 from .stacking import training_jobs
 from .workers import Workers, cluster_workers, complete, local_workers, progress_console
-from ...core.records.measures import Signal
 
 
 def check_counts(**counts: int | None) -> None:

@@ -9,10 +9,10 @@ from ...core.errors import InputError
 from ...core.plugins.digest import Digest
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
+from ...core.records.measures import Signal
 from ...models import MODELS
 from ...probes import PROBES
 from ...tasks import TASKS
-from ...core.records.measures import Signal
 
 REGISTRIES = {"task": TASKS, "model": MODELS}
 

@@ -1,8 +1,9 @@
 """The layout of a results folder, and its locks."""
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
 
@@ -86,17 +87,32 @@ class Folder:
         """In a folder from someone else, a link could make a command write or delete anywhere."""
         written = ("figures", self.progress.name, "runs/*", "stages/*", "runs/*/*", "stages/*/*")
         for path in (path for pattern in written for path in self.path.glob(pattern)):
-            if path.is_symlink() and path.is_dir() and not path.resolve().is_relative_to(self.path):
-                raise InputError(f"{path}: it is a link out of the folder, and would be written to; remove the link")
+            if path.is_dir():
+                self.check_link(path)
+
+    def check_link(self, path: Path) -> None:
+        if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.path):
+            raise InputError(f"{path}: it is a link out of the folder, and would be written to; remove the link")
+
+    def _lock(self) -> AbstractContextManager[object]:
+        try:
+            return FileLock(self.path / LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{self.path}: another command is writing to it; wait for that to end") from None
+
+    def unchanging(self) -> AbstractContextManager[object]:
+        """For a command that only reads. It keeps writers out, unless the folder is read-only and takes no lock."""
+        try:
+            return self._lock()
+        except OSError:
+            return nullcontext()
 
     @contextmanager
     def exclusively(self) -> Iterator[None]:
         self._check_links()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / LOCK).acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"{self.path}: another command is writing to it; wait for that to end") from None
+            held = self._lock()
         except (NotADirectoryError, PermissionError) as error:
             raise InputError(f"{self.path}: cannot write there ({error.strerror}); name another folder") from None
         with held:

@@ -1,0 +1,1 @@
+"""A study's findings, flips and curves as tables for a paper."""
