@@ -1,8 +1,10 @@
 """Showing a model to probes, step by step. Training, stored checkpoints and a user's own models all come here."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from operator import itemgetter
 from time import perf_counter
 from typing import NamedTuple
 
@@ -43,7 +45,7 @@ class Recorder:
         stored: Container[int] = (),
     ) -> None:
         self.probes, self.steps = probes, dict(steps or {})
-        self._examples, self._stored = Examples(task), stored
+        self._examples, self.stored = Examples(task), stored
         self.rows: dict[str, list[tuple[int, Row]]] = {name: [] for name in probes}
         self.arrays: dict[tuple[str, str], dict[int, Tensor]] = {}
         """By probe and array, and then by step."""
@@ -51,7 +53,10 @@ class Recorder:
         """What each probe took last. The first to need a forward pass pays for it, and the others share it."""
 
     def observe(self, step: int, model: AtWeights | UserModel) -> dict[str, Measurement]:
-        """Run the probes that are due, keep what they measure, and return it. The model is left as it was."""
+        """Run the probes that are due, keep what they measure, and return it. The model is left as it was.
+
+        What is kept stays in step order, and a step that comes again replaces its first showing.
+        """
         due = {name: probe for name, probe in self.probes.items() if step in self.steps.get(name, [step])}
         if not due:
             return {}
@@ -64,14 +69,23 @@ class Recorder:
                 measured[name] = probe.checked_measure(checkpoint)
                 self.seconds[name], began = perf_counter() - began, perf_counter()
         for name, found in measured.items():
-            self.rows[name].extend((step, row) for row in found.rows)
-            for key, array in found.arrays.items():
-                self.arrays.setdefault((name, key), {})[step] = array
+            self._keep(name, step, found)
         return measured
+
+    def _keep(self, name: str, step: int, found: Measurement) -> None:
+        rows = self.rows[name]
+        start, end = (find(rows, step, key=itemgetter(0)) for find in (bisect_left, bisect_right))
+        is_late = end < len(rows)
+        rows[start:end] = [(step, row) for row in found.rows]
+        for key, array in found.arrays.items():
+            by_step = self.arrays.setdefault((name, key), {})
+            by_step[step] = array
+            if is_late:
+                self.arrays[name, key] = dict(sorted(by_step.items()))
 
     @contextmanager
     def _checkpoint(self, step: int, model: AtWeights | UserModel) -> Iterator[Checkpoint]:
-        stored = step in self._stored
+        stored = step in self.stored
         if isinstance(model, AtWeights):
             architecture, weights, execution = model
             reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)

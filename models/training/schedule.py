@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import accumulate
 from math import ceil
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
@@ -23,6 +23,21 @@ RETENTION_KEYS = tuple(USED_BY)
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
 Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
+
+
+class Course(NamedTuple):
+    """How a run's checkpoints came to differ from the planned ones, given where it flipped."""
+
+    stopped_at: int | None = None
+    added: tuple[int, ...] = ()
+
+    def of(self, planned: list[int], *, with_added: bool) -> list[int]:
+        """What becomes of these steps. Those past a stop give way to the stop itself."""
+        last = self.stopped_at or planned[-1]
+        return sorted({*(min(step, last) for step in planned), *(self.added if with_added else ())})
+
+
+AS_PLANNED = Course()
 
 
 class MeasuredStage(Stage):
@@ -63,6 +78,7 @@ class TrainOptions(MeasuredStage):
     model_config = ConfigDict(extra="allow")
 
     epochs: float = Field(0.0, ge=0, description="a most passes over the training set after warm-up, or 0 for no limit")
+    stop: Literal["end", "flip"] = Field("end", description='"end" (after all steps) or "flip" (a little after it)')
     transplant_step: PositiveInt | Literal["auto"] = Field(
         "auto", description='the step whose embeddings are transplanted, or "auto"'
     )
@@ -87,6 +103,8 @@ class TrainOptions(MeasuredStage):
                 raise ValueError(f"{table}.full_batch: it is for one stage on the whole task; use false")
         if self.epochs and (len(stages) > 1 or self.mix != [ALL]):
             raise ValueError("train.epochs: it is for one stage on the whole task; use 0")
+        if self.stop == "flip" and len(stages) > 1:
+            raise ValueError('train.stop: a later stage starts from the end of the one before, flip or not; use "end"')
         if self.transplant_step != "auto" and self.transplant_step > self.total_steps:
             raise ValueError(f"train.transplant_step: it is past train.steps = {self.total_steps}; use an earlier step")
         return self
@@ -158,8 +176,8 @@ class TrainOptions(MeasuredStage):
     def measured_steps(self) -> list[int]:
         return self._across_stages(MeasuredStage.own_measured)
 
-    def stored_steps(self) -> list[int]:
-        return self._across_stages(MeasuredStage.own_stored)
+    def stored_steps(self, course: Course = AS_PLANNED) -> list[int]:
+        return course.of(self._across_stages(MeasuredStage.own_stored), with_added=self.keep == "all")
 
     def _across_stages(self, own: Callable[[MeasuredStage], list[int]]) -> list[int]:
         stages = zip(self.starts, self.stages, strict=True)

@@ -14,7 +14,7 @@ from .estimates import Band, Curve, Estimate
 from .evidence import ACCURACY, Evidence, RunEvidence, Series, describe
 from .findings import Finding
 from .selection import Rows
-from .statistics import LEVEL, band, over_seeds
+from .statistics import LEVEL, band_over_training, over_seeds
 from .words.numbers import TableRow
 
 MOST_FEATURED = 4
@@ -109,7 +109,7 @@ class Condition:
         return [(seed, Curve(*np.array(sorted(each), dtype=float).T)) for seed, each in points.items()]
 
     def band(self, read: Read) -> Band:
-        return band([(run.seed, curve) for run in self.runs if (curve := read(run)) is not None])
+        return band_over_training([(run.seed, curve) for run in self.runs if (curve := read(run)) is not None])
 
     def curves(self, series: Series = ACCURACY) -> Band:
         return self.band(lambda run: self.evidence.curve(run, series))

@@ -12,7 +12,7 @@ import pandas as pd
 from ...core.records.measures import Metric
 from .estimates import Band, Curve, Estimate
 from .evidence import check_control
-from .statistics import band, over_seeds
+from .statistics import band, band_over_training, over_seeds
 
 
 @dataclass(frozen=True)
@@ -67,16 +67,29 @@ class Rows:
         return max((self.where(**{name: each}) for each in self.distinct(name)), key=Rows.mean, default=self)
 
     def band(self, x: str = "step") -> Band:
+        if self and x == "step":
+            means = self.frame.groupby(["seed", "run", "step"], observed=True).value.mean().dropna()
+            by_run = ((own.index[0][0], own.droplevel([0, 1])) for _, own in means.groupby("run", observed=True))
+            return band_over_training([(seed, Curve(own.index.to_numpy(), own.to_numpy())) for seed, own in by_run])
         runs = self.frame.dropna(subset="value").groupby("seed") if self else ()
         return band([(seed, Curve(rows[x].to_numpy(float), rows.value.to_numpy())) for seed, rows in runs])
 
     def grid(self, rows: Sequence[Mapping[str, Any]], columns: Sequence[Mapping[str, Any]]) -> dict[int, np.ndarray]:
         """For each step, the mean over runs in every cell."""
-        steps = sorted(self.distinct("step"))
+        steps, held = sorted(self.distinct("step")), self.held()
         grids = np.full((len(steps), len(rows), len(columns)), np.nan)
-        for down, row in enumerate(self.where(**each) for each in rows):
+        for down, row in enumerate(held.where(**each) for each in rows):
             for across, column in enumerate(columns):
                 values = row.where(**column).frame.groupby("step").value
                 means = values.mean().where(2 * values.count() >= values.size())
                 grids[:, down, across] = means.reindex(steps)
         return dict(zip(steps, grids, strict=True))
+
+    def held(self) -> Rows:
+        """Each run at every run's steps, by its latest checkpoint. Runs stop and add steps at their own flips."""
+        if not self:
+            return self
+        steps, own = sorted(self.distinct("step")), self.frame.groupby("run", observed=True).step.unique()
+        latest = [(run, max(at[at <= step]), step) for run, at in own.items() for step in steps if step >= at.min()]
+        held = self.frame.merge(pd.DataFrame(latest, columns=["run", "step", "shown_at"]), on=["run", "step"])
+        return replace(self, frame=held.assign(step=held.shown_at))

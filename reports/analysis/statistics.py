@@ -67,6 +67,13 @@ def band(curves: Sequence[tuple[int, Curve]]) -> Band:
     return Band(by_step.index.to_numpy(), by_step["mean"].to_numpy(), half, points.value.min())
 
 
+def band_over_training(curves: Sequence[tuple[int, Curve]]) -> Band:
+    """A run adds checkpoints around its own flip. The others are interpolated there, or the mean would jump to it."""
+    steps = np.unique([step for _, curve in curves for step in curve.steps])
+    spans = [steps[(steps >= curve.steps[0]) & (steps <= curve.steps[-1])] for _, curve in curves]
+    return band([(seed, Curve(at, np.interp(at, *curve))) for (seed, curve), at in zip(curves, spans, strict=True)])
+
+
 def beyond(real: pd.Series, *controls: pd.Series) -> pd.Series:
     """Seed by seed, the value minus the strongest of the controls that were measured."""
     measured = [control for control in controls if len(control)]

@@ -84,7 +84,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
 
 
 def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:
-    """A plug-in declares its signal before it has returned any number, or any array. Those that it lacks are dropped."""
+    """A plug-in declares its signal before it has returned any number or array. Those that it lacks are dropped."""
     signals: dict[str, Signal] = {}
     for probe, held in run.probes.items():
         metrics = {metric.name for metric in declared.get(probe, ())}
@@ -95,6 +95,12 @@ def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[s
     return signals
 
 
+def _cooldown(run: StoredRun) -> float:
+    """As a share of the steps that it took: 0 for a run that stopped before its rate began to fall."""
+    train, last = run.spec.train, run.record.get("stopped_at")
+    return float(max(0, 1 - (1 - train["cooldown"]) * train["steps"] / last) if last else train["cooldown"])
+
+
 def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, Sequence[Metric]]) -> RunEvidence:
     spec, record, signals = run.spec, run.record, _signals(run, declared)
     audit, words = run.files.json(run.folder.audit_file), run.files.json(run.folder.words_file)
@@ -103,7 +109,7 @@ def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, 
     stages: list[dict[str, Any]] = [dict(stage) for stage in record.get("stages", ())]
     return RunEvidence(
         *(spec.id, spec.seed, spec.regime, point, audit, signals, run.arrays, spec.task, words),
-        cooldown=spec.train["cooldown"],
+        cooldown=_cooldown(run),
         model=spec.model | depth,
         # Where the record does not say, the only regime beside the main one was random labels.
         should_fail=record.get("should_fail", True),

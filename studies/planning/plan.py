@@ -56,6 +56,8 @@ class Plan:
                 notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
             if run.spec.train["compile"] and (run.untuned_because or not tuned):
                 notes.add("train.compile has no effect on the plain path.")
+            if run.spec.train["stop"] == "flip":
+                notes.add("A run stops a little after its flip, so its final accuracies are those at the stop.")
         return sorted(notes) + self.remarks
 
     def with_first_paths(self, stored_study: Path) -> "Plan":
@@ -133,6 +135,8 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
         raise InputError(f'model.name: task {settings.names["task"]} has nothing to learn; use "none"')
     if not settings.training.steps:
         raise InputError(f"train.steps: got 0; use {TrainOptions.model_fields['steps'].description}")
+    if settings.training.stop == "flip" and "validation" in architecture.task.splits:
+        raise InputError(f'train.stop: task {settings.names["task"]} is judged by its loss, not by a flip; use "end"')
     if isinstance(architecture, LimitsExecution):
         architecture.check_execution(settings.training.execution)
     check_stages(architecture, settings.training.stages)

@@ -113,7 +113,7 @@ def enumerate_runs(study: ResolvedStudy, points: Sequence[PlannedRun], amount: s
 
 
 def _first_stage(spec: RunSpec) -> str:
-    train = spec.train
+    train = {key: value for key, value in spec.train.items() if (key, value) != ("stop", "end")}  # as ids were
     if spec.regime == MAIN:  # a control may start from what a whole main run learnt
         train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
     return hashed_id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])

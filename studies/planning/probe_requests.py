@@ -8,7 +8,7 @@ from ...core.errors import InputError
 from ...core.options import parse_options
 from ...core.records.runs import MAIN
 from ...models.protocols import Probeable
-from ...models.training.schedule import TrainOptions, spread
+from ...models.training.schedule import AS_PLANNED, Course, TrainOptions, spread
 from ...probes import ALWAYS_MEASURED, PROBES
 from ...probes.probe import Probe, ProbeOptions
 from ...probes.recorder import Recorder
@@ -48,17 +48,21 @@ class ProbeRequest:
                 f"probe.{self.name}.checkpoints: step {min(absent)} is not a checkpoint; list it in train.keep"
             )
 
-    def steps(self, spec: RunSpec) -> list[int]:
+    def steps(self, spec: RunSpec, course: Course = AS_PLANNED) -> list[int]:
         """None at all for a run that it skips; else always with the first and the last."""
         options, training = self.options, spec.training()
         if options.main_only and spec.regime != MAIN:
             return []
         wanted, measured, stored = options.checkpoints, training.measured_steps(), training.stored_steps()
         if isinstance(wanted, int):
-            return spread(stored, wanted)
-        if isinstance(wanted, list):
-            return [step for step in measured if step in (*training.starts, training.total_steps, *wanted)]
-        return stored if wanted == "stored" or self.stored_only else measured
+            planned = spread(stored, wanted)
+        elif isinstance(wanted, list):
+            planned = [step for step in measured if step in (*training.starts, training.total_steps, *wanted)]
+        elif wanted == "all" and self.stored_only:
+            return training.stored_steps(course)
+        else:
+            planned = stored if wanted == "stored" else measured
+        return course.of(planned, with_added=wanted == "all")
 
 
 def study_requests(study: ResolvedStudy, has_model: bool = True) -> tuple[ProbeRequest, ...]:
@@ -66,8 +70,16 @@ def study_requests(study: ResolvedStudy, has_model: bool = True) -> tuple[ProbeR
     return tuple(ProbeRequest(name, study.get("probe", {}).get(name, {})) for name in names)
 
 
-def recorder_for(spec: RunSpec, model: Probeable, requests: Sequence[ProbeRequest]) -> Recorder:
+def recorder_for(
+    spec: RunSpec, model: Probeable, requests: Sequence[ProbeRequest], course: Course = AS_PLANNED
+) -> Recorder:
     """It has the probes that measure this run at all."""
-    steps = {request.name: set(request.steps(spec)) for request in requests}
-    probes = {request.name: request.create(model) for request in requests if steps[request.name]}
-    return Recorder(model.task, probes, steps, set(spec.training().stored_steps()))
+    recorder = Recorder(model.task, {each.name: each.create(model) for each in requests if each.steps(spec)})
+    set_course(recorder, spec, requests, course)
+    return recorder
+
+
+def set_course(recorder: Recorder, spec: RunSpec, requests: Sequence[ProbeRequest], course: Course) -> None:
+    """Tell it where each probe measures, and which checkpoints are stored."""
+    recorder.steps = {request.name: set(request.steps(spec, course)) for request in requests}
+    recorder.stored = set(spec.training().stored_steps(course))

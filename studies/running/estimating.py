@@ -96,6 +96,8 @@ def estimate(
     notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
     if any(run.spec.train["compile"] for run in planned.runs):
         notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
+    if any(run.spec.train["stop"] == "flip" for run in due):
+        notes.append("The estimate is for all of train.steps; stopping after the flips may shorten it.")
     return Estimate(table, seconds, disk, allocation.workers, notes, allocation.memory_bytes)
 
 

@@ -159,7 +159,7 @@ class ExternalRun:
         if absent := set(self._training.stored_steps()) - set(self._steps):
             raise InputError(f"train.keep: {self.name} has no step {min(absent)}; list only steps that every run has")
         task = create_task(study["task"], seed if task_seed is None else task_seed)
-        sections, train = (study["task"], study["model"]), self._training.model_dump()
+        sections, train = (study["task"], study["model"]), self._training.model_dump(exclude={"stop"})  # as ids were
         seeded_by = None if task_seed is None else task.seed
         self.spec = RunSpec("", seed, regime, *sections, train, task.fingerprint(), digests(*sections), seeded_by)
         self._task, self._audit, self._words = self.spec.trained_task(), task.audit(), task.words()

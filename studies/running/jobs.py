@@ -14,7 +14,7 @@ from ...probes.probe import rows_frame
 from ...probes.recorder import AtWeights, Recorder
 from ..planning.probe_requests import ProbeRequest, recorder_for
 from ..planning.spec import RunSpec
-from ..store.damage import intact_record, unmet
+from ..store.damage import course_of, intact_record, unmet
 from ..store.files import write_file
 from ..store.folder import Folder
 from ..store.records import ProbeEntry
@@ -64,7 +64,8 @@ class ProbeJob(Job):
             record = folder.record()
             files = RunFiles(folder, record.get("files"))
             architecture, execution = spec.architecture(), spec.training().execution
-            recorder = recorder_for(spec, architecture, unmet(intact_record(folder), spec, self.probes))
+            due = unmet(intact_record(folder), spec, self.probes)
+            recorder = recorder_for(spec, architecture, due, course_of(record))
             for place, step in enumerate(record["stored_steps"], 1):
                 recorder.observe(step, AtWeights(architecture, files.weights(step), execution))
                 self.show_progress(place / len(record["stored_steps"]))

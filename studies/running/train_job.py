@@ -3,17 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from time import monotonic
 from typing import cast
 
 from safetensors.torch import save
 
 from ...core.errors import InputError
+from ...core.records.audit import Audit, accuracy_bar
+from ...models.protocols import Weights
+from ...models.training.schedule import AS_PLANNED, Course
 from ...models.training.stage import Stage, old_subtasks
 from ...models.training.trainer import Trainer, stacks_exactly
+from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError
-from ..planning.probe_requests import ProbeRequest, recorder_for
+from ..planning.probe_requests import ProbeRequest, recorder_for, set_course
 from ..planning.spec import RunSpec
 from ..store.damage import needs_training
 from ..store.files import ADVICE, is_out_of_memory
@@ -21,6 +26,7 @@ from ..store.folder import Folder
 from ..store.records import RunRecord, StageEntry
 from ..store.run_files import RunFiles
 from ..store.training_state import FirstStage, ResumeState, claiming, load_resume_state
+from .flip_watch import FlipWatch
 from .jobs import Job, write_probes
 
 SAVE_EVERY_SECONDS = 30.0
@@ -60,7 +66,8 @@ class TrainingRun:
         self._recorder = recorder_for(spec, self.architecture, probes)
         self.first_stage = FirstStage(results, first_stage, self.training) if first_stage else None
         self._files, self._regime = RunFiles(self._folder), spec.load_regime()
-        self._stored = self.training.stored_steps()
+        self.course = AS_PLANNED
+        self._watch: FlipWatch | None = None
         self.resumed_at: int | None = None
         self.seconds, self.ended = 0.0, False
 
@@ -75,17 +82,53 @@ class TrainingRun:
             self.resumed_at, self.saved_state, self._files = saved.step, saved.trainer, saved.files
             self._recorder.rows |= saved.rows
             self._recorder.arrays, self.seconds = saved.arrays, saved.seconds
+        if len(self.training.stages) == 1 and ALWAYS_MEASURED in self._recorder.probes:
+            self._watch, rows = FlipWatch(accuracy_bar(self._audit)), self._recorder.rows[ALWAYS_MEASURED]
+            for step, row in rows:
+                self._watch.see(step, row)
+            added = {step for step, _ in rows} - set(self.training.measured_steps())
+            self._take(Course(added=tuple(sorted(added))))
+
+    @cached_property
+    def _audit(self) -> Audit:
+        return self._spec.true_task().audit()
+
+    def _take(self, course: Course) -> None:
+        self.course = course
+        set_course(self._recorder, self._spec, self._probes, course)
 
     def checkpoint(self, trainer: Trainer, row: int) -> None:
         step, weights = trainer.step, trainer.weights(row)
         with failing([self]):
             if trainer.diverged(row):
                 raise DivergedError(step)
-            self._recorder.observe(step, AtWeights(self.architecture, weights, self.training.execution))
+            self._measure(step, weights)
             if self.first_stage:
                 self.first_stage.offer(step, weights)
-            if step in self._stored:
-                self._files.write(self._folder.checkpoint(step), save(weights))
+            if self._watch:
+                is_last = step == self.training.steps
+                while steps := self._watch.steps_to_add(len(self.course.added), ended=is_last):
+                    self._fill_in(steps)
+                if self.training.stop == "flip" and self._watch.is_past(step) and not is_last:
+                    self._take(self.course._replace(stopped_at=step))
+                    self._measure(step, weights)  # again, now as the last: stored, and by every probe
+
+    def _measure(self, step: int, weights: Weights) -> None:
+        measured = self._recorder.observe(step, AtWeights(self.architecture, weights, self.training.execution))
+        if self._watch:
+            for row in measured[ALWAYS_MEASURED].rows:
+                self._watch.see(step, row)
+        if step in self._recorder.stored:
+            self._files.write(self._folder.checkpoint(step), save(weights))
+
+    def _fill_in(self, steps: list[int]) -> None:
+        """Measure earlier steps on a replay from the first checkpoint, which leaves the stack's trainer alone."""
+        self._take(Course(added=tuple(sorted([*self.course.added, *steps]))))
+        execution = replace(self.training.execution, compile=False)
+        replay = Trainer([self.architecture], self.training.stages, execution, [self._files.weights(0)])
+        for step in steps:
+            replay.advance(step)
+            self._measure(step, replay.weights(0))
 
     def save(self, trainer: Trainer, row: int) -> None:
         measured = self._recorder.rows, self._recorder.arrays
@@ -94,14 +137,19 @@ class TrainingRun:
 
     def finish(self) -> None:
         task, before = self._spec.true_task(), self._folder.record()
-        self._files.write_json(self._folder.audit_file, task.audit())
+        self._files.write_json(self._folder.audit_file, self._audit)
         self._files.write_json(self._folder.words_file, task.words())
         held = before.get("files", {})
         # Where a replay is not bit-identical, as on a GPU, other probes' rows are of weights that are gone.
         checkpoints = (item for item in self._files.checksums.items() if item[0].endswith(".safetensors"))
         is_same = all(held.get(name, checksum) == checksum for name, checksum in checkpoints)
         probes = (before["probes"] if is_same else {}) | write_probes(self._files, self._recorder, self._probes)
-        done = RunRecord(state="done", stored_steps=self._stored, sites=list(self.architecture.sites), probes=probes)
+        stored = self.training.stored_steps(self.course)
+        done = RunRecord(state="done", stored_steps=stored, sites=list(self.architecture.sites), probes=probes)
+        if self.course.stopped_at:
+            done["stopped_at"] = self.course.stopped_at
+        if self.course.added:
+            done["added_steps"] = list(self.course.added)
         done |= {"should_fail": self._regime.should_fail, "start": self._start_facts, "stages": self._stages()}
         self._end(done | {"files": held})
 
@@ -143,7 +191,7 @@ class _Stack:
     """Runs that go on from one step, in one trainer."""
 
     def __init__(self, job: TrainJob, runs: Sequence[TrainingRun]) -> None:
-        self._job, self._runs = job, runs
+        self._job, self._runs, self._is_whole_job = job, runs, len(runs) == len(job.specs)
         training, resumed_at = runs[0].training, runs[0].resumed_at
         self._measured, models = training.measured_steps(), [run.architecture for run in runs]
         self._trainer = Trainer(models, training.stages, training.execution, [run.start for run in runs])
@@ -183,14 +231,29 @@ class _Stack:
                     run.checkpoint(self._trainer, row)
             for run in alive.values():
                 run.seconds += (monotonic() - began) / len(alive)
+            if stopped := [run for run in self._alive.values() if run.course.stopped_at]:
+                for run in stopped:
+                    run.finish()
+                self._shrink()
             if saving and monotonic() >= self._next_save and self._done < last:
                 for row, run in self._alive.items():
                     run.save(self._trainer, row)
                 self._next_save = monotonic() + self._job.save_every
-            if len(self._runs) == len(self._job.specs):
+            if self._is_whole_job:
                 # Training is about two thirds of a typical run's time, and probing the rest.
                 probed = sum(step <= self._done for step in self._measured) / len(self._measured)
                 self._job.show_progress((2 * self._done / max(last, 1) + probed) / 3)
+
+    def _shrink(self) -> None:
+        """Go on without the runs that have ended, unless the smaller stack would round otherwise, or compile anew."""
+        runs, training = list(self._alive.values()), self._runs[0].training
+        if runs and not training.compile and len(_exact_stacks(runs)) == 1:
+            states, models = [self._trainer.state(row) for row in self._alive], [run.architecture for run in runs]
+            self._runs, self._trainer = (
+                runs,
+                Trainer(models, training.stages, training.execution, [run.start for run in runs]),
+            )
+            self._trainer.restore(states, self._done)
 
 
 def _exact_stacks(runs: list[TrainingRun]) -> list[list[TrainingRun]]:

@@ -7,6 +7,7 @@ from functools import partial
 from filelock import Timeout
 
 from ...core.plugins.plugin import digest_of
+from ...models.training.schedule import Course
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
@@ -46,9 +47,15 @@ def intact_record(folder: RunFolder, say: Say = lambda _: None) -> RunRecord:
     return record | {"probes": {name: entry for name, entry in record["probes"].items() if name not in lost}}
 
 
+def course_of(record: RunRecord) -> Course:
+    return Course(record.get("stopped_at"), tuple(record.get("added_steps", ())))
+
+
 def unmet(record: RunRecord, spec: RunSpec, probes: Sequence[ProbeRequest]) -> list[ProbeRequest]:
+    """A probe that has its planned steps is met, with or without those that the run added."""
+
     def is_met(request: ProbeRequest) -> bool:
-        held, steps = record["probes"].get(request.name), request.steps(spec)
+        held, steps = record["probes"].get(request.name), request.steps(spec, course_of(record)._replace(added=()))
         if not steps or held is None or held.get("digest") != digest_of(request.name):
             return not steps
         return request.stored_only or (set(steps) <= set(held["steps"]) and held.get("options", {}) == request.method)
@@ -61,7 +68,8 @@ def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[ProbeRequest]
     record = intact_record(folder.run(spec.id))
     if record["state"] != "done":
         return not record.get("diverged", False)
-    return any(set(request.steps(spec)) - set(record["stored_steps"]) for request in unmet(record, spec, probes))
+    course, stored = course_of(record), set(record["stored_steps"])
+    return any(set(request.steps(spec, course)) - stored for request in unmet(record, spec, probes))
 
 
 def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:

@@ -46,6 +46,8 @@ class RunRecord(Header, total=False):
     files: dict[str, str]  # checksums
     # Of a run that is done:
     stored_steps: list[int]
+    stopped_at: int  # only if it stopped early, after its flip
+    added_steps: list[int]  # only if it filled in checkpoints around its flip
     sites: list[str]
     should_fail: bool
     start: StartFacts

@@ -88,10 +88,11 @@ class Steering(Analysis):
         label, steered, details = self.label, the(variable, self.first), {}
         answer = summary = f"In {label}, no single direction was tried."
         if best is not None:
-            real = best.of(self.success[variable]).where(control="none")
+            real = best.of(self.success[variable]).where(control="none").held()
+            steps = sorted(real.distinct("step"))
             what = {Verdict.SUPPORTED: "one direction", Verdict.REFUTED: "no single direction that we tried"}
             finds = f"{what[verdict]} steers" if verdict in what else "no single direction is shown to steer"
-            course = listed(f"{plain(real.where(step=step).mean())} at step {step:,}" for step in real.distinct("step"))
+            course = listed(f"{plain(real.where(step=step).mean())} at step {step:,}" for step in steps)
             answer = (
                 f"In {label}, {finds} {steered}: the best, "
                 f"{best.words}, succeeds on {success(best)} of pairs. Through training, that is {course}."

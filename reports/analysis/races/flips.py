@@ -5,28 +5,17 @@ from enum import StrEnum
 
 import numpy as np
 
+from ....core.flips import HOLD as HOLD
+from ....core.flips import flip_step as flip_step
+from ....core.flips import spacing_at as spacing_at
 from .. import Curve, Evidence, RunEvidence
 from ..evidence import LOSS
 
 FITTED = 0.99  # an accuracy at which there is nothing left to learn
-HOLD = 3  # checkpoints that a curve must stay above the bar
 CLIMB_WINDOW = 1 / 3  # of training
 LONGEST_COOLDOWN = 1 / 2  # of training; a longer decay is the schedule itself, and not a last polish
 CLIMB_GAIN = 0.02  # about one standard error of an accuracy on 820 examples
 SMALLEST_RANGE = 0.05  # from a signal's untrained value to its ideal, or from one plateau of the loss to the next
-
-
-def flip_step(curve: Curve, bar: float, until: float | None = None) -> float | None:
-    """The interpolated step at which the curve first crosses the bar to stay, or None if it never does.
-
-    To stay is for `HOLD` checkpoints, and at every checkpoint up to the step `until`.
-    """
-    above, through = curve.values > bar, int(np.searchsorted(curve.steps, until or 0, "right"))
-    for first in range(len(above) - HOLD + 1):
-        if above[first : max(first + HOLD, through)].all():
-            gap = slice(max(first - 1, 0), first + 1)
-            return float(np.interp(bar, curve.values[gap], curve.steps[gap]))
-    return None
 
 
 def first_above(curve: Curve | None, level: float) -> float:
@@ -53,11 +42,6 @@ def late_gain(accuracy: Curve, cooldown: float) -> float:
 def still_climbing(accuracy: Curve, bar: float, cooldown: float) -> bool:
     """Whether its late trend gains more than noise, or it has only just passed the bar."""
     return bool(late_gain(accuracy, cooldown) > CLIMB_GAIN or accuracy.values[-1] > bar)
-
-
-def spacing_at(steps: np.ndarray, flip: float | None) -> int | None:
-    """The steps between the two checkpoints around a flip."""
-    return int(np.diff(steps)[np.searchsorted(steps, flip) - 1]) if flip else None
 
 
 class Outcome(StrEnum):

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ....core.flips import COARSEST_SPACING
 from ....core.phrases import count, listed
 from ....core.records.measures import Signal
 from .. import Estimate, Evidence, Finding, Reason, RunEvidence, Verdict
@@ -20,7 +21,6 @@ from .flips import Outcome, Race, race
 
 SMALLEST_LEAD = 0.1
 RELIABLE = 0.8  # the share of its alarms that must come true, and of the flips that it must be seen in
-COARSEST_SPACING = 0.25  # of the flip step; past it, interpolation alone can make a lead of a tenth
 COUNTS = ("flipped", "pending", "false_alarms", "never_flipped", "true_alarms", "fell_back")
 
 
