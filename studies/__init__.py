@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
+    from .loading.comparing import compare
     from .loading.export import export
     from .loading.results import Results, Run, load, report
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
 
-__all__ = ["InputError", "Results", "Run", "analyse", "estimate", "export", "load", "probe", "report", "run"]
+__all__ = ["InputError", "Results", "Run", "analyse", "compare", "estimate", "export", "load", "probe", "report", "run"]
 
 _HOMES = {
+    ".loading.comparing": ("compare",),
     ".loading.export": ("export",),
     ".loading.results": ("Results", "Run", "load", "report"),
     ".running.estimating": ("estimate",),

@@ -104,6 +104,7 @@ def test_each_command_is_accepted(name, typed, tiny_size, monkeypatch):
     def only_parse(*arguments, **options):
         raise typer.Exit
 
+    monkeypatch.setattr(studies, "compare", only_parse)
     for call, stand_in in {"run": only_plan, "estimate": only_plan, "probe": only_parse, "report": only_parse}.items():
         monkeypatch.setattr(studies, call, stand_in)
     monkeypatch.setattr(studies, "export", only_parse)

@@ -98,6 +98,7 @@ class IntervalPanel(Panel):
     """Inches from row to row."""
     beside: Sequence[Sequence[tuple[float, str, str]]] = ()
     """For each row, values to compare it with, each with its marker and colour."""
+    log_x: bool = False
 
 
 @dataclass(frozen=True)

@@ -134,6 +134,18 @@ def report(directory: Directory) -> None:
 
 
 @app.command()
+def compare(
+    a: Annotated[Path, typer.Argument(metavar="DIR", help="The results folder to compare with.")],
+    b: Annotated[Path, typer.Argument(metavar="DIR", help="Another results folder.")],
+) -> None:
+    """Print how the second study differs from the first."""
+    with _one_line_errors():
+        from .compare import comparison_text
+
+        typer.echo(comparison_text(a, b))
+
+
+@app.command()
 def export(
     directory: Directory,
     format: Annotated[str, typer.Option(metavar="csv|latex", help="CSV files, or booktabs tables.")] = "csv",

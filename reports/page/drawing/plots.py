@@ -105,9 +105,10 @@ def _lines(panel: LinePanel) -> Figure:
 def _intervals(panel: IntervalPanel) -> Figure:
     figure, axes = frame(panel, height=panel.spacing * len(panel.rows) + 0.35, left=0.25)
     low, high = panel.limits or (-np.inf, np.inf)
+    axes.set_xscale("log" if panel.log_x else "linear")
     for place, (label, estimate, colour) in enumerate(panel.rows):
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-        text = label if estimate.mean is not None else f"{label}: not measured"
+        text = label if estimate.mean is not None or estimate.seeds else f"{label}: not measured"
         size = 8.5 * min(1, ROW_LETTERS / len(text or " "))
         axes.text(0, place - 0.25, text, transform=axes.get_yaxis_transform(), fontsize=size, bbox=backing)
         if estimate.mean is None:
@@ -123,14 +124,18 @@ def _intervals(panel: IntervalPanel) -> Figure:
             axes.plot(value, place, marker, color=colour, mfc="none", mew=1.4, ms=8)
     for order, mark in enumerate(panel.marks.values()):
         axes.axvline(mark, color=GREY if order else BLACK, lw=0.7, ls="--" if order else "-", zorder=0)
-    left, right = axes.set_xlim(panel.limits or axes.get_xlim())
+    scaled = axes.xaxis.get_transform().transform
+    left, right = scaled(axes.set_xlim(panel.limits or axes.get_xlim()))
     for label, mark in panel.marks.items():
-        shift, side = (2, "left") if mark < left + 0.75 * (right - left) else (-2, "right")
+        shift, side = (2, "left") if scaled([mark])[0] < left + 0.75 * (right - left) else (-2, "right")
         spot = (mark, len(panel.rows) - 0.25)
         axes.annotate(label, spot, (shift, 0), textcoords="offset points", fontsize=8, ha=side)
     if panel.in_percent:
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if panel.log_x:
+        _log_ticks(axes.xaxis, None)
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.set(ylim=(len(panel.rows) - 0.1, -0.7), yticks=[])
     axes.spines.left.set_visible(False)
     return figure
