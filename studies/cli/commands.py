@@ -196,11 +196,11 @@ def _print_audit(facts: Audit, words: Words) -> None:
 
 
 def _print_results(results: "studies.Results") -> None:
-    from ..loading.display import answers
-    from ..loading.evidence import lacking_probes
+    from ..loading.display import statements
+    from ..loading.evidence import budget_notes, lacking_probes
 
-    for finding in answers(results.findings):
-        typer.echo(f"{finding['verdict']}: {'' if finding['primary'] else finding['claim'] + ' '}{finding['summary']}")
+    for each in (*statements(results.findings), *budget_notes(results._stored)):
+        typer.echo(str(each))
     for failed in results.failed:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:

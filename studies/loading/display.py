@@ -1,22 +1,26 @@
-"""Results, runs and findings as HTML, for Jupyter. Every word in them may be a user's, so all are escaped."""
+"""What the command prints and a notebook shows of results. Every word may be a user's, so HTML escapes them all."""
 
 from base64 import b64encode
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from jinja2 import StrictUndefined, Template
 
 from ...core.phrases import count
 from ...probes import ALWAYS_MEASURED
+from .evidence import budget_notes
 from .stored import StoredRun, StoredStudy
 
 MOST_ROWS = 30
+FURTHER_TESTS = ("rival", "onset", "information")
 # The classes keep MathJax off a symbol such as $x^$, in the classic notebook and in JupyterLab.
 FRAME = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
 RESULTS = """<p><b>{{ name }}</b>: {{ tally }}</p>
-{% for finding in answers %}<p><b>{{ finding.verdict }}</b>: {{ finding.summary }}</p>{% endfor %}
+{% for each in statements %}<p>{% if each.verdict %}<b>{{ each.verdict }}</b>: {% endif %}{{ each.text }}
+{%- for line in each.below %}<br>&emsp;{{ line }}{% endfor %}</p>{% endfor %}
+{% for note in notes %}<p>{{ note }}</p>{% endfor %}
 {% if figure %}<img alt="The report's first figure" style="max-width:100%;background:white"
 src="data:image/svg+xml;base64,{{ figure }}">{% endif %}
 {% for run in failed %}<p>Run {{ run.id }} (seed {{ run.seed }}) failed: {{ run.error }}</p>{% endfor %}
@@ -48,9 +52,31 @@ class Findings(list[dict[str, Any]]):
         return FRAME.format(_table(rows[:MOST_ROWS]) + more)
 
 
-def answers(findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The primary findings, or else the headlines."""
-    return [each for each in findings if each["primary"]] or [each for each in findings if each.get("headline")]
+class Statement(NamedTuple):
+    verdict: str
+    text: str
+    below: list[str]
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.verdict}: {self.text}" if self.verdict else self.text, *self.below])
+
+
+def statements(findings: list[dict[str, Any]]) -> list[Statement]:
+    """The answer, and then each primary finding with its signal's further tests, or else the headlines."""
+    by_id = {each["id"]: each for each in findings}
+    said = [Statement("", by_id["answer"]["summary"], [])] if "answer" in by_id else []
+    for finding in [each for each in findings if each["primary"]] or [
+        each for each in findings if each.get("headline")
+    ]:
+        signal = finding["id"].partition("/")[2] if finding["primary"] else ""
+        tests = {name: by_id[f"{name}/{signal}"] for name in FURTHER_TESTS if f"{name}/{signal}" in by_id}
+        below = ["; ".join(f"{name}: {each['verdict']}" for name, each in tests.items())] if tests else []
+        for name, each in ({"order" if finding["primary"] else "it": finding} | tests).items():
+            if each.get("remedy"):
+                below.append(f"To decide {name} ({each['reason']}): {each['remedy']}")
+        claim = "" if finding["primary"] else f"{finding['claim']} "
+        said.append(Statement(finding["verdict"], claim + finding["summary"], below))
+    return said
 
 
 def results_html(stored: StoredStudy, findings: list[dict[str, Any]], report: Path) -> str:
@@ -59,7 +85,8 @@ def results_html(stored: StoredStudy, findings: list[dict[str, Any]], report: Pa
     return Template(FRAME.format(RESULTS), autoescape=True, undefined=StrictUndefined).render(
         name=stored.manifest["name"],
         tally=f"{count(len(stored.runs), 'run')} finished, {len(stored.failed)} failed, {len(stored.pending)} pending",
-        answers=answers(findings),
+        statements=statements(findings),
+        notes=budget_notes(stored),
         figure=next((b64encode(file.read_bytes()).decode() for file in first if file.is_file()), None),
         failed=stored.failed[:MOST_ROWS],
         where=f"The report is {report}" if report.exists() else "There is no report yet; studies.report writes one.",

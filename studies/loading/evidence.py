@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import tomli_w
-
 from ...core.phrases import count, listed
 from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED, plugin_metric
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
-from ..planning.spec import is_external
+from ..planning.spec import is_external, study_toml
 from ..source.reading import PART
 from .stored import StoredRun, StoredStudy
 
@@ -32,6 +30,16 @@ def lacking_probes(stored: StoredStudy) -> list[str]:
         for name, ids in lacking.items()
         if ids
     ]
+
+
+def budget_notes(stored: StoredStudy) -> list[str]:
+    """How far `seeds = "auto"` has gone."""
+    if "max_seeds" not in stored.study or stored.pending:
+        return []
+    used, budget = len(stored.study["seeds"]), count(stored.study["max_seeds"], "seed")
+    if used < stored.study["max_seeds"]:
+        return [f'seeds = "auto" has used {used:,} of its budget of {budget}.']
+    return [f"The budget of {budget} is spent. If a finding still needs more, raise max_seeds and run the study again."]
 
 
 def _commands(stored: StoredStudy) -> list[str]:
@@ -59,10 +67,10 @@ def evidence(stored: StoredStudy) -> Evidence:
             Missing(entry["id"], entry["seed"], entry["regime"], entry["point"], entry["state"], entry["error"])
             for entry in stored.failed + stored.pending
         ],
-        study=tomli_w.dumps(stored.study),
+        study=study_toml(stored.study),
         commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-        notes=manifest["notes"] + lacking_probes(stored) + _plugin_notes(stored),
+        notes=manifest["notes"] + budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored),
         parts={part: _experiment(stored, part, amount=amount) for part, amount in amounts.items()},
     )
 
@@ -79,6 +87,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
         declared=declared,
         own_probes=list(own.index),
         scorecard=stored.study.get("scorecard", False),
+        looks=stored.manifest["looks"],
         **more,
     )
 

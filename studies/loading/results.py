@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import tomli_w
 
 from ...core.errors import InputError, suggest
 from ...core.records.audit import Audit
 from ...probes import ALWAYS_MEASURED
 from ...reports.analysis.evidence import Evidence
+from ..planning.spec import study_toml
 from ..source.plugins import Trust
 from ..store.files import DRAFTS, reading, write_file, write_json
 from ..store.folder import Folder
@@ -102,7 +102,7 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
     folder.findings_file.unlink(missing_ok=True)
     write_manifest(folder, stored.manifest)
     if not folder.study_file.exists():
-        write_file(folder.study_file, tomli_w.dumps(stored.study))
+        write_file(folder.study_file, study_toml(stored.study))
     write_file(folder.path / "measurements.parquet", table)
     written = Report(evidence(stored))
     for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):

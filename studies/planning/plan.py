@@ -10,6 +10,7 @@ from ...core.errors import InputError, suggest
 from ...core.options import parse_options
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
+from ...core.records.runs import MAIN, Look
 from ...models import MODELS
 from ...models.architecture import Architecture
 from ...models.protocols import LimitsExecution, Probeable
@@ -18,6 +19,7 @@ from ...models.training.schedule import TrainOptions
 from ..source.plugins import check_distinct
 from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
 from ..source.task_files import FILE_OPTION, first_paths, with_paths
+from .looks import ERROR_RATE, next_seeds, with_look
 from .planned_runs import PlannedRun, enumerate_runs, sweep_point
 from .probe_requests import ProbeRequest, study_requests
 from .spec import REGIMES, ResolvedStudy, create_task
@@ -35,6 +37,12 @@ class Plan:
     """Probes that the study gives options for, and does not run."""
     part_amounts: dict[str, str | None] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+    written_looks: list[Look] = field(default_factory=list)
+    """Those that its file lists, as a folder's study.toml does."""
+    looks: list[Look] = field(default_factory=list)
+    """The one that these runs are for comes last."""
+    whole: list[PlannedRun] = field(default_factory=list)
+    """With `seeds = "auto"`, the runs of the whole budget."""
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -65,19 +73,50 @@ class Plan:
         first = first_paths(stored_study, self.study, [run.spec.task.get(FILE_OPTION) for run in self.runs])
         if not first:
             return self
-        return replace(self, study=with_paths(self.study, first), runs=[run.with_paths(first) for run in self.runs])
+        runs, whole = ([run.with_paths(first) for run in each] for each in (self.runs, self.whole))
+        return replace(self, study=with_paths(self.study, first), runs=runs, whole=whole)
+
+    def after(self, looks: Sequence[Look], least_seeds: int = 1) -> "Plan":
+        """As it stands after these looks. "auto" keeps the last one's seeds, unless it needs the next look's."""
+        study, runs, budget = self.study.copy(), self.runs, self.study.get("max_seeds")
+        if budget:
+            held = min(looks[-1]["seeds"], budget) if looks else 0
+            n_seeds = held if held >= least_seeds else next_seeds(least_seeds - 1, budget)
+            study["seeds"], runs = list(range(n_seeds)), [run for run in self.whole if run.spec.seed < n_seeds]
+        main = [run.spec.seed for run in runs if run.spec.regime == MAIN and PART not in run.point]
+        study["looks"] = looks = with_look(looks, len(set(main)), len(main), budget)
+        if not budget and [look["error_rate"] for look in looks] == [ERROR_RATE]:
+            del study["looks"]  # it goes without saying, and the file stays fit to start another study from
+        return replace(self, study=study, runs=runs, looks=looks)
+
+    @property
+    def can_grow(self) -> bool:
+        return len(self.runs) < len(self.whole)
+
+    def next_look(self) -> "Plan":
+        return self.after(self.looks, len(self.study["seeds"]) + 1)
 
 
 def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, find: Finder | None = None) -> Plan:
     written = read_study(source, overrides or {}, find)
-    study, part_studies = parse_options(StudyFile, written), {}
+    study = parse_options(StudyFile, written)
+    planned = _with_parts(study_name(source), study, written)
+    is_auto = study.seeds == "auto"
+    idle = ['max_seeds has no effect, because seeds is not "auto".'] * ("max_seeds" in written and not is_auto)
+    planned = replace(planned, remarks=planned.remarks + idle, whole=planned.runs if is_auto else [])
+    return replace(planned, written_looks=study.earlier_looks).after(study.earlier_looks)
+
+
+def _with_parts(title: str, study: StudyFile, written: dict[str, Any]) -> Plan:
+    """For every seed that it may come to have, so that no later look is refused for what could be known now."""
+    part_studies, own = {}, {"primary": [], "seeds": study.seed_list}
     for name in study.part:
         with within(name):
-            part_studies[name] = parse_options(StudyFile, part_study(written, name) | {"primary": []})
+            part_studies[name] = parse_options(StudyFile, part_study(written, name) | own)
     if part_studies:
         check_run_count(PART, sum(each.n_main_runs for each in (study, *part_studies.values())))
     with pointing_to_parts(written):
-        main = _experiment(study_name(source), study)
+        main = _experiment(title, study)
     runs, parts = {run.spec.id: run for run in main.runs}, {}
     for name, each in part_studies.items():
         with within(name):
@@ -111,6 +150,11 @@ def _experiment(name: str, study: StudyFile) -> Plan:
         values = {key: settings.value(key) for key in study.sweep}
         points.append(sweep_point(settings, values, architecture, training, requests))
     check_primary(resolved["primary"], sorted(signals))
+    if study.seeds == "auto" and signals.isdisjoint(resolved["primary"]):
+        raise InputError(
+            'seeds: "auto" adds seeds until the primary signals are decided, and this study measures none; '
+            "name one in `primary` and its probe in `probes`, or give a count"
+        )
 
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}
     amount = next((key for key in study.sweep if key in amounts), None)

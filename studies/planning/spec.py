@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
+import tomli_w
+
 from ... import tasks
 from ...core.errors import InputError
 from ...core.options import parse_options
 from ...core.plugins.plugin import digest_of
 from ...core.plugins.registry import Registry
-from ...core.records.runs import MAIN
+from ...core.records.runs import MAIN, Look
 from ...models import MODELS
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ class ResolvedStudy(TypedDict, total=False):
     """A study file with every default written out. A part has only the keys that it may set."""
 
     seeds: list[int]
+    max_seeds: int  # only where the seeds are "auto"
+    looks: list[Look]  # only where they are more than the one look of fixed seeds
     controls: list[str]
     control_seeds: int | Literal["all"]
     probes: list[str]
@@ -43,6 +47,11 @@ class ResolvedStudy(TypedDict, total=False):
     probe: dict[str, dict[str, Any]]
     sweep: dict[str, list[Any]]
     part: dict[str, ResolvedStudy]
+
+
+def study_toml(study: ResolvedStudy) -> str:
+    """Seeds that were "auto" stay so, and the last look says how many there are by now."""
+    return tomli_w.dumps({**study, "seeds": "auto"} if "max_seeds" in study else study)
 
 
 def control_seeds(study: ResolvedStudy) -> list[int]:

@@ -12,12 +12,14 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
 from ...core.errors import InputError
 from ...core.options import Names, Options, parse_options
+from ...core.records.runs import Look
 from ...models import MODELS
 from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED, PROBES
 from ...probes.catalogue import DECLARED
 from ...tasks import TASKS
 from ..source.reading import SECTIONS
+from .looks import ERROR_RATE, LEAST_ERROR_RATE
 from .probe_requests import ProbeRequest
 from .spec import ResolvedStudy, create_task, without_name
 
@@ -29,10 +31,20 @@ SeedCount = Annotated[int, Field(ge=1, le=MAX_RUNS)]
 SeedList = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 
 
+class WrittenLook(Options):
+    seeds: SeedCount
+    runs: SeedCount
+    error_rate: float = Field(ge=LEAST_ERROR_RATE, le=ERROR_RATE)
+    extension: SeedCount | None = None
+    max_seeds: SeedCount | None = None
+
+
 class StudyFile(Options):
-    seeds: SeedCount | SeedList = Field(
-        5, description=f"a count from 1 to {MAX_RUNS:,}, or a list of whole numbers from 0 to 2³² − 1"
+    seeds: SeedCount | SeedList | Literal["auto"] = Field(
+        5, description=f'a count from 1 to {MAX_RUNS:,}, a list of whole numbers from 0 to 2³² − 1, or "auto"'
     )
+    max_seeds: SeedCount = Field(40, description=f'a count from 1 to {MAX_RUNS:,}, the budget of seeds = "auto"')
+    looks: list[WrittenLook] = Field([], description="the list that a results folder's study.toml has, or none")
     controls: Names = Field(["random-labels"], description='a list of regimes, such as ["random-labels"]')
     control_seeds: SeedCount | Literal["all"] = Field(
         "all", description='how many of the seeds the control regimes run on, or "all"'
@@ -56,7 +68,13 @@ class StudyFile(Options):
 
     @property
     def seed_list(self) -> list[int]:
-        return list(range(self.seeds)) if isinstance(self.seeds, int) else self.seeds
+        """With "auto", those of the whole budget."""
+        seeds = self.max_seeds if self.seeds == "auto" else self.seeds
+        return list(range(seeds)) if isinstance(seeds, int) else seeds
+
+    @property
+    def earlier_looks(self) -> list[Look]:
+        return [cast(Look, look.changed()) for look in self.looks]
 
     @property
     def n_main_runs(self) -> int:
@@ -109,7 +127,7 @@ def _sweep_settings(study: StudyFile) -> list[Settings]:
             raise InputError(f"sweep.{key}: a swept value cannot be a list or a table; use numbers or names")
         if len(set(values)) < len(values):
             raise InputError(f"sweep.{key}: a value is listed twice; list each once")
-    check_run_count("sweep", study.n_main_runs)
+    check_run_count("max_seeds" if study.seeds == "auto" else "sweep", study.n_main_runs)
     points = (dict(zip(study.sweep, values, strict=True)) for values in product(*study.sweep.values()))
     return [_settings_at(study, point) for point in points]
 
@@ -179,6 +197,7 @@ def _written_out(study: StudyFile, points: Sequence[Settings]) -> ResolvedStudy:
         raise InputError("seeds: a seed is listed twice; list each once")
     resolved: ResolvedStudy = {
         "seeds": study.seed_list,
+        **(ResolvedStudy(max_seeds=study.max_seeds) if study.seeds == "auto" else ResolvedStudy()),
         "controls": list(dict.fromkeys(study.controls)),
         "control_seeds": study.control_seeds,
         "probes": [name for name in dict.fromkeys(study.probes) if name != ALWAYS_MEASURED],

@@ -111,18 +111,29 @@ def first_stage_bytes(folder: Folder, runs: Sequence[PlannedRun]) -> int:
     return sum(max(0, whole - _used(folder.stage(name).path)) for name, whole in sizes.items())
 
 
-def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:
-    """It counts what is sure to be written, and so refuses no study that fits."""
+def _disk(folder: Folder, runs: Sequence[PlannedRun]) -> tuple[int, int]:
+    """The bytes that are sure to be written, and those that are free."""
     needed = first_stage_bytes(folder, runs)
     for run in runs:
         whole = footprint.checkpoint_bytes(run) + footprint.array_bytes(run)
         needed += max(0, whole - _used(folder.run(run.spec.id).path))
-    free = shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
+    return needed, shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
+
+
+def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:
+    """It counts what is sure to be written, and so refuses no study that fits."""
+    needed, free = _disk(folder, runs)
     if needed > free:
         raise InputError(
             f"--out: the study needs at least {size(needed)} more of disk, and {folder.path} has {size(free)} free; "
             "make room, name another folder, or lower train.keep"
         )
+
+
+def disk_note(folder: Folder, runs: Sequence[PlannedRun]) -> str:
+    """For runs that may never be needed, and so are not refused."""
+    needed, free = _disk(folder, runs)
+    return f"at least {size(needed)} of disk" + f", where only {size(free)} is free" * (needed > free)
 
 
 def _used(path: Path) -> int:

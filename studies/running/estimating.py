@@ -16,8 +16,19 @@ from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError, Recorder
 from ..planning.planned_runs import PlannedRun
 from ..source.reading import StudySource
-from .capacity import allocate, check_disk, check_machine, default_jobs, first_stage_bytes, size, slow_settings
+from ..store.folder import Folder
+from .capacity import (
+    Allocation,
+    allocate,
+    check_disk,
+    check_machine,
+    default_jobs,
+    first_stage_bytes,
+    size,
+    slow_settings,
+)
 from .footprint import checkpoint_bytes
+from .looking import later_looks, schedule
 from .runner import check_counts, plan_into, to_train
 from .stacking import stack_key, stacks, with_work
 from .workers import duration
@@ -29,6 +40,8 @@ BYTES_PER_ROW = 20  # in the run's own table and in the merged one
 
 ProbeCosts = dict[tuple[str, bool], tuple[float, int]]
 """The seconds and bytes of a checkpoint, by probe and by whether the checkpoint is stored."""
+Timings = dict[str, tuple[float, ProbeCosts]]
+"""The seconds of a run's step and the costs of its probes, by kind of stack."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +90,30 @@ def estimate(
     due = to_train(folder, planned)
     allocation, lowered = allocate(due, jobs, stack)
     check_disk(folder, due)
-    timed: dict[str, tuple[float, ProbeCosts]] = {}
+    timed: Timings = {}
+    seconds, disk = _cost(folder, due, allocation, timed)
+    seconds += START_AND_REPORT_SECONDS
+    table = pd.DataFrame([run.spec.columns | run.point for run in planned.runs])
+    table["to_train"] = table["run"].isin({run.spec.id for run in due})
+    notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
+    if any(run.spec.train["compile"] for run in planned.runs):
+        notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
+    if any(run.spec.train["stop"] == "flip" for run in due):
+        notes.append("The estimate is for all of train.steps; stopping after the flips may shorten it.")
+    if later := later_looks(planned):
+        fitted = [Allocation(runs, allocation.workers, allocation.stack) for runs in later]
+        costs = [(seconds, disk), *(_cost(folder, runs, each, timed) for runs, each in zip(later, fitted, strict=True))]
+        all_seconds, all_disk = map(sum, zip(*costs, strict=True))
+        notes.append(
+            f"{schedule(planned)} The whole budget would be {len(due) + sum(map(len, later))} runs to train: about "
+            f"{duration(all_seconds)}, {size(max(each.memory_bytes for each in (allocation, *fitted)))} of memory and "
+            f"{size(all_disk)} of disk. The rest is for the look at {len(planned.study['seeds'])} seeds."
+        )
+    return Estimate(table, seconds, disk, allocation.workers, notes, allocation.memory_bytes)
+
+
+def _cost(folder: Folder, due: Sequence[PlannedRun], allocation: Allocation, timed: Timings) -> tuple[float, int]:
+    """The seconds and disk bytes of training these runs. What it has to time, it adds to `timed`."""
     loads, disk = [0.0], first_stage_bytes(folder, due)
     for runs, work in with_work(stacks(due, allocation.workers, allocation.stack)):
         if (key := stack_key(runs[0], steps=False)) not in timed:
@@ -89,16 +125,8 @@ def estimate(
             costs = [per_checkpoint[each.name, step in stored] for each in run.probes for step in each.steps(run.spec)]
             loads[-1] += per_step * sum(work) + sum(seconds for seconds, _ in costs)
             disk += checkpoint_bytes(run) + sum(n_bytes for _, n_bytes in costs)
-    table = pd.DataFrame([run.spec.columns | run.point for run in planned.runs])
-    table["to_train"] = table["run"].isin({run.spec.id for run in due})
-    at_once = min(allocation.workers, default_jobs(set(planned.devices)))
-    seconds = max(*loads, sum(loads) / at_once) + START_AND_REPORT_SECONDS
-    notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
-    if any(run.spec.train["compile"] for run in planned.runs):
-        notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
-    if any(run.spec.train["stop"] == "flip" for run in due):
-        notes.append("The estimate is for all of train.steps; stopping after the flips may shorten it.")
-    return Estimate(table, seconds, disk, allocation.workers, notes, allocation.memory_bytes)
+    at_once = min(allocation.workers, default_jobs({run.spec.train["device"] for run in due}))
+    return max(*loads, sum(loads) / at_once), disk
 
 
 @one_thread()

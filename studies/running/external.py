@@ -16,7 +16,7 @@ import torch
 from ...core.errors import InputError
 from ...core.options import parse_options
 from ...core.plugins.plugin import blaming, short_traceback
-from ...core.records.runs import MAIN
+from ...core.records.runs import MAIN, Look
 from ...models.own.user_model import UserModel
 from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions
 from ...probes import ALWAYS_MEASURED
@@ -41,7 +41,7 @@ Models = Mapping[int, Any]
 Checkpoints = Mapping[int, Models]
 
 CLEAR_OF_FLOOR = 0.1  # in training accuracy; a trained model that scores less has not seen these examples
-KEYS = ("task", "probes", "probe", "primary", "train")
+KEYS = ("task", "probes", "probe", "primary", "train", "looks")
 TRAIN_KEYS = ("keep", "cooldown")
 NOTE = (
     "These models were trained elsewhere, and this folder does not hold their weights. Only whoever trained them "
@@ -74,7 +74,7 @@ def analyse(
     """
     folder, console = Folder(out), progress_console(quiet)
     by_regime = _checked_regimes(checkpoints, {} if controls is None else controls)
-    resolved = _resolved(study)
+    resolved, written_looks = _resolved(study)
     _replaced_runs(folder)
     runs: list[ExternalRun] = []
     with folder.exclusively():
@@ -91,8 +91,9 @@ def analyse(
             console.print(note)
         name = folder.path.name if isinstance(study, Mapping) else study_name(study)
         listed = [PlannedRun(run.spec, {}, study_requests(resolved)) for run in runs]
-        planned = Plan(name, resolved, listed, None, [], remarks=notes)
         earlier = _replaced_runs(folder)
+        looks = max(read_manifest(folder)["looks"] if earlier else [], written_looks, key=len)
+        planned = Plan(name, resolved, listed, None, [], remarks=notes).after(looks)
         if not earlier:
             write_plan(folder, planned)  # which marks a new folder as ours
         for run in runs:
@@ -124,17 +125,20 @@ def _checked_regimes(checkpoints: Checkpoints, controls: Mapping[str, Checkpoint
     return by_regime
 
 
-def _resolved(source: StudySource) -> ResolvedStudy:
+def _resolved(source: StudySource) -> tuple[ResolvedStudy, list[Look]]:
     written = read_study(source, {})
     if is_external(written["model"]):  # the study.toml of an earlier analysis
         written["model"] = {}
+    if str(written.get("seeds")) == "auto":
+        raise InputError('seeds: "auto" trains more seeds, and these checkpoints are trained elsewhere; remove it')
     unused = [key for key, value in written.items() if key not in KEYS and value != {}]
     for key in unused + [f"train.{key}" for key in written["train"] if key not in TRAIN_KEYS]:
         raise InputError(f"{key}: it has no effect on checkpoints that are already trained; remove it")
     train = {"keep": 10, "cooldown": 0.0} | written["train"]
-    study, _ = resolve(parse_options(StudyFile, written | {"train": {}}))
+    parsed = parse_options(StudyFile, written | {"train": {}})
+    study, _ = resolve(parsed)
     kept = ResolvedStudy(task=study["task"], probes=study["probes"], probe=study["probe"], primary=study["primary"])
-    return kept | {"train": train, "model": dict(EXTERNAL_MODEL), "sweep": {}}
+    return kept | {"train": train, "model": dict(EXTERNAL_MODEL), "sweep": {}}, parsed.earlier_looks
 
 
 def _replaced_runs(folder: Folder) -> list[Path]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
@@ -23,11 +23,12 @@ from ..planning.spec import RunSpec
 from ..source.plugins import Trust, check_distinct
 from ..source.reading import PART, StudySource, study_name
 from ..store.damage import clear_damage, intact_record, needs_training, unmet
-from ..store.extension import check_extends, checked_edits
+from ..store.extension import checked_edits, extending
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
 from .capacity import allocate, check_disk, check_machine, default_jobs, slow_settings
 from .jobs import ProbeJob
+from .looking import budget_cost, schedule, wants_another_look
 from .stacking import training_jobs
 from .workers import Workers, cluster_workers, complete, local_workers, progress_console
 
@@ -44,8 +45,7 @@ def plan_into(
     folder = Folder(Path("results", study_name(study)) if out is None else out)
     on_device = {} if device is None else {"train.device": device}
     planned = plan(study, {**(overrides or {}), **on_device}).with_first_paths(folder.study_file)
-    check_extends(folder, planned)
-    return folder, planned
+    return folder, extending(folder, planned)
 
 
 @short_traceback
@@ -77,37 +77,65 @@ def run(
     """
     check_counts(jobs=jobs, stack=stack)
     folder, planned = plan_into(study, out, overrides, device)
-    to_do, notes, console = to_train(folder, planned), planned.notes, progress_console(quiet)
+    console = progress_console(quiet)
+    room = _room(folder, planned, jobs, stack, scheduler)
+    with folder.exclusively():
+        planned = extending(folder, planned)  # again, since another command may have finished meanwhile
+        for note in planned.notes:
+            console.print(note)
+        if planned.can_grow:
+            console.print(schedule(planned), budget_cost(folder, planned, to_train(folder, planned), jobs, stack))
+        _fill(folder, planned, room, scheduler, console)
+        while wants_another_look(folder, planned, console.print):
+            planned = planned.next_look()
+            _fill(folder, planned, _room(folder, planned, jobs, stack, scheduler), scheduler, console)
+        console.print("Writing the report")
+        return publish(folder, Trust(planned.plugins))
+
+
+class Room(NamedTuple):
+    """The `--jobs` and `--stack` that fit, and what to say of them."""
+
+    jobs: int | None
+    stack: int | None
+    notes: list[str]
+
+
+def _room(folder: Folder, planned: Plan, jobs: int | None, stack: int | None, scheduler: str | None) -> Room:
+    """What does not fit this machine is refused."""
+    to_do, notes = to_train(folder, planned), []
     if scheduler is None:
         check_machine(each.spec.train for each in planned.runs)
         to_probe = (run for run in planned.runs if unmet(intact_record(folder.run(run.spec.id)), run.spec, run.probes))
         allocation, lowered = allocate(to_do or list(to_probe), jobs, stack)
         jobs, stack = (allocation.workers, allocation.stack) if lowered else (jobs, stack)
-        notes += lowered + slow_settings(each.spec.train for each in to_do)
+        notes = lowered + slow_settings(each.spec.train for each in to_do)
     check_disk(folder, to_do)
-    with folder.exclusively():
-        check_extends(folder, planned)  # another command may have finished since the first look
-        clear_damage(folder, planned.runs, console.print)
-        to_do, where = to_train(folder, planned), f"on {listed(planned.devices)}, in {folder.path}"
-        for line in (*notes, f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}"):
-            console.print(line)
-        if begun := sum(folder.run(each.spec.id).resume_file.exists() for each in to_do):
-            console.print(f"Going on with {count(begun, 'run')} from a saved state")
-        specs = [each.spec for each in to_do]
-        with _workers(specs, folder, jobs, scheduler, console) if to_do else nullcontext() as pool:
-            write_plan(folder, planned)
-            added = StoredStudy(folder).added_probes()  # now, since a replay may drop them
-            if pool:
-                complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
-        # What `probe` gave the earlier runs, the new ones get too; but not a plug-in that only the folder names.
-        for name in (name for name in added if name not in PROBES.summaries):
-            console.print(f"This study does not list the probe {name}; `reachlens probe` brings its rows up to date.")
-        again = tuple(ProbeRequest(name, stored_only=True) for name in added if name in PROBES.summaries)
-        wanted = {each.spec.id: each.probes + (() if PART in each.point else again) for each in planned.runs}
-        present = {each.spec.id: each.spec for each in planned.runs}
-        _add_probes(StoredStudy(folder), wanted, lambda spec: present[spec.id], jobs, scheduler, console)
-        console.print("Writing the report")
-        return publish(folder, Trust(planned.plugins))
+    return Room(jobs, stack, notes)
+
+
+def _fill(folder: Folder, planned: Plan, room: Room, scheduler: str | None, console: Console) -> None:
+    """Train and probe what the folder lacks of one look. The caller holds its lock."""
+    jobs, stack, notes = room
+    clear_damage(folder, planned.runs, console.print)
+    to_do, where = to_train(folder, planned), f"on {listed(planned.devices)}, in {folder.path}"
+    for line in (*notes, f"{count(len(planned.runs), 'run')}, {len(to_do)} to train {where}"):
+        console.print(line)
+    if begun := sum(folder.run(each.spec.id).resume_file.exists() for each in to_do):
+        console.print(f"Going on with {count(begun, 'run')} from a saved state")
+    specs = [each.spec for each in to_do]
+    with _workers(specs, folder, jobs, scheduler, console) if to_do else nullcontext() as pool:
+        write_plan(folder, planned)
+        added = StoredStudy(folder).added_probes()  # now, since a replay may drop them
+        if pool:
+            complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
+    # What `probe` gave the earlier runs, the new ones get too; but not a plug-in that only the folder names.
+    for name in (name for name in added if name not in PROBES.summaries):
+        console.print(f"This study does not list the probe {name}; `reachlens probe` brings its rows up to date.")
+    again = tuple(ProbeRequest(name, stored_only=True) for name in added if name in PROBES.summaries)
+    wanted = {each.spec.id: each.probes + (() if PART in each.point else again) for each in planned.runs}
+    present = {each.spec.id: each.spec for each in planned.runs}
+    _add_probes(StoredStudy(folder), wanted, lambda spec: present[spec.id], jobs, scheduler, console)
 
 
 def to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:

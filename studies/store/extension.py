@@ -1,4 +1,4 @@
-"""Whether a study may go into a folder that already holds one."""
+"""Whether a study may go into a folder that already holds one, and which look at it that is."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -14,14 +14,14 @@ from ..planning.spec import ResolvedStudy, control_seeds, is_external
 from ..source.reading import PART, SECTIONS, within
 from .damage import intact_record
 from .folder import Folder
-from .manifest import NoStudyError, read_manifest
+from .manifest import NoStudyError, main_entries, read_manifest
 from .records import Manifest, RunRecord
 
 
-def check_extends(folder: Folder, plan: Plan) -> None:
-    """More seeds, controls, probes, probed checkpoints or sweep values extend a folder. Any other change is refused."""
+def extending(folder: Folder, plan: Plan) -> Plan:
+    """The plan as it goes on from the folder's looks, if it may."""
     if folder.is_vacant():
-        return
+        return plan
     try:
         manifest = read_manifest(folder, plan.plugins)
     except NoStudyError:
@@ -29,9 +29,25 @@ def check_extends(folder: Folder, plan: Plan) -> None:
     if is_external(manifest["study"]["model"]):
         held = "an analysis of checkpoints trained elsewhere"
         raise InputError(f"--out: {folder.path} holds {held}; name another folder")
+    looks, least_seeds = manifest["looks"], max(manifest["study"]["seeds"]) + 1
+    main = (intact_record(folder.run(run["id"])) for run in main_entries(manifest))
+    if len(looks) == 1 and not any(record["state"] == "done" for record in main):
+        looks = []  # nothing has been seen yet
+    plan = plan.after(max(looks, plan.written_looks, key=len), least_seeds)
+    _check_extends(folder, manifest, plan)
+    return plan
+
+
+def _check_extends(folder: Folder, manifest: Manifest, plan: Plan) -> None:
+    """More seeds, controls, probes, probed checkpoints or sweep values extend a folder. Any other change is refused."""
     edited = checked_edits(folder, manifest, plan.plugins)
     if edited and not _finished(folder, manifest):
         return  # a plug-in that failed is being mended
+    if (last := max(manifest["study"]["seeds"])) >= plan.study.get("max_seeds", last + 1):
+        raise InputError(
+            f'max_seeds: "auto" counts seeds from 0, and {folder.path} holds seed {last}; '
+            f"use {last + 1} or more, or name another --out"
+        )
     main = [run for run in plan.runs if PART not in run.point]
     _check_experiment(folder, manifest["study"], plan.study, main, edited)
     for name, part in manifest["study"].get(PART, {}).items():

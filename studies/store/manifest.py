@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import tomli_w
-
 from ...core.errors import InputError
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
+from ...core.records.runs import MAIN
+from ..planning.looks import with_look
+from ..planning.spec import study_toml
+from ..source.reading import PART
 from .files import read_record, sealed, write_file, write_json
 from .folder import LOCK, Folder
 from .records import Header, Manifest, PluginEntry, RunEntry, RunRecord, header
@@ -40,11 +42,19 @@ def _stored_manifest(folder: Folder) -> Manifest | None:
     try:
         manifest = read_record(folder.manifest_file)
         is_whole = "reachlens" in manifest["versions"] and {"name", "study", "runs"} <= manifest.keys()
+        if not manifest.get("looks"):  # an earlier release judged a study once
+            seeds = [run["seed"] for run in main_entries(manifest)]
+            manifest["looks"] = with_look([], len(set(seeds)), len(seeds))
     except InputError:
         raise
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
     return manifest if is_whole else None
+
+
+def main_entries(manifest: Manifest) -> list[RunEntry]:
+    """The main experiment's runs, less its controls."""
+    return [run for run in manifest["runs"] if run["regime"] == MAIN and PART not in run["point"]]
 
 
 def write_manifest(folder: Folder, manifest: Manifest) -> None:
@@ -58,7 +68,7 @@ def write_plan(folder: Folder, plan: Plan) -> None:
         write_manifest(folder, manifest)
     held = read_manifest(folder, plan.plugins)
     folder.findings_file.unlink(missing_ok=True)
-    write_file(folder.study_file, tomli_w.dumps(plan.study))
+    write_file(folder.study_file, study_toml(plan.study))
     write_manifest(folder, manifest | {"name": held["name"], "plugins": held.get("plugins", {}) | manifest["plugins"]})
 
 
@@ -105,5 +115,6 @@ def _manifest(plan: Plan) -> Manifest:
         "part_amounts": plan.part_amounts,
         "plugins": _entries(plan.plugins),
         "study": plan.study,
+        "looks": plan.looks,
         "runs": runs,
     }

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any, Literal, TypedDict
 
-from ...core.records.runs import StartFacts
+from ...core.records.runs import Look, StartFacts
 from ..planning.spec import ResolvedStudy
 
 FORMAT = 1
@@ -85,6 +85,7 @@ class Manifest(Header, total=False):
     part_amounts: dict[str, str | None]
     plugins: dict[str, PluginEntry]
     study: ResolvedStudy
+    looks: list[Look]
     runs: list[RunEntry]
 
 

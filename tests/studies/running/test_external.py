@@ -152,6 +152,7 @@ def test_models_that_do_not_fit_the_task_are_pointed_out(tmp_path):
         (STUDY, dict.fromkeys((0, 1), planted(0)), "seed 1 has the weights of"),
         (STUDY | {"sweep": {"task.density": [1]}}, {0: planted(0)}, "sweep: "),
         (STUDY | {"train": {"lr": 1}}, {0: planted(0)}, "train.lr: "),
+        (STUDY | {"seeds": "auto"}, {0: planted(0)}, "seeds: .* trained elsewhere"),
         (STUDY | {"primary": ["nothing"]}, {0: planted(0)}, "primary: "),
     ],
 )
@@ -176,3 +177,12 @@ def test_an_analysis_that_is_cut_short_leaves_the_earlier_one_whole(tmp_path, mo
     with pytest.raises(KeyboardInterrupt):
         studies.analyse(STUDY, {1: planted(1)}, tmp_path, quiet=True)
     assert studies.load(tmp_path).measurements.equals(before)
+
+
+def test_an_analysis_with_more_seeds_is_a_further_look(tmp_path):
+    def rates(study, n_seeds):
+        results = studies.analyse(study, {seed: planted(seed) for seed in range(n_seeds)}, tmp_path, quiet=True)
+        return [look["error_rate"] for look in results._evidence().looks]
+
+    assert rates(STUDY, 1) == [0.05]
+    assert rates(STUDY, 2) == rates(tmp_path / "study.toml", 2) == [0.05, 0.025]
