@@ -16,7 +16,7 @@ from ..races.readings import has_every_reading
 from ..statistics import over_seeds
 from ..verdicts import bound_to_clear, reaches
 from ..words.numbers import percent, signed, with_interval
-from .landmarks import cohorts, output_curves, settings_of
+from .landmarks import Cohort, cohorts, output_curves, settings_of
 from .turns import FEWEST_EXAMPLES, TurnForecaster
 
 SMALLEST_AUROC_GAIN = 0.01
@@ -35,6 +35,7 @@ class Information:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._forecasters: dict[str, TurnForecaster] = {}
+        self._baselines: dict[str, list[tuple[Cohort, np.ndarray, np.ndarray]]] = {}
 
     def finding(self, signal: Signal, blank: Finding) -> Finding:
         """`blank` has the id and the claim, and is inconclusive."""
@@ -66,6 +67,15 @@ class Information:
         summary += f"The signal adds {with_interval(gain, signed)}; {SMALLEST_AUROC_GAIN} would count."
         return _judged(blank, gain, SMALLEST_AUROC_GAIN, summary, unit="AUROC, per example", outputs_alone=auroc)
 
+    def _from_outputs(self, flips: dict[RunEvidence, float | None]) -> list[tuple[Cohort, np.ndarray, np.ndarray]]:
+        """At each landmark: the runs, what the settings and the outputs say of them, and the errors with that alone."""
+        if (key := repr([(run.id, flip) for run, flip in flips.items()])) not in self._baselines:
+            self._baselines[key] = []
+            for cohort in cohorts(self._evidence, flips, FEWEST_RUNS):
+                outputs = np.column_stack([settings_of(cohort.runs), cohort.features(output_curves(self._evidence))])
+                self._baselines[key].append((cohort, outputs, cohort.errors(outputs)))
+        return self._baselines[key]
+
     def _per_run(self, signal: Signal, runs: list[RunEvidence], blank: Finding) -> Finding:
         evidence, rows, steps = self._evidence, list[tuple[int, float, float]](), []
         flips = {run: flip_step(*event(evidence, run, signal.loss_step)) for run in runs}
@@ -73,10 +83,9 @@ class Information:
             return replace(
                 blank, summary="The model flipped in no run, so there is nothing to forecast.", obstacle=Reason.NO_FLIP
             )
-        for cohort in cohorts(evidence, flips, FEWEST_RUNS):
-            outputs = np.column_stack([settings_of(cohort.runs), cohort.features(output_curves(evidence))])
+        for cohort, outputs, alone in self._from_outputs(flips):
             both = np.column_stack([outputs, cohort.features([partial(Evidence.signal_curve, name=signal.name)])])
-            rows += zip((run.seed for run in cohort.runs), cohort.errors(outputs), cohort.errors(both), strict=True)
+            rows += zip((run.seed for run in cohort.runs), alone, cohort.errors(both), strict=True)
             steps.append(f"{cohort.step:,}")
         if not rows:
             summary = (

@@ -20,6 +20,7 @@ EARLIEST = 0.05  # of training
 LATER = 2  # times the step
 FEWEST_EXAMPLES = 10  # that turn right, and that stay wrong
 MOST_MOMENTS = 8  # of one run
+TREES = {"max_depth": 3, "max_iter": 40, "learning_rate": 0.2, "early_stopping": False, "random_state": 0}
 MOST_FITTED = 20_000  # examples
 
 
@@ -88,7 +89,7 @@ class TurnForecaster:
             for test in seed_folds(np.repeat([each.run.seed for each in self.moments], sizes)):
                 fitted = order[~test[order]][:MOST_FITTED]
                 usable = ~np.isnan(features[fitted]).all(0)
-                trees = HistGradientBoostingClassifier(max_depth=3, early_stopping=False, random_state=0)
+                trees = HistGradientBoostingClassifier(**TREES)
                 trees.fit(features[fitted][:, usable], turns[fitted])
                 scores[test] = trees.decision_function(features[test][:, usable])
         by_moment = zip(np.split(scores, np.cumsum(sizes)[:-1]), self.moments, strict=True)

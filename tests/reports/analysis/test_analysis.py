@@ -8,8 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 from reachlens.reports.analysis.estimates import Curve
 from reachlens.reports.analysis.findings import Reason
+from reachlens.reports.analysis.forecasting.one_to_one import forecast
+from reachlens.reports.analysis.forecasting.turns import LOGIT_MARGIN
 from reachlens.reports.analysis.races.flips import flip_step, still_climbing
-from reachlens.reports.analysis.races.forecast import LOGIT_MARGIN, forecast
 from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.analysis.races.ranking import ranking
 from reachlens.reports.analysis.statistics import auroc, over_seeds

@@ -1,0 +1,195 @@
+"""Signals that once got a wrong answer, and each of the four tests where it must pass and where it must not."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from calibration import rising
+from scipy import stats
+from simulated_studies import BAR, NEVER, STEPS, Run, evidence_of, learning
+
+from reachlens.reports.analysis.findings import Reason
+from reachlens.reports.analysis.forecasting.landmarks import cohorts, output_curves
+from reachlens.reports.report import Report
+
+FLAT = np.full(len(STEPS), 0.1)
+
+
+def reported(runs, kind="margin", **more):
+    """The findings by id, and the first sentence of the page."""
+    report = Report(evidence_of(runs, {"s": kind}, ["s"], **more))
+    return {each["id"]: each for each in report.findings()}, report.sections[0].blocks[0].text
+
+
+def curves(accuracy, signal, seed, condition=0, regime="main"):
+    return Run(
+        seed, condition, {"heldout_accuracy": accuracy, "heldout_loss": 1 - accuracy}, regime, signals={"s": signal}
+    )
+
+
+def learnt(signal, seeds=5, flip=600, controls=False):
+    """`signal` maps a run, its flip and a generator to the signal's values."""
+    rng, runs = np.random.default_rng(0), []
+    for seed, regime in (
+        (seed, regime) for seed in range(seeds) for regime in ("main", "random-labels")[: 1 + controls]
+    ):
+        at = flip * rng.lognormal(0, 0.15) if regime == "main" else NEVER
+        runs.append(run := learning(rng, seed, 0, at, regime))
+        run.signals = {"s": signal(run, at, rng)}
+    return runs
+
+
+def test_a_signal_that_fires_in_twenty_runs_of_which_three_flip_is_unreliable():
+    def study(flipping):
+        return [curves(rising(500 + n) if n < flipping else FLAT, rising(170), n % 5, n // 5) for n in range(20)]
+
+    found, answer = reported(study(3))
+    assert (found["precedence/s"]["verdict"], found["rival/s"]["verdict"]) == ("unreliable", "refuted")
+    assert "only 3 of its 20 alarms came true" in found["precedence/s"]["summary"]
+    assert answer.startswith("No. ")
+    assert [reported(study(n))[0]["precedence/s"]["verdict"] for n in (15, 16)] == ["unreliable", "precedes"]
+
+
+@pytest.mark.parametrize(("later", "verdict"), [(FLAT, "lags"), (rising(500), "no earlier")])
+def test_a_blip_is_no_flip(later, verdict):
+    blip = np.where((STEPS >= 5) & (STEPS <= 19), 0.9, later)
+    found = reported([curves(rising(500 + seed), blip, seed) for seed in range(5)])[0]["precedence/s"]
+    assert found["verdict"] == verdict
+    assert found["estimate"] == (None if verdict == "lags" else pytest.approx(0, abs=0.01))
+    assert "an earlier crossing did not last" in found["summary"]
+
+
+@pytest.mark.parametrize("falls_at", [900, NEVER])
+def test_a_signal_that_ends_below_the_bar_is_said_to(falls_at):
+    signal = np.where(falls_at > STEPS, rising(250), 0.3)
+    found = reported([curves(rising(500 + seed), signal, seed) for seed in range(5)])[0]["precedence/s"]
+    assert (found["verdict"], found["fell_back"]) == ("precedes", 5 * (falls_at == 900))
+    assert ("ends below the bar in 5 of 5 runs" in found["summary"]) == (falls_at == 900)
+
+
+@pytest.mark.parametrize(("missed", "verdict"), [(5, "lags"), (2, "unreliable"), (1, "precedes")])
+def test_a_signal_that_often_never_flips_has_no_percentage(missed, verdict):
+    runs = [curves(rising(500 + seed), FLAT if seed < missed else rising(250), seed) for seed in range(5)]
+    found = reported(runs)[0]["precedence/s"]
+    assert (found["verdict"], found["never_flipped"]) == (verdict, missed)
+    assert found["estimate"] == (pytest.approx(0.5, abs=0.01) if missed == 1 else None)
+    assert ("%" in found["summary"]) == (missed == 1)
+    assert [race["lead"] is None for race in found["races"]] == [seed < missed for seed in range(5)]
+
+
+def test_the_interval_is_taken_on_the_logarithm_and_never_passes_a_hundred_percent():
+    flips = np.array([40, 60, 100, 300, 420])
+    found = reported([curves(rising(500), rising(flip), seed) for seed, flip in enumerate(flips)])[0]["precedence/s"]
+    ratios = np.log([race["signal_flip"] / race["model_flip"] for race in found["races"]])
+    low, high = stats.ttest_1samp(ratios, 0).confidence_interval()
+    assert [found["estimate"], *found["interval"]] == pytest.approx(1 - np.exp([ratios.mean(), high, low]))
+
+
+def test_a_condition_with_coarse_checkpoints_is_left_out_and_named():
+    def run(seed, flip):
+        return curves(rising(flip), np.where(rising(flip) > BAR, 1, 0.1) if flip < 10 else rising(flip), seed, flip)
+
+    found = reported([run(seed, flip) for seed in range(5) for flip in (4, 500, 700)])[0]["precedence/s"]
+    assert (found["verdict"], found["estimate"]) == ("no earlier", pytest.approx(0))
+    assert "It leaves out difficulty 4, where" in found["summary"]
+
+
+def test_a_small_certain_lead_is_not_a_no():
+    runs = [curves(rising(500), rising(500 * (0.924 + (seed - 2) / 1000)), seed) for seed in range(5)]
+    found, answer = reported(runs)
+    assert found["precedence/s"]["verdict"] == "slightly earlier"
+    assert found["precedence/s"]["estimate"] == pytest.approx(0.076, abs=0.004)
+    assert answer.startswith("Only slightly earlier. ")
+
+
+def climbing(run, flip, rng):
+    return 0.15 + 0.33 * np.minimum(run.steps / (0.5 * flip), 1) + 0.005 * rng.normal(size=len(run.steps))
+
+
+@pytest.mark.parametrize("kind", ["scale", "free"])
+def test_a_climb_on_the_plateau_is_an_onset_and_no_negative_lead(kind):
+    found, answer = reported(learnt(climbing, controls=True), kind)
+    assert (found["precedence/s"]["estimate"], found["precedence/s"]["primary"]) == (None, True)
+    assert found["onset/s"]["verdict"] == "supported" and found["onset/s"]["estimate"] > 0.7
+    assert answer.startswith("Earlier, but not shown to tell more than the outputs. The s moves while the outputs")
+
+
+def test_an_onset_needs_a_control_and_fails_where_the_control_drifts_alike():
+    lone = reported(learnt(climbing), "free")[0]["onset/s"]
+    assert (lone["verdict"], lone["reason"]) == ("inconclusive", "no control run")
+    assert "random-labels" in lone["remedy"]
+    found, answer = reported(learnt(lambda run, flip, rng: 1.0 * run.steps, controls=True), "free")
+    assert (found["onset/s"]["verdict"], found["answer"]["verdict"], answer[:4]) == ("refuted", "refuted", "No. ")
+
+
+def test_without_a_plateau_there_is_no_onset():
+    line = np.minimum(0.1 + STEPS / 1000, 1)
+    assert reported([curves(line, line**0.2, seed) for seed in range(3)], "free")[0]["onset/s"]["verdict"] == "void"
+
+
+def test_a_soft_reading_precedes_and_is_no_yes():
+    found, answer = reported(learnt(lambda run, flip, rng: run.logits[..., 0] - np.sort(run.logits[..., 1:])[..., -3]))
+    verdicts = [found[f"{question}/s"]["verdict"] for question in ("precedence", "rival", "information")]
+    assert verdicts == ["precedes", "refuted", "refuted"]
+    assert answer.startswith("Earlier, but it adds nothing") and "Failed: rival and information" in answer
+
+
+def foretelling(run, flip, rng):
+    """Positive on an example well before the model gets it right."""
+    return np.log(np.maximum(run.steps[:, None], 1e-3) / (0.4 * flip)) + 0.25 * run.pace
+
+
+def test_a_signal_that_is_early_and_informative_is_a_yes_whatever_its_scale():
+    found, answer = reported(learnt(foretelling, controls=True))
+    assert answer.startswith("Yes, for 1 of 1 signal named before training. The s crosses before the model does")
+    assert found["answer"]["passed"] == {"s": ["precedence", "rival", "onset", "information"]}
+    assert found["rival/s"]["accuracy_at_crossing"] < 0.2
+    rescaled = reported(learnt(lambda *given: foretelling(*given) ** 3, controls=True))[0]
+    assert rescaled["information/s"]["estimate"] == found["information/s"]["estimate"] > 0.05
+
+
+def test_a_folder_without_the_new_readings_says_which_tests_it_lacks_the_data_for():
+    runs = learnt(foretelling, controls=True)
+    for run in runs:
+        run.curves = {name: run.curves[name] for name in ("heldout_accuracy", "heldout_loss")}
+    found, answer = reported(runs)
+    assert [found[f"{question}/s"].get("reason") for question in ("rival", "information")] == [Reason.OLD_FOLDER] * 2
+    assert (found["precedence/s"]["verdict"], found["onset/s"]["verdict"]) == ("precedes", "supported")
+    assert answer.startswith("Earlier, but not shown")
+
+
+def test_a_signal_of_whole_runs_needs_dozens_of_them_and_says_how_many_seeds():
+    found = reported(learnt(climbing), "free")[0]["information/s"]
+    assert (found["reason"], found["remedy"]) == ("too few runs", "It needs at least 24 seeds.")
+
+
+def test_the_seeds_that_a_remedy_asks_for_do_decide():
+    def order(n_seeds):
+        ratios = stats.zscore(np.arange(n_seeds), ddof=1) * 0.3 - 0.2
+        return reported([curves(rising(500), rising(500 * np.exp(r)), seed) for seed, r in enumerate(ratios)])[0]
+
+    needed = int(re.match(r"About (\d+) seeds", order(5)["precedence/s"]["remedy"])[1])
+    assert [order(n)["precedence/s"]["verdict"] for n in (needed - 2, needed + 1)] == ["inconclusive", "precedes"]
+
+
+def test_a_further_look_widens_the_primary_intervals_and_the_page_says_so():
+    runs = [curves(rising(500), rising(250 + 20 * seed), seed) for seed in range(5)]
+    looks = [{"seeds": 3, "runs": 3, "error_rate": 0.05}, {"seeds": 5, "runs": 5, "error_rate": 0.025}]
+    assert [reported(runs, looks=looks[:n])[0]["precedence/s"]["level"] for n in (1, 2)] == [0.95, 0.975]
+    first_screen = Report(evidence_of(runs, None, ["s"], looks=looks)).sections[0].blocks
+    assert any("This is look 2" in getattr(block, "text", "") for block in first_screen)
+
+
+def test_a_forecast_cannot_see_past_its_landmark():
+    evidence = evidence_of(learnt(foretelling), None, ["s"])
+    known = evidence.until(200)
+    assert known.measurements.step.max() == max(known.runs[0].arrays.steps("s")) == STEPS[STEPS <= 200][-1]
+    assert len(known.runs[0].arrays["s"]) == sum(STEPS <= 200)
+    rows = evidence.measurements
+    altered = replace(evidence, measurements=rows.assign(value=rows.value.where(rows.step <= 225, -rows.value)))
+    flips = dict.fromkeys(evidence.runs, 600.0)
+    honest, spoilt = (
+        [c.features(output_curves(each)) for c in cohorts(each, flips, 5)] for each in (evidence, altered)
+    )
+    assert [np.array_equal(a, b) for a, b in zip(honest, spoilt, strict=True)] == [True, True, True, False]
