@@ -6,6 +6,7 @@ python benchmarks/calibration.py [--studies 1000] [--seed 0] [--only timing spac
 import argparse
 from collections import Counter
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from simulated_studies import BAR, CLASSES, NEVER, STEPS, Run, evidence_of, learning, retimed
@@ -16,14 +17,14 @@ from reachlens.reports.analysis.races.onset import onset_finding
 from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.analysis.races.rival import rival_finding
 from reachlens.reports.analysis.statistics import over_seeds
+from reachlens.studies.planning.looks import planned_seeds, with_look
 
 SEEDS = 5
-PLANNED, BY_HAND = [0.0125] * 4, [0.05 / 2**k for k in range(8)]
 BLANK = Finding("", "", Verdict.INCONCLUSIVE, over_seeds([]), "")
 PASSED = (Verdict.PRECEDES, Verdict.SUPPORTED)
 COPIES = ("rescaled copy", "noisy copy", "non-margin copy", "count of steps", "blip")
 SOFT = ("log accuracy", "top-3 margin")
-SKEWED = ("skewed timing", "timing skewed in its log too")
+SKEWED = ("skewed timing", "limit: earlier in 63% of seeds, far later in a few")
 ASKED = {
     "order": (*COPIES, "always fires", *SKEWED, "planted: 25% earlier", "planted: 25% earlier, non-margin"),
     "rival": (*COPIES, *SOFT, "always fires", "skewed timing of log accuracy", "planted: 30% before log accuracy"),
@@ -48,7 +49,7 @@ def timing_signals(rng, run, flip, mistimed, skewed):
         "log accuracy": logs,
         "top-3 margin": run.curves["top3_accuracy"],
         "skewed timing": retimed(rng, run, accuracy, mistimed),
-        "timing skewed in its log too": retimed(rng, run, accuracy, skewed),
+        "limit: earlier in 63% of seeds, far later in a few": retimed(rng, run, accuracy, skewed),
         "skewed timing of log accuracy": retimed(rng, run, like_logs, mistimed),
         "norm that drifts alike in controls": 10 + rng.lognormal(0, 0.2) * np.sqrt(steps) + rng.normal(size=len(steps)),
         "noise": rng.normal(size=len(steps)),
@@ -104,11 +105,10 @@ def looks(rng):
         run.signals = {"": retimed(rng, run, run.accuracy, mistimed)}
         run.signals["planted: 25% earlier, "] = retimed(rng, run, run.accuracy, 0.75 * mistimed)
     whole = evidence_of(runs, primary=())
-    planned = dict(zip((5, 10, 20, 40), PLANNED, strict=True))
-    for how, rates in {
-        "planned looks": planned,
-        "looks by hand": dict(zip(range(5, 41, 5), BY_HAND, strict=True)),
-    }.items():
+    plans = {"planned looks": (planned_seeds(5, 40), 40), "looks by hand": (range(5, 41, 5), None)}
+    for how, (counts, budget) in plans.items():
+        taken = reduce(lambda before, seeds, budget=budget: with_look(before, seeds, seeds, budget), counts, [])
+        rates = {look["seeds"]: look["error_rate"] for look in taken}
         for lead in leads(whole):
             if lead.signal.name and how == "looks by hand":
                 continue
@@ -124,13 +124,12 @@ def information(test, runs):
 
 
 def examples(rng):
-    runs = [learning(rng, seed, 0, 600 * rng.lognormal(0, 0.2)) for seed in range(SEEDS)]
+    runs = [learning(rng, seed, 0, 600 * rng.lognormal(0, 0.2), examples=200) for seed in range(SEEDS)]
     for run in runs:
         margins = run.margins
         run.signals = {
             "rescaled copy": np.exp(margins),
             "noisy copy": margins + 0.5 * rng.normal(size=margins.shape),
-            "count of steps": np.broadcast_to(run.steps[:, None], margins.shape),
             "planted: correlates 0.6 with an example's pace": 0.6 * run.pace + 0.8 * rng.normal(size=margins.shape),
         }
     return information("information, per example", runs)

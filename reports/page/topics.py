@@ -46,6 +46,7 @@ def featured(analyses: Sequence[A]) -> tuple[list[A], str]:
     """Those that a section has room for, and a sentence that says what it leaves out."""
     shown = [each for each in analyses if each.featured] or list(analyses[:1])
     total = len(main_runs(shown[0].evidence).split())
-    note = f" This section shows {len(shown)} of {total} conditions: the first with the most data."
+    note = f" This section shows {len(shown)} of {total} conditions"
+    note += ": the first with the most data." if shown[0].first in shown[0].evidence.densest else "."
     note += " The others are in findings.json and estimates.json." * (len(shown) < len(analyses))
     return shown, note if len(shown) < total else ""

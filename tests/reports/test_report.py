@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from reachlens import studies
+from reachlens.reports.analysis.behaviour.controls import Controls
 from reachlens.reports.analysis.conditions import main_runs
 from reachlens.reports.analysis.evidence import ACCURACY, LOSS, Series, UndeclaredError
 from reachlens.reports.analysis.findings import Finding, Reason
@@ -72,6 +73,16 @@ def test_a_repeated_row_is_an_error_and_so_is_a_series_that_fits_two(tiny):
     assert elsewhere.curve(evidence.main[0], LOSS._replace(position=0))
     with pytest.raises(ValueError, match="more than one row for heldout_loss"):
         elsewhere.curve(evidence.main[0], LOSS)
+
+
+@pytest.mark.parametrize("name", ["untrained", "trained", "floor"])
+def test_a_users_control_may_have_the_name_of_one_of_ours(name, tiny):
+    evidence = tiny._evidence()
+    runs = [replace(run, regime=name) if run in evidence.controls else run for run in evidence.runs]
+    before, after = (Controls.of(each)[0] for each in (evidence, replace(evidence, runs=runs)))
+    assert [each.estimate for each in before.findings] == [each.estimate for each in after.findings]
+    assert after.findings[-1].id == f"control/regime {name}"
+    assert list(before.tables["controls"][0].values()) == list(after.tables["controls"][0].values())
 
 
 def test_two_probes_may_give_the_same_metric(tiny):

@@ -84,8 +84,10 @@ def cases(evidence: Evidence) -> dict[str, Case]:
         Case("untrained", evidence, runs, "before training", checkpoint=0),
         *(Case(name, evidence, runs, in_own_words(phrase, words), name) for name, phrase in QUERY_CONTROLS.items()),
     ]
+    taken = {"condition", "floor", *(case.label for case in found)}  # a user's own control may have any name
     for regime, spoilt in control_runs(evidence).items():
-        found.append(Case(regime, evidence, spoilt.runs, f"after training on {regime.replace('-', ' ')}"))
+        label = f"regime {regime}" if regime in taken else regime
+        found.append(Case(label, evidence, spoilt.runs, f"after training on {regime.replace('-', ' ')}"))
     return {case.label: case for case in found}
 
 

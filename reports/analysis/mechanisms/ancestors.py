@@ -28,7 +28,7 @@ class Ancestors(Analysis):
         signals = self.first.signals.values()
         self.raced = list(dict.fromkeys(str(each.variable) for each in signals if each.metric == "best_accuracy"))
         self.swapped = self._shifts.distinct("variable")
-        tested = self.raced[:-1] or self.raced
+        self.tested = tested = self.raced[:-1] or self.raced
         self.seen, self.unseen = ([self._decodable(node, unseen) for node in tested] for unseen in (False, True))
         self.swaps = [self._follows(node) for node in self.swapped]
         self.claims = [*(each for pair in zip(self.seen, self.unseen, strict=True) for each in pair), *self.swaps]

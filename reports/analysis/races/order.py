@@ -91,6 +91,21 @@ class Exploratory(Analysis):
             self.tabulate("leads", row | {"pending": lead.pending, "false alarms": lead.false_alarms})
 
 
+def _by_step(found: list[Lead]) -> list[TableRow]:
+    rows: dict[str, TableRow] = {}
+    for lead in sorted(found, key=lambda lead: (lead.signal.label, lead.signal.loss_step)):
+        counts = {"pending": lead.pending, "false alarm": lead.false_alarms, "never flipped": lead.never_flipped}
+        counts["fell back"] = lead.fell_back
+        size, alone = str(lead.cell), [f"{number} {word}" for word, number in counts.items() if number]
+        if lead.timed and lead.never_flipped == len(lead.timed) and not alone[1:]:
+            size, alone = "never flips", []
+        row = rows.setdefault(lead.signal.label, {"signal": lead.signal.label})
+        row[f"step {lead.signal.loss_step}"] = "; ".join(
+            [f"{lead.verdict}{' (primary)' * lead.primary}: {size}", *alone]
+        )
+    return list(rows.values())
+
+
 class LossSteps(Analysis):
     """Does a signal flip before each step of a hierarchy's loss?"""
 
@@ -98,6 +113,7 @@ class LossSteps(Analysis):
         self.leads = leads(self.evidence, over_loss_steps=True)
         self.primary = [lead for lead in self.leads if lead.primary]
         self.findings += [lead.finding() for lead in self.leads]
+        self.tables = {"leads": _by_step(self.leads)} if self.leads else {}
 
     def progress(self, step: int) -> Band:
         """Of the loss through one of its steps, in the condition that is drawn."""

@@ -95,14 +95,17 @@ class Sweep(Analysis):
             }
         self.ranked = [self.add(each.finding()) for rankings in self.rankings.values() for each in rankings]
         by_amount = self.by_key(evidence.amount) if evidence.amount and not evidence.by_loss else {}
-        self.passes = {amount: self.add(self._passes(amount, by_amount[amount])) for amount in sorted(by_amount)}
+        self.tallies = {amount: self._judge(amount, by_amount[amount]) for amount in sorted(by_amount)}
 
-    def _passes(self, amount: float, runs: Condition) -> Finding:
+    def _judge(self, amount: float, runs: Condition) -> str:
+        """It returns how many runs end above the bar."""
         where, over_bar = describe({str(self.evidence.amount): amount}), runs.over_bar()
         details = {"passed": sum(self.evidence.final(run) > run.bar for run in runs.runs), "runs": len(runs.runs)}
-        summary = f"{details['passed']} of {details['runs']} runs end above it, by {with_interval(over_bar, signed)}."
+        tally = f"{details['passed']} of {details['runs']}"
+        summary = f"{tally} runs end above it, by {with_interval(over_bar, signed)}."
         claim = f"At {where}, the trained model passes the bar."
-        return Finding(f"sweep/{where}", claim, exceeds(over_bar), over_bar, summary, details)
+        self.add(Finding(f"sweep/{where}", claim, exceeds(over_bar), over_bar, summary, details))
+        return tally
 
     def at_end(self, runs: Condition, read: Read) -> Band:
         """The last value of a curve, against the amount of data."""

@@ -91,7 +91,7 @@ def _answers(shown: Sequence[Ancestors]) -> list[str]:
     verdicts = {each.verdict for each in unseen}
     word = "partly" if Verdict.SUPPORTED in verdicts else "no" if verdicts == {Verdict.REFUTED} else "undecided"
     word = "yes" if verdicts == {Verdict.SUPPORTED} else word
-    tested = count(len({each.id.split("/")[2] for each in unseen}), "ancestor")
+    tested = count(len({node for each in shown for node in each.tested}), "ancestor")
     opening = f"Linear directions: {word}, for the {tested} under test."
     swapping = "Swapping the direction moves the prediction toward the exact posterior:"
     return [

@@ -5,7 +5,7 @@ from ...analysis.conditions import showcase
 from ...analysis.evidence import EMBEDDING
 from ...analysis.mechanisms.own_probes import OwnProbes
 from ...analysis.words.sites import PARTS, site_words
-from ..blocks import GREY, Line, LinePanel, Section, colour
+from ..blocks import GREY, Line, LinePanel, Paragraph, Section, colour
 from ..panels import BANDS, STEP, capped
 from ..topics import draws
 
@@ -15,7 +15,8 @@ def section(found: OwnProbes) -> Section:
     drawn = showcase(found.evidence)
     panels = [panel for item in enumerate(found.series.values()) if (panel := _panel(drawn, *item)).lines]
     caption = f"What the study's own probes measured ({drawn.label}). A value per example is drawn as its mean. {BANDS}"
-    return Section("own-probes", "The study's own probes", [capped(caption, panels)])
+    absent = Paragraph(f"They were not measured in {drawn.label}, the condition drawn here. See estimates.json.")
+    return Section("own-probes", "The study's own probes", [capped(caption, panels) if panels else absent])
 
 
 def _panel(runs: Condition, place: int, by_site: list[Series]) -> LinePanel:

@@ -1,5 +1,7 @@
 """Every signal that was not named before training, and the raw measures layer by layer."""
 
+from ....core.phrases import listed
+from ....core.records.measures import Uses
 from ...analysis import Condition, Series
 from ...analysis.conditions import showcase
 from ...analysis.races.order import Exploratory
@@ -23,8 +25,10 @@ def section(found: Exploratory) -> Section:
             " A signal that is no margin flips halfway from its untrained value to its ideal, a convention that its "
             "lead depends on."
         )
-    if any(lead.signal.metric == "separation" for lead in exploratory):
-        text += " Separation needs the task's hidden values."
+    declared = dict.fromkeys(found.evidence.metric(lead.signal.metric) for lead in exploratory)
+    # A plug-in declares no unit, and nothing is known of what it uses.
+    if hidden := [metric.label for metric in declared if metric.unit and Uses.HIDDEN_VARIABLES in metric.uses]:
+        text += f" The task's hidden values are needed for the {listed(hidden)}."
     horizon = span(each.horizon for lead in exploratory for each in lead.races)
     caption = (
         f"Exploratory leads over {horizon} steps, with 95% intervals. A signal that often never flips has no "

@@ -9,7 +9,7 @@ from ...analysis.conditions import showcase
 from ...analysis.races.flips import HOLD
 from ...analysis.races.order import LossSteps
 from ...analysis.races.precedence import Lead
-from ...analysis.words.numbers import TableRow, span
+from ...analysis.words.numbers import span
 from ..blocks import BLACK, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
 from ..panels import BANDS, STEP, lead_panel, nth_line
 from ..topics import draws
@@ -36,7 +36,7 @@ def section(found: LossSteps) -> Section:
         )
         panels = [_race(found, step) for step in sorted({lead.signal.loss_step or 0 for lead in primary})]
         blocks.append(Figure(caption, [*panels, lead_panel("leads over steps", "Lead over the loss's step", rows)]))
-    blocks += [*_undecidable(found.leads), _table(found.leads)]
+    blocks += [*_undecidable(found.leads), _table(found)]
     return Section("loss-steps", "Before the loss steps down?", blocks, answers=[_answer(primary)] if primary else [])
 
 
@@ -79,21 +79,10 @@ def _undecidable(found: Sequence[Lead]) -> Iterator[Paragraph]:
         yield Paragraph(" ".join(told))
 
 
-def _table(found: Sequence[Lead]) -> Table:
-    rows: dict[str, TableRow] = {}
-    for lead in sorted(found, key=lambda lead: (lead.signal.label, lead.signal.loss_step)):
-        counts = {"pending": lead.pending, "false alarm": lead.false_alarms, "never flipped": lead.never_flipped}
-        counts["fell back"] = lead.fell_back
-        size, alone = str(lead.cell), [f"{number} {word}" for word, number in counts.items() if number]
-        if lead.timed and lead.never_flipped == len(lead.timed) and not alone[1:]:
-            size, alone = "never flips", []
-        row = rows.setdefault(lead.signal.label, {"signal": lead.signal.label})
-        row[f"step {lead.signal.loss_step}"] = "; ".join(
-            [f"{lead.verdict}{' (primary)' * lead.primary}: {size}", *alone]
-        )
+def _table(found: LossSteps) -> Table:
     caption = (
-        f"Every signal against every step, over {span(each.horizon for lead in found for each in lead.races)} "
+        f"Every signal against every step, over {span(each.horizon for lead in found.leads for each in lead.races)} "
         "training steps. Those that are not primary are exploratory, with uncorrected 95% intervals. A signal that "
         "often never flips has no lead."
     )
-    return Table(caption, list(rows.values()))
+    return Table(caption, found.tables["leads"])

@@ -15,9 +15,9 @@ from ..topics import draws
 @draws(Sweep)
 def section(sweep: Sweep) -> Section:
     blocks: list[Block] = []
-    if sweep.passes and (amount := sweep.evidence.amount):
+    if sweep.tallies and (amount := sweep.evidence.amount):
         word = key_word(amount)
-        tallies = ("{passed} of {runs} at {at}".format(at=at, **each.details) for at, each in sweep.passes.items())
+        tallies = (f"{tally} at {value}" for value, tally in sweep.tallies.items())
         caption = f"The last checkpoint, by {word}. Training accuracy far above held-out accuracy means memorising."
         panels = [_final_panel(sweep, each, amount) for each in sweep.split(amount)]
         blocks += [Paragraph(f"Runs that end above the bar, by {word}: {listed(tallies)}.")]

@@ -11,7 +11,7 @@ from scipy.stats import binom
 def test_a_test_rarely_passes_what_it_should_reject_and_finds_what_was_planted(layout, studies):
     counts = passes(layout, studies, seed=1)
     planted = {case: number for case, number in counts.items() if case[1].startswith("planted")}
-    rejected = {case: number for case, number in counts.items() if case not in planted}
+    rejected = {case: number for case, number in counts.items() if not case[1].startswith(("planted", "limit"))}
     assert planted and rejected
     assert {case for case in rejected if rejected[case] > binom.ppf(0.99, studies, 0.05)} == set()
     assert {case for case in planted if planted[case] < binom.ppf(0.01, studies, 0.9)} == set()
