@@ -44,6 +44,10 @@ class Behaviour(Probe):
     def example_bytes(n_sites: int, stored: bool) -> int:
         return 4
 
+    @staticmethod
+    def sample_bytes(n_heldout: int, n_classes: int) -> int:
+        return 2 * len(range(n_heldout)[gap_examples(n_heldout)]) * (3 + min(n_classes - 1, NEAREST_GAPS + SPREAD_GAPS))
+
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         queries, readout = checkpoint.queries, self.task.readout
         logits, labels = checkpoint.all_train_logits, checkpoint.examples.scored.labels

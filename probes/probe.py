@@ -94,6 +94,11 @@ class Probe(ABC, Generic[OptionsT]):
         """What a checkpoint's arrays take for each held-out example, so that a study too large can be refused."""
         return 0
 
+    @staticmethod
+    def sample_bytes(n_heldout: int, n_classes: int) -> int:
+        """What those of its arrays take that hold only a sample of the examples."""
+        return 0
+
     def prepare(self) -> None:
         """Refuse options that do not fit. It runs for every point of a sweep before training, so keep it quick."""
 

@@ -13,7 +13,7 @@ MOST_GAP_EXAMPLES = 1024
 
 def gap_examples(n_heldout: int) -> slice:
     """The held-out examples whose logit gaps are stored."""
-    return slice(None, None, -(-n_heldout // MOST_GAP_EXAMPLES))
+    return slice(None, None, max(1, -(-n_heldout // MOST_GAP_EXAMPLES)))
 
 
 class Uses(Flag):

@@ -15,8 +15,10 @@ def array_bytes(run: PlannedRun) -> int:
     stored, total = set(run.spec.training().stored_steps()), 0
     for request in run.probes:
         probe = PROBES.load(request.name)
-        total += sum(probe.example_bytes(run.n_sites, step in stored) for step in request.steps(run.spec))
-    return run.n_heldout * total
+        for step in request.steps(run.spec):
+            total += run.n_heldout * probe.example_bytes(run.n_sites, step in stored)
+            total += probe.sample_bytes(run.n_heldout, run.n_classes)
+    return total
 
 
 def checkpoint_bytes(run: PlannedRun) -> int:

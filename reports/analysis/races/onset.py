@@ -130,7 +130,7 @@ def onset_finding(evidence: Evidence, signal: Signal, blank: Finding) -> Finding
     deciding = min(net, over_outputs, key=lambda each: WORST_FIRST.index(reaches(each, SMALLEST_SHARE)))
     needed = seeds_to_clear(deciding, bound_to_clear(deciding, SMALLEST_SHARE))
     # Seeds without a control do not count, and more of them would not help.
-    short = Reason.NO_CONTROL if net.seeds < len({each.run.seed for each in rested}) / 2 else None
+    short = Reason.NO_CONTROL if net.seeds < len({each.run.seed for each in rested}) else None
     details |= {"beyond_outputs": over_outputs.mean}
     verdict = reaches(deciding, SMALLEST_SHARE)
     return Finding(blank.id, blank.claim, verdict, net, summary, details, obstacle=short, seeds_needed=needed)

@@ -40,8 +40,11 @@ def with_first_screen(evidence: Evidence, sections: Sequence[Section]) -> list[S
 
 
 def _left_out(evidence: Evidence) -> list[Block]:
-    text = f"Left out: {count(len(evidence.missing), 'run')} that failed or did not finish."
-    return [Paragraph(text)] if evidence.missing else []
+    texts = [f"Left out: {count(len(evidence.missing), 'run')} that failed or did not finish."] * bool(evidence.missing)
+    for signal in (each for name, each in evidence.signals.items() if name in evidence.primary and each.kind == "free"):
+        if evidence.main and not any(evidence.signal_curve(run, signal.name) for run in evidence.main):
+            texts.append(f"The signal {signal.name} was named before training, but no run measured {signal.metric}.")
+    return [*map(Paragraph, texts)]
 
 
 def _race(evidence: Evidence, asked: Section | None, further: Sequence[str] = ()) -> Section:
