@@ -70,7 +70,9 @@ def _races(evidence: Evidence, run: RunEvidence, name: str) -> Iterator[tuple[Na
     for number, stage in enumerate(run.stages[1:], 2):
         for old in stage.old:
             case = replace(run, signals={name: signal}, stages=[run.stages[0], stage._replace(old=[old])])
-            named = Named(f"{name}/stage{number}/{old}", f"fall of the {signal.label} for {old}, in stage {number}")
+            named = Named(
+                f"{name}/stage{number}/{old}", f"fall of the {signal.label} for {old}, from stage {number}'s start"
+            )
             yield from ((named, each) for fall in falls(Condition("", evidence, [case])) for each in fall.lead.races)
 
 

@@ -10,13 +10,13 @@ LONGEST_TEXT = 1500  # a cell cannot break across pages
 LONGEST_WORD = 16  # that is left without a place to break the line
 BREAK = r"\allowbreak{}"
 
-TEXT = {each: "\\" + each for each in "#$%&_{}"}
+TEXT = {each: "\\" + each for each in "#%&_{}"}
 # After the end of a row, a bare [ or * would be read as its argument.
 TEXT |= {"[": "{[}", "]": "{]}", "*": "{*}", '"': r"\texttt{\char34}", "`": r"\`{}"}
 TEXT |= {"–": "{--}", "—": "{---}", "“": "{``}", "”": "{''}", "‘": "{`}", "’": "{'}"}
 _TEXT_COMMANDS = {
     **{"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "<": "textless", ">": "textgreater"},
-    **{"|": "textbar", "…": "dots", "¡": "textexclamdown", "¿": "textquestiondown", "§": "S", "£": "pounds"},
+    **{"|": "textbar", "…": "dots", "¡": "textexclamdown", "¿": "textquestiondown"},
     **{"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "ı": "i"},
 }
 TEXT |= {character: f"\\{name}{{}}" for character, name in _TEXT_COMMANDS.items()}
@@ -29,6 +29,8 @@ _NAMES = zip(
     "αβγδεζηθικλμνξπρςστυφχψωΓΔΘΛΞΠΣΥΦΨΩℓ√·×÷±≤≥≠≈∞→←↔∈⊕⊗∘∧∨¬∩∪∂∇†•", f"{_GREEK} {_SYMBOLS}".split(), strict=True
 )
 MATHS = {character: "\\" + name for character, name in _NAMES} | {"−": "-", "°": r"^\circ", "⁄": "/"}
+# As text, these come from a font that a small installation has only as Type 3.
+MATHS |= {"$": r"\$", "§": r"\S", "£": r"\pounds"}
 # TeX has no command for a Greek letter that looks like a Latin one.
 TEXT |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
 ACCENTS = dict(
@@ -45,7 +47,9 @@ def escape(text: str) -> str:
 
 def _word(word: str) -> str:
     """TeX hyphenates no name with a digit or a slash in it, so a long one gets places to break."""
-    pieces = re.findall(r"[^/_@:=]{1,8}[/_@:=]?|.", word) if len(word) > LONGEST_WORD else [word]
+    pieces = (
+        re.findall(rf"[^/_@:=.-]{{1,{LONGEST_WORD - 4}}}[/_@:=.-]?|.", word) if len(word) > LONGEST_WORD else [word]
+    )
     return BREAK.join(map(_piece, pieces))
 
 

@@ -11,8 +11,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...core.phrases import count
 from ...core.records.runs import MAIN
-from ..analysis import Band, Evidence, RunEvidence
-from ..analysis.per_run import FEW_STEPS, Raced, at_few_steps, run_curves, run_flips
+from ..analysis import Band, Curve, Evidence, RunEvidence
+from ..analysis.per_run import FEW_STEPS, Named, Raced, RunFlips, at_few_steps, run_curves, run_flips
 from ..analysis.words.numbers import NOTHING, percent, plain, whole
 from .escaping import UNSET, escape
 
@@ -66,18 +66,21 @@ def _significant(value: float | None, digits: int = 3) -> str:
 
 
 def _findings(findings: Sequence[Mapping[str, Any]]) -> Table:
+    def heading(finding: Mapping[str, Any]) -> str:
+        why = f" (Undecided: {finding['reason']}. {finding['remedy']})" if "reason" in finding else ""
+        return "Primary: " * finding["primary"] + finding["claim"] + why
+
     def row(finding: Mapping[str, Any]) -> list[str]:
-        why = f" Undecided: {finding['reason']}. {finding['remedy']}" if "reason" in finding else ""
         interval, level = NOTHING, NOTHING
         if finding["interval"]:
             interval = "[{}, {}]".format(*map(_significant, finding["interval"]))
             level = f"{100 * finding['level']:.4g}%"
         estimate = _significant(finding["estimate"])
-        return [finding["claim"] + why, finding["verdict"], estimate, interval, level, str(finding["seeds"])]
+        return [finding["id"], finding["verdict"], estimate, interval, level, str(finding["seeds"])]
 
-    columns = [Column("Claim", 0.39, False), Column("Verdict", 0.145, False), Column("Estimate", 0.115)]
-    columns += [Column("Interval", 0.185), Column("Level", 0.09), Column("Seeds", 0.075)]
-    groups = [(each["id"] + " (primary)" * each["primary"], [row(each)]) for each in findings]
+    columns = [Column("Finding", 0.335, False), Column("Verdict", 0.155, False), Column("Estimate", 0.135)]
+    columns += [Column("Interval", 0.195), Column("Level", 0.1), Column("Seeds", 0.08)]
+    groups = [(heading(each), [row(each)]) for each in findings]
     return Table("Intervals are over seeds. A lead is a share of the step at which the model flips.", columns, groups)
 
 
@@ -100,6 +103,12 @@ def _race_cells(raced: Raced) -> list[str]:
     return [model, _step(race.signal_flip, race.horizon), lead, race.outcome.value]
 
 
+def _shows_accuracy(run: RunEvidence, flips: RunFlips, named: Named) -> bool:
+    """Whether a race is against the accuracy's own flip, and not a fall, a step of the loss or a coarser reading."""
+    signal = run.signals.get(named.name)
+    return bool(signal and signal.loss_step is None and flips.races[named].race.model_flip == flips.model_flip)
+
+
 def _flips(evidence: Evidence) -> Table:
     """A group for each condition and signal, since a page has no room for several signals side by side."""
     groups: dict[str, dict[str, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
@@ -108,7 +117,7 @@ def _flips(evidence: Evidence) -> Table:
             own, start = groups[part + _condition(run)], [run.id, str(run.seed)]
             for named, raced in flips.races.items():
                 own[f": {named.label}"].append([*start, *_race_cells(raced)])
-            if all(raced.race.model_flip != flips.model_flip for raced in flips.races.values()):  # or a race shows it
+            if not any(_shows_accuracy(run, flips, named) for named in flips.races):
                 own[""].append([*start, _step(flips.model_flip, flips.last_step), NOTHING, NOTHING, NOTHING])
     columns = [Column("Run", 0.2, False), Column("Seed", 0.1), Column("Model's flip", 0.18)]
     columns += [Column("Signal's flip", 0.18), Column("Lead", 0.16), Column("Outcome", 0.18)]
@@ -134,7 +143,7 @@ def _band_cells(band: Band, steps: Sequence[int]) -> list[str]:
 
 
 def _curves(evidence: Evidence) -> Table:
-    conditions: dict[str, dict[RunEvidence, Any]] = defaultdict(dict)
+    conditions: dict[str, dict[RunEvidence, dict[Named, Curve]]] = defaultdict(dict)
     for part, experiment in _experiments(evidence):
         for run, curves in run_curves(experiment).items():
             if curves:

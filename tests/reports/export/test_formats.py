@@ -81,7 +81,7 @@ def test_a_formula_stays_text_and_a_number_stays_a_number():
     ("text", "expected"),
     [
         ("plain words, 1.5 (so)", "plain words, 1.5 (so)"),
-        ("# $ % & _ { }", r"\# \$ \% \& \_ \{ \}"),
+        ("# $ % & _ { }", r"\# \ensuremath{\$} \% \& \_ \{ \}"),
         (r"\a ~ ^", r"\textbackslash{}a \textasciitilde{} \textasciicircum{}"),
         ("< > |", r"\textless{} \textgreater{} \textbar{}"),
         ("[a] *", "{[}a{]} {*}"),
