@@ -48,7 +48,7 @@ def escape(text: str) -> str:
 def _word(word: str) -> str:
     """TeX hyphenates no name with a digit or a slash in it, so a long one gets places to break."""
     pieces = (
-        re.findall(rf"[^/_@:=.-]{{1,{LONGEST_WORD - 4}}}[/_@:=.-]?|.", word) if len(word) > LONGEST_WORD else [word]
+        re.findall(rf"[^/_@:=.-]{{1,{LONGEST_WORD // 2}}}[/_@:=.-]?|.", word) if len(word) > LONGEST_WORD else [word]
     )
     return BREAK.join(map(_piece, pieces))
 
