@@ -64,7 +64,7 @@ class Plan:
                 notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
             if run.spec.train["compile"] and (run.untuned_because or not tuned):
                 notes.add("train.compile has no effect on the plain path.")
-            if run.spec.train["stop"] == "flip":
+            if run.spec.train.get("stop") == "flip":
                 notes.add("A run stops a little after its flip, so its final accuracies are those at the stop.")
         return sorted(notes) + self.remarks
 
