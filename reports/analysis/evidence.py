@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -71,16 +71,16 @@ class StoredArrays(Protocol):
 @dataclass(frozen=True)
 class _ArraysUntil:
     _whole: StoredArrays
-    _last: int
+    _knows: Callable[[int], bool]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._whole[name][: len(self.steps(name))]
+        return self._whole[name][[*map(self._knows, self._whole.steps(name))]]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._whole)
 
     def steps(self, name: str) -> list[int]:
-        return [step for step in self._whole.steps(name) if step <= self._last]
+        return [*filter(self._knows, self._whole.steps(name))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +104,12 @@ class RunEvidence:
     stages: Sequence[Stage] = ()
     planned_steps: int | None = None
     """What it would have trained for, had it not stopped at its flip."""
+    added_steps: Sequence[int] = ()
+    """Checkpoints that it filled in after it had seen its flip. That they exist gives the flip away."""
+
+    def knew(self, step: int, by: float) -> bool:
+        """Whether it had measured this checkpoint when it reached the step `by`."""
+        return step <= by and step not in self.added_steps
 
     @property
     def bar(self) -> float:
@@ -159,8 +165,11 @@ class Evidence:
 
     def until(self, step: int) -> Evidence:
         """What was known at a step. A forecast that is given only this cannot see the future."""
-        runs = [replace(run, arrays=_ArraysUntil(run.arrays, step)) for run in self.runs]
-        return replace(self, measurements=self.measurements[self.measurements.step <= step], runs=runs, parts={})
+        runs = [replace(run, arrays=_ArraysUntil(run.arrays, partial(run.knew, by=step))) for run in self.runs]
+        rows = self.measurements[self.measurements.step <= step]
+        if added := [(run.id, each) for run in self.runs for each in run.added_steps]:
+            rows = rows[~pd.MultiIndex.from_frame(rows[["run", "step"]]).isin(added)]
+        return replace(self, measurements=rows, runs=runs, parts={})
 
     @cached_property
     def experiments(self) -> list[Evidence]:

@@ -124,6 +124,7 @@ def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, 
         should_fail=record.get("should_fail", True),
         start=record.get("start", {}),
         stages=[Stage(**{key: stage[key] for key in Stage._fields}) for stage in stages],
-        planned_steps=spec.train["steps"] if len(stages) < 2 else None,
+        planned_steps=spec.train["steps"] if "stopped_at" in record else None,
+        added_steps=record.get("added_steps", ()),
         has_model=ALWAYS_MEASURED in run.probes,
     )

@@ -82,7 +82,8 @@ class TrainingRun:
             self.resumed_at, self.saved_state, self._files = saved.step, saved.trainer, saved.files
             self._recorder.rows |= saved.rows
             self._recorder.arrays, self.seconds = saved.arrays, saved.seconds
-        if len(self.training.stages) == 1 and ALWAYS_MEASURED in self._recorder.probes:
+        by_loss = "validation" in self.architecture.task.splits  # its accuracy's flip is not what is judged
+        if len(self.training.stages) == 1 and ALWAYS_MEASURED in self._recorder.probes and not by_loss:
             self._watch, rows = FlipWatch(accuracy_bar(self._audit)), self._recorder.rows[ALWAYS_MEASURED]
             for step, row in rows:
                 self._watch.see(step, row)

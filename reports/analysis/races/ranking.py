@@ -64,7 +64,7 @@ def ranking(evidence: Evidence, name: str, outcome: str) -> Ranking:
         """At the signal's last checkpoint in the first tenth of training, so that nothing later leaks in."""
         signal = evidence.signal_curve(run, name)
         assert signal is not None and curve is not None
-        step = signal.steps[signal.steps <= EARLY * signal.steps[-1]][-1]
+        step = max(each for each in signal.steps if run.knew(each, EARLY * (run.planned_steps or signal.steps[-1])))
         return float(curve.values[curve.steps == step][0])
 
     def correlation(predictor: Callable[[RunEvidence], float]) -> Estimate:

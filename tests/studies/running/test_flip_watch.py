@@ -116,6 +116,14 @@ def test_added_rows_are_those_of_a_run_that_planned_them(whole, tmp_path):
     assert all(np.array_equal(planned.runs[0].arrays[name], array) for name, array in first.arrays.items())
 
 
+def test_a_forecast_does_not_see_the_added_steps(whole):
+    known = whole._evidence().until(PLANNED[-2])
+    run, margins = known.runs[0], "behaviour/logit_margin"
+    assert min(run.added_steps) < PLANNED[-2]
+    assert list(known.accuracy(run).steps) == run.arrays.steps(margins) == PLANNED[:-1]
+    assert (run.arrays[margins] > 0).mean(1) == pytest.approx(known.accuracy(run).values)
+
+
 def test_a_stopped_run_is_the_start_of_the_whole_one(whole, stopped):
     evidence = stopped._evidence()
     for run, full, seen in zip(stopped.runs[:2], whole.runs, evidence.runs, strict=False):
