@@ -143,8 +143,8 @@ def whole_runs(rng):
             pace = rng.normal()
             runs.append(run := learning(rng, seed, typical, typical * np.exp(0.3 * pace), examples=200))
             run.signals = {
-                "rescaled copy": np.log(run.accuracy + 0.01),
-                "noisy copy": run.accuracy + 0.02 * rng.normal(size=len(run.steps)),
+                "rescaled copy": np.exp(run.curves["heldout_loss"]),
+                "noisy copy": run.curves["heldout_loss"] + 0.02 * rng.normal(size=len(run.steps)),
                 "count of steps": 1.0 * run.steps,
                 "planted: correlates 0.95 with a run's pace": np.sqrt(run.steps)
                 * (10 - 0.95 * pace + 0.31 * rng.normal()),

@@ -75,11 +75,16 @@ def evidence_of(runs, kinds=None, primary=("one",), **more):
             curves[name] = (values > 0 if kind == "margin" else values).mean(1) if by_example else values
         if any(signal.array for signal in signals.values()):
             labels = torch.zeros(run.logits.shape[1], dtype=torch.long)
-            outputs = [outputs_by_example(torch.from_numpy(each), labels).numpy() for each in run.logits]
+            outputs = [
+                outputs_by_example(torch.from_numpy(each), labels, labels[:, None][:, :0]).numpy()
+                for each in run.logits
+            ]
             arrays.update({"behaviour/logit_margin": run.margins, "behaviour/outputs": np.stack(outputs)})
         audit = AUDIT if run.logits is None else AUDIT | {"heldout": run.logits.shape[1]}
         point, task = {"task.difficulty": run.condition}, {"name": "simulated"}
-        made.append(RunEvidence(str(place), run.seed, run.regime, point, audit, signals, arrays, task, WORDS))
+        made.append(
+            RunEvidence(str(place), run.seed, run.regime, point, audit, signals, arrays, task, WORDS, model=task)
+        )
         columns += [(str(place), run.seed, metric, run.steps, values) for metric, values in curves.items()]
     ids, seeds, metrics, steps, values = zip(*columns, strict=True)
     sizes = list(map(len, steps))

@@ -1,5 +1,7 @@
 """What the model's outputs show."""
 
+from itertools import combinations
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -11,6 +13,7 @@ from .probe import Measurement, Probe, Row
 from .scores import margin, share_positive
 
 NEAREST_GAPS, SPREAD_GAPS = 16, 8
+POOLED_POSITIONS = 4
 
 
 def logit_gaps(logits: Float[Tensor, "example cls"], labels: Int[Tensor, " example"]) -> Float[Tensor, "example rival"]:
@@ -19,19 +22,34 @@ def logit_gaps(logits: Float[Tensor, "example cls"], labels: Int[Tensor, " examp
     return (true - logits).scatter(1, labels[:, None], torch.inf).sort(1).values[:, :-1]
 
 
-def outputs_by_example(logits: Float[Tensor, "example cls"], labels: Int[Tensor, " example"]) -> Tensor:
+def _groupings(n_positions: int) -> list[tuple[int, ...]]:
+    """Each of the last few positions, and each pair of them."""
+    last = range(n_positions)[-POOLED_POSITIONS:]
+    return [*combinations(last, 1), *combinations(last, 2)]
+
+
+def _group_means(values: Tensor, keys: Int[Tensor, " example"]) -> Tensor:
+    groups = keys.unique(return_inverse=True)[1]
+    return (groups.bincount(values.double()) / groups.bincount())[groups]
+
+
+def outputs_by_example(
+    logits: Float[Tensor, "example cls"], labels: Int[Tensor, " example"], tokens: Int[Tensor, "example position"]
+) -> Tensor:
     """What a forecast may know of an example without a look inside the model.
 
-    The columns are its true logit, the log probability of its label, the mean margin of the examples with that label,
-    and then its gaps: of many, the nearest and an even spread of the rest.
+    The columns are its true logit, log probability and rank; the mean margin and log probability of the examples that
+    share its label, a token or two tokens; and then its gaps: of many, the nearest and an even spread of the rest.
     """
     gaps = logit_gaps(logits, labels)
-    by_label = labels.bincount(gaps[:, 0].double())[labels] / labels.bincount()[labels]
+    true, log_probability = (each.gather(1, labels[:, None])[:, 0] for each in (logits, logits.log_softmax(1)))
+    keys = [labels, *((tokens[:, each[0]] << 31) + tokens[:, each[-1]] for each in _groupings(tokens.shape[1]))]
+    pooled = [_group_means(values, key) for key in keys for values in (gaps[:, 0], log_probability)]
+    rank = (gaps <= 0).sum(1)
     if gaps.shape[1] > NEAREST_GAPS + SPREAD_GAPS:
         spread = torch.linspace(NEAREST_GAPS, gaps.shape[1] - 1, SPREAD_GAPS).long()
         gaps = torch.cat([gaps[:, :NEAREST_GAPS], gaps[:, spread]], 1)
-    true, log_probability = (each.gather(1, labels[:, None]) for each in (logits, logits.log_softmax(1)))
-    columns = torch.column_stack([true, log_probability, by_label, gaps])[gap_examples(len(labels))]
+    columns = torch.column_stack([true, log_probability, rank, *pooled, gaps])[gap_examples(len(labels))]
     return columns.clamp(-6e4, 6e4).half()
 
 
@@ -45,8 +63,9 @@ class Behaviour(Probe):
         return 4
 
     @staticmethod
-    def sample_bytes(n_heldout: int, n_classes: int) -> int:
-        return 2 * len(range(n_heldout)[gap_examples(n_heldout)]) * (3 + min(n_classes - 1, NEAREST_GAPS + SPREAD_GAPS))
+    def sample_bytes(n_heldout: int, n_classes: int, n_positions: int) -> int:
+        columns = 5 + 2 * len(_groupings(n_positions)) + min(n_classes - 1, NEAREST_GAPS + SPREAD_GAPS)
+        return 2 * len(range(n_heldout)[gap_examples(n_heldout)]) * columns
 
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         queries, readout = checkpoint.queries, self.task.readout
@@ -72,5 +91,5 @@ class Behaviour(Probe):
         above = (logit_gaps(heldout, labels) <= 0).sum(1).double()  # a tie counts against the answer
         rows.append(Row("answer_rank", float(above.mean()) + 1, position=readout))
         rows.extend(Row(f"top{k}_accuracy", float((above < k).double().mean()), position=readout) for k in TOP_K)
-        arrays = {"logit_margin": margins["none"].clone(), "outputs": outputs_by_example(heldout, labels)}
-        return Measurement(rows, arrays)
+        outputs = outputs_by_example(heldout, labels, self.task.heldout.tokens.to(labels))
+        return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs})

@@ -95,7 +95,7 @@ class Probe(ABC, Generic[OptionsT]):
         return 0
 
     @staticmethod
-    def sample_bytes(n_heldout: int, n_classes: int) -> int:
+    def sample_bytes(n_heldout: int, n_classes: int, n_positions: int) -> int:
         """What those of its arrays take that hold only a sample of the examples."""
         return 0
 

@@ -234,9 +234,9 @@ class Evidence:
         return curve
 
     def signal_curve(self, run: RunEvidence, name: str) -> Curve | None:
-        """None where the run lacks the signal, has it by subtask, or has no value (no two symbols are synonyms)."""
+        """None where the run lacks the signal, has it by subtask, or ever has no finite value for it."""
         curve = self.curve(run, Series.of(run.signals[name])) if name in run.signals else None
-        return None if curve is None or np.isnan(curve.values).any() else curve
+        return None if curve is None or not np.isfinite(curve.values).all() else curve
 
     def _select(self, series: Series) -> dict[str, Curve]:
         check_control(self.metric(series.metric), series.control)

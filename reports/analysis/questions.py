@@ -41,7 +41,12 @@ class Answers:
 
     @property
     def early(self) -> bool:
-        return bool({"precedence", "onset"} & {*self.passed})
+        """The onset looks only at runs that flip, and so cannot excuse false alarms."""
+        return bool({"precedence", "onset"} & {*self.passed}) and not self.cries_wolf
+
+    @property
+    def cries_wolf(self) -> bool:
+        return self["precedence"] is Verdict.UNRELIABLE and self.lead is not None and self.lead.cries_wolf
 
     @property
     def informs(self) -> bool:
@@ -50,6 +55,8 @@ class Answers:
     @property
     def not_early(self) -> bool:
         """A signal that never reaches its bar may still move early, so there the onset has the say."""
+        if self.cries_wolf:
+            return True
         if self.lead is None or self.lead.misses or self["precedence"] is Verdict.VOID:
             no_plateau = self["onset"] is Verdict.VOID and self["precedence"] in NOT_FIRST
             return self["onset"] is Verdict.REFUTED or no_plateau
@@ -64,6 +71,7 @@ class Answers:
         )
         if self["precedence"] is Verdict.SLIGHTLY_EARLIER:
             text, failed = f"{text} It crosses first, but by less than a tenth.", failed[1:]
+        text += " Too many of its alarms are false." * self.cries_wolf
         rest = [
             f"{word}: {listed(map(NAMES.__getitem__, each))}."
             for word, each in (("Failed", failed), ("Undecided", undecided))
@@ -72,9 +80,9 @@ class Answers:
         return " ".join([text, *rest])
 
 
-def opening(answers: list[Answers]) -> str:
+def opening(answers: list[Answers], n_named: int, verdict: Verdict) -> str:
     """Never a yes on order alone, since readings of the outputs come first too."""
-    signals = f"{count(len(answers), 'signal')} named before training"
+    signals = f"{count(n_named, 'signal')} named before training"
     if yes := sum(each.early and each.informs for each in answers):
         return f"Yes, for {yes} of {signals}"
     if early := [each for each in answers if each.early]:
@@ -87,13 +95,13 @@ def opening(answers: list[Answers]) -> str:
     if any(each.informs for each in answers):
         return "Not shown to be earlier, but it tells more than the outputs"
     late = sum(each.not_early for each in answers)
-    return (
-        "No"
-        if late == len(answers)
-        else f"No for {late} of {signals}, and undecided for the rest"
-        if late
-        else "Undecided"
-    )
+    if late == len(answers):
+        return "No"
+    rest = {
+        Verdict.REFUTED: "not shown to be earlier, and no addition to the outputs",
+        Verdict.VOID: "beyond what this study can test",
+    }.get(verdict, "undecided")
+    return f"No for {late} of {signals}, and {rest} for the rest" if late else rest.capitalize()
 
 
 class Questions(Analysis):
@@ -103,8 +111,8 @@ class Questions(Analysis):
             lead.signal.name: lead for over in (False, True) for lead in leads(evidence, over_loss_steps=over)
         }
         self._falls = {fall.lead.signal.name: fall for fall in falls(self)}
-        primary = (signal for name, signal in evidence.signals.items() if name in evidence.primary)
-        self.answers = [self._ask(signal) for signal in primary if self._is_measured(signal)]
+        self._named = [signal for name, signal in evidence.signals.items() if name in evidence.primary]
+        self.answers = [self._ask(signal) for signal in self._named if self._is_measured(signal)]
         for each in self.answers:
             self.findings += [
                 one for question, one in each.findings.items() if question != "precedence" or each.signal.kind == "free"
@@ -180,10 +188,10 @@ class Questions(Analysis):
             pending = (own[name] for name in ("information", "precedence", "onset") if own[name].reason)
             deciding = next(pending, deciding)
             verdict = Verdict.INCONCLUSIVE if deciding.reason else Verdict.VOID
-        summary, details = (
-            f"{opening(self.answers)}. {best.sentence()}",
-            {"passed": {a.signal.name: a.passed for a in self.answers}},
-        )
+        summary = f"{opening(self.answers, len(self._named), verdict)}. {best.sentence()}"
+        if lacking := [signal.label for signal in self._named if not self._is_measured(signal)]:
+            summary += f" No run has a finite value at every checkpoint for the {listed(lacking)}."
+        details = {"passed": {each.signal.name: each.passed for each in self.answers}}
         return replace(
             deciding, id="answer", claim=CLAIM, verdict=verdict, summary=summary, details=details, primary=False
         )

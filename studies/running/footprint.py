@@ -13,11 +13,12 @@ MAPPED_BYTES = 1700 * 10**6  # address space that a process reserves and does no
 def array_bytes(run: PlannedRun) -> int:
     """Of the arrays that grow with the task. They are held until the run ends."""
     stored, total = set(run.spec.training().stored_steps()), 0
+    _, _, _, *alphabets = run.shape
     for request in run.probes:
         probe = PROBES.load(request.name)
         for step in request.steps(run.spec):
             total += run.n_heldout * probe.example_bytes(run.n_sites, step in stored)
-            total += probe.sample_bytes(run.n_heldout, run.n_classes)
+            total += probe.sample_bytes(run.n_heldout, run.n_classes, len(alphabets))
     return total
 
 

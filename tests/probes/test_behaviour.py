@@ -19,7 +19,10 @@ def test_the_soft_readings_agree_with_scikit_learn():
 
 def test_an_examples_outputs_hold_its_sorted_gaps_and_stay_small_for_a_large_task():
     logits, labels = torch.tensor([[3.0, 1.0, 5.0], [0.0, 2.0, 1.0], [1.0, 0.0, 0.0]]), torch.tensor([0, 1, 0])
-    found = outputs_by_example(logits, labels).float().numpy()
-    assert found[:, [0, 2, 3, 4]].tolist() == [[3, -0.5, -2, 2], [2, 1, 1, 2], [1, -0.5, 1, 1]]
+    found = outputs_by_example(logits, labels, torch.tensor([[7], [7], [8]])).float().numpy()
+    true, _, rank, by_label, _, by_token, _, *gaps = found.T.tolist()
+    assert (true, rank, gaps) == ([3, 2, 1], [1, 0, 0], [[-2, 1, 1], [2, 2, 1]])
+    assert (by_label, by_token) == ([-0.5, 1, -0.5], [-0.5, -0.5, 1])
     assert found[0, 1] == pytest.approx(3 - np.log(np.exp([3, 1, 5]).sum()), abs=1e-2)
-    assert outputs_by_example(torch.randn(9000, 113), torch.arange(9000) % 113).shape == (1000, 27)
+    large = outputs_by_example(torch.randn(9000, 113), torch.arange(9000) % 113, torch.randint(9, (9000, 64)))
+    assert large.shape == (1000, 49)

@@ -29,13 +29,37 @@ def _judged(blank: Finding, gain: Estimate, smallest: float, summary: str, **det
     return Finding(blank.id, blank.claim, verdict, gain, summary, details, bounds=bounds)
 
 
+class _Baseline:
+    """What the settings and the outputs say of the runs at one landmark."""
+
+    def __init__(self, cohort: Cohort) -> None:
+        self.cohort = cohort
+        self._curves = [each for curve in output_curves(cohort.known) if (each := cohort.features([curve])).size]
+        self._known = np.column_stack([settings_of(cohort.runs), *self._curves])
+        self._errors: dict[int, np.ndarray] = {}
+
+    def errors(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Without the signal, and with it.
+
+        A ridge penalises a repeated column less, so a mere copy of the best output would seem to help. The forecast
+        without the signal therefore repeats the output that is most like it.
+        """
+        own = self.cohort.features([partial(Evidence.signal_curve, name=name)])
+        if not own.size or not self._curves:
+            return self.cohort.errors(self._known), self.cohort.errors(np.column_stack([self._known, own]))
+        nearest = int(np.argmax([np.abs((own * each).sum(0)).sum() for each in self._curves]))
+        if nearest not in self._errors:
+            self._errors[nearest] = self.cohort.errors(np.column_stack([self._known, self._curves[nearest]]))
+        return self._errors[nearest], self.cohort.errors(np.column_stack([self._known, own]))
+
+
 class Information:
     """It keeps the forecasts from the outputs alone, which signals share."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._forecasters: dict[str, TurnForecaster] = {}
-        self._baselines: dict[str, list[tuple[Cohort, np.ndarray, np.ndarray]]] = {}
+        self._baselines: dict[str, list[_Baseline]] = {}
 
     def finding(self, signal: Signal, blank: Finding) -> Finding:
         """`blank` has the id and the claim, and is inconclusive."""
@@ -67,13 +91,9 @@ class Information:
         summary += f"The signal adds {with_interval(gain, signed)}; {SMALLEST_AUROC_GAIN} would count."
         return _judged(blank, gain, SMALLEST_AUROC_GAIN, summary, unit="AUROC, per example", outputs_alone=auroc)
 
-    def _from_outputs(self, flips: dict[RunEvidence, float | None]) -> list[tuple[Cohort, np.ndarray, np.ndarray]]:
-        """At each landmark: the runs, what the settings and the outputs say of them, and the errors with that alone."""
+    def _at_landmarks(self, flips: dict[RunEvidence, float | None]) -> list[_Baseline]:
         if (key := repr([(run.id, flip) for run, flip in flips.items()])) not in self._baselines:
-            self._baselines[key] = []
-            for cohort in cohorts(self._evidence, flips, FEWEST_RUNS):
-                outputs = np.column_stack([settings_of(cohort.runs), cohort.features(output_curves(self._evidence))])
-                self._baselines[key].append((cohort, outputs, cohort.errors(outputs)))
+            self._baselines[key] = [*map(_Baseline, cohorts(self._evidence, flips, FEWEST_RUNS))]
         return self._baselines[key]
 
     def _per_run(self, signal: Signal, runs: list[RunEvidence], blank: Finding) -> Finding:
@@ -83,10 +103,9 @@ class Information:
             return replace(
                 blank, summary="The model flipped in no run, so there is nothing to forecast.", obstacle=Reason.NO_FLIP
             )
-        for cohort, outputs, alone in self._from_outputs(flips):
-            both = np.column_stack([outputs, cohort.features([partial(Evidence.signal_curve, name=signal.name)])])
-            rows += zip((run.seed for run in cohort.runs), alone, cohort.errors(both), strict=True)
-            steps.append(f"{cohort.step:,}")
+        for baseline in self._at_landmarks(flips):
+            rows += zip((run.seed for run in baseline.cohort.runs), *baseline.errors(signal.name), strict=True)
+            steps.append(f"{baseline.cohort.step:,}")
         if not rows:
             summary = (
                 "The signal is one number per checkpoint, so it is judged by a forecast of whole runs. That needs "

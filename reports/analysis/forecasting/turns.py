@@ -58,9 +58,7 @@ class TurnForecaster:
                 self.moments.append(each := found[place])
                 known = outputs[measured.index(each.step)][each.wrong].astype(np.float32)
                 shared = np.tile([each.step, np.interp(each.step, *evidence.accuracy(run)), *setting], (len(known), 1))
-                rows.append(
-                    pd.DataFrame(np.column_stack([shared, (known[:, 3:] <= 0).sum(1), known]), dtype=np.float32)
-                )
+                rows.append(pd.DataFrame(np.column_stack([shared, known]), dtype=np.float32))
         # A task with fewer classes has fewer gaps, and the trees take the rest as missing.
         self._outputs = pd.concat(rows).to_numpy() if rows else np.zeros((0, 0))
 

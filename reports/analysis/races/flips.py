@@ -120,7 +120,9 @@ def race(evidence: Evidence, run: RunEvidence, name: str) -> Race | None:
     curve, bar = Curve(curve.steps, signal.rises * curve.values), signal.rises * bar
     # A probe added later has only the stored checkpoints; the model's flip is then placed on the same ones.
     model_flip, own_flip = flip_step(on_steps(accuracy, curve.steps), model_bar), flip_step(accuracy, model_bar)
-    signal_flip = flip_step(curve, bar, until=model_flip)
+    # A run that stopped after its flip left a later crossing no time to hold.
+    held = Curve(*(np.pad(each, (0, HOLD - 1), "edge") for each in curve)) if run.planned_steps else curve
+    signal_flip = flip_step(held, bar, until=model_flip)
     return Race(
         run=run,
         model_flipped=model_flip is not None or own_flip is not None,
@@ -131,7 +133,7 @@ def race(evidence: Evidence, run: RunEvidence, name: str) -> Race | None:
         climbing=still_climbing(accuracy, model_bar, run.cooldown),
         untrained_passes=bool(no_room or curve.values[0] > bar or accuracy.values[0] > model_bar),
         falls_back=bool(signal_flip and curve.values[-1] <= bar),
-        blip=flip_step(curve, bar) != signal_flip,
+        blip=flip_step(held, bar) != signal_flip,
     )
 
 

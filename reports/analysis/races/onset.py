@@ -117,6 +117,8 @@ def onset_finding(evidence: Evidence, signal: Signal, blank: Finding) -> Finding
     if not total.mean or (total.seeds >= FEWEST_SEEDS and not (total.above(0) or total.below(0))):
         summary += " The signal's change up to the flip has no clear direction."
         return replace(blank, summary=summary, obstacle=Reason.WIDE_INTERVAL, seeds_needed=seeds_to_clear(total, [0]))
+    if signal.kind != "free" and signal.rises * total.mean < 0:
+        return replace(blank, verdict=Verdict.REFUTED, summary=f"{summary} The signal moves away from its ideal.")
     shares = on_plateau / total.mean
     summary += f" Of the signal's change up to the flip, {percent(pooled(shares).mean or 0)} happens there"
     details = {"share": pooled(shares).mean}

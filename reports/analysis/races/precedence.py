@@ -62,9 +62,10 @@ class Lead:
     def _log_ratios(self) -> Estimate:
         """Of the signal's flip over the model's. A plain ratio is skewed, and its t-interval errs too often.
 
-        Where the signal often fails to flip, it takes the last step there, which gives only a bound.
+        Where the signal often fails to flip, it takes the last step there, which gives only a bound. So it does in a
+        run that stopped after its flip, since leaving those out would drop just the late crossings.
         """
-        shares = ((each.run.seed, each.lead_at_most if self.misses else each.lead) for each in self.timed)
+        shares = ((e.run.seed, e.lead_at_most if self.misses or e.run.planned_steps else e.lead) for e in self.timed)
         return over_seeds(((seed, log1p(-lead)) for seed, lead in shares if lead is not None), self.level)
 
     @cached_property
@@ -241,7 +242,9 @@ class Lead:
             f"The signal alone flipped in {self.alarms(improving, 'flip')}"
         )
         if self.never_flipped and not self.misses:
-            text += f" The lead leaves out {count(self.never_flipped, 'run')} in which the signal never flipped."
+            stopped = any(each.run.planned_steps for each in self.timed if each.signal_flip is None)
+            text += f" The lead {'takes the last step of' if stopped else 'leaves out'} "
+            text += f"{count(self.never_flipped, 'run')} in which the signal never flipped."
         if self.coarse and not self.undecidable[0]:
             text += f" It leaves out {listed(self.coarse)}, where the checkpoints around the flip are too far apart."
         if self.unmeasured:

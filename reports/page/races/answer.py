@@ -40,17 +40,16 @@ def with_first_screen(evidence: Evidence, sections: Sequence[Section]) -> list[S
 
 
 def _left_out(evidence: Evidence) -> list[Block]:
-    texts = [f"Left out: {count(len(evidence.missing), 'run')} that failed or did not finish."] * bool(evidence.missing)
-    for signal in (each for name, each in evidence.signals.items() if name in evidence.primary and each.kind == "free"):
-        if evidence.main and not any(evidence.signal_curve(run, signal.name) for run in evidence.main):
-            texts.append(f"The signal {signal.name} was named before training, but no run measured {signal.metric}.")
-    return [*map(Paragraph, texts)]
+    text = f"Left out: {count(len(evidence.missing), 'run')} that failed or did not finish."
+    return [Paragraph(text)] if evidence.missing else []
 
 
 def _race(evidence: Evidence, asked: Section | None, further: Sequence[str] = ()) -> Section:
     primary = primary_leads(evidence)
     told = sorted(primary, key=lambda lead: lead.verdict is not Verdict.PRECEDES)
-    why = "no primary signal was measured" if evidence.main else "no main run finished"
+    named = any(name in evidence.signals for name in evidence.primary)
+    why = "no primary signal was measured" + ", with a finite value at every checkpoint" * named
+    why = why if evidence.main else "no main run finished"
     blocks: list[Block] = [Paragraph(asked.answers[0] if asked else f"There is no answer, because {why}.", lead=True)]
     texts = [*(lead.sentence() for lead in told), *(lead.tally() for lead in told[:1]), looks_note(evidence), *further]
     shortcut = main_runs(evidence).keep(lambda run: accuracy_base(run.audit) < run.audit["floor"])

@@ -11,6 +11,7 @@ from simulated_studies import BAR, NEVER, STEPS, Run, evidence_of, learning
 
 from reachlens.reports.analysis.findings import Reason
 from reachlens.reports.analysis.forecasting.landmarks import cohorts, output_curves
+from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.report import Report
 
 FLAT = np.full(len(STEPS), 0.1)
@@ -54,7 +55,7 @@ def test_a_signal_that_fires_in_twenty_runs_of_which_three_flip_is_unreliable():
 @pytest.mark.parametrize(("later", "verdict"), [(FLAT, "lags"), (rising(500), "no earlier")])
 def test_a_blip_is_no_flip(later, verdict):
     blip = np.where((STEPS >= 5) & (STEPS <= 19), 0.9, later)
-    found = reported([curves(rising(500 + seed), blip, seed) for seed in range(5)])[0]["precedence/s"]
+    found = reported([curves(rising(500), blip, seed) for seed in range(5)])[0]["precedence/s"]
     assert found["verdict"] == verdict
     assert found["estimate"] == (None if verdict == "lags" else pytest.approx(0, abs=0.01))
     assert "an earlier crossing did not last" in found["summary"]
@@ -138,6 +139,54 @@ def test_a_soft_reading_precedes_and_is_no_yes():
 def foretelling(run, flip, rng):
     """Positive on an example well before the model gets it right."""
     return np.log(np.maximum(run.steps[:, None], 1e-3) / (0.4 * flip)) + 0.25 * run.pace
+
+
+def test_an_onset_does_not_excuse_false_alarms():
+    rng, runs = np.random.default_rng(0), []
+    for seed, place in np.ndindex(5, 5):
+        regime, flip = "main" if place < 4 else "random-labels", 600 if place in (0, 4) else NEVER
+        runs.append(run := learning(rng, seed, place % 4, flip if regime == "main" else NEVER, regime))
+        run.signals = {"s": rising(170) if regime == "main" else FLAT}
+        run.curves["heldout_accuracy"] = run.accuracy if place == 0 else FLAT
+    found, answer = reported(runs)
+    assert (found["precedence/s"]["verdict"], found["onset/s"]["verdict"]) == ("unreliable", "supported")
+    assert answer.startswith("No. ") and "Too many of its alarms are false" in answer
+
+
+def test_a_move_away_from_the_ideal_is_no_onset():
+    runs = learnt(lambda *each: 0.6 - climbing(*each), controls=True)
+    assert [reported(runs, kind)[0]["onset/s"]["verdict"] for kind in ("scale", "free")] == ["refuted", "supported"]
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_signal_without_a_finite_value_is_counted_and_named(value):
+    runs = learnt(foretelling)
+    for run in runs:
+        run.signals["t"] = np.where(run.steps > 0, run.accuracy, value)
+    answer = Report(evidence_of(runs, {"t": "scale"}, ["s", "t"])).sections[0].blocks[0].text
+    assert answer.startswith("Yes, for 1 of 2 signals") and "finite value at every checkpoint for the t." in answer
+
+
+def test_a_late_crossing_just_before_a_stop_is_no_miss():
+    steps = STEPS[STEPS < 830]
+    runs = [Run(n, 0, {"heldout_accuracy": rising(500 + n, steps)}, steps=steps) for n in range(5)]
+    for run in runs:
+        run.signals = {"s": rising(750, steps)}
+    whole = evidence_of(runs, None, ["s"])
+    stopped = replace(whole, runs=[replace(run, planned_steps=1800) for run in whole.runs])
+    assert [leads(each)[0].never_flipped for each in (whole, stopped)] == [5, 0]
+    assert leads(stopped)[0].estimate.mean == pytest.approx(-0.5, abs=0.02)
+
+
+def test_a_copy_of_the_one_telling_output_adds_nothing_to_a_forecast_of_runs():
+    rng, runs = np.random.default_rng(0), []
+    for seed, pace in enumerate(rng.normal(size=24)):
+        noise = {key: rng.normal(size=len(STEPS)) for key in ("answer_rank", *(f"top{k}_accuracy" for k in (2, 3, 5)))}
+        runs.append(run := Run(seed, 0, noise | {"heldout_accuracy": rising(600 * np.exp(0.3 * pace)).round(1)}))
+        run.curves["heldout_loss"] = 2 - 0.002 * np.sqrt(STEPS) * (5 - pace)
+        run.signals = {"s": -np.exp(run.curves["heldout_loss"])}
+    found = reported(runs, "free")[0]["information/s"]
+    assert (found["verdict"], found["estimate"]) == ("refuted", pytest.approx(0, abs=1e-6))
 
 
 def test_a_signal_that_is_early_and_informative_is_a_yes_whatever_its_scale():
