@@ -20,6 +20,7 @@ from reachlens.probes import PROBES
 from reachlens.probes.catalogue import DECLARED
 from reachlens.reports import contents, report
 from reachlens.studies.planning.plan import plan
+from reachlens.studies.running import estimating
 from reachlens.studies.source.reading import builtins
 from reachlens.tasks import TASKS
 
@@ -104,10 +105,10 @@ def test_each_command_is_accepted(name, typed, tiny_size, monkeypatch):
     def only_parse(*arguments, **options):
         raise typer.Exit
 
-    monkeypatch.setattr(studies, "compare", only_parse)
-    for call, stand_in in {"run": only_plan, "estimate": only_plan, "probe": only_parse, "report": only_parse}.items():
-        monkeypatch.setattr(studies, call, stand_in)
-    monkeypatch.setattr(studies, "export", only_parse)
+    monkeypatch.setattr(studies, "run", only_plan)
+    monkeypatch.setattr(estimating, "estimate", only_plan)
+    for call in ("probe", "report", "compare", "export"):
+        monkeypatch.setattr(studies, call, only_parse)
     for command in commands_on(name):
         typed(command)
     assert len(planned) == sum(command[0] == "run" for command in commands_on(name))

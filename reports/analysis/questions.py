@@ -98,10 +98,10 @@ def opening(answers: list[Answers], n_named: int, verdict: Verdict) -> str:
     if late == len(answers):
         return "No"
     rest = {
-        Verdict.REFUTED: "not shown to be earlier, and no addition to the outputs",
+        Verdict.REFUTED: "not shown to be earlier, and adds nothing to the outputs",
         Verdict.VOID: "beyond what this study can test",
     }.get(verdict, "undecided")
-    return f"No for {late} of {signals}, and {rest} for the rest" if late else rest.capitalize()
+    return f"No for {late} of {signals}. For the rest: {rest}" if late else rest.capitalize()
 
 
 class Questions(Analysis):

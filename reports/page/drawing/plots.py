@@ -61,7 +61,7 @@ def _lines(panel: LinePanel) -> Figure:
     lines = [line for line in panel.lines if line.band]
     labelled = sum(bool(line.label) for line in lines)
     figure, axes = frame(panel, height=2.0, left=0.72 + 0.08 * panel.log_y, below=0.165 * labelled - 0.03)
-    drawn = set()
+    drawn, keys = set(), []
     for place, line in enumerate(lines):
         steps, mean, half = np.broadcast_arrays(line.band.steps, line.band.mean, line.band.half_width)
         if panel.log_x:
@@ -69,7 +69,8 @@ def _lines(panel: LinePanel) -> Figure:
         drawn |= set(steps)
         marker = "o" if len(steps) <= 12 and line.shaded else None
         style: dict[str, Any] = {"color": line.colour, "lw": 1.7 if line.shaded else 1.1, "zorder": 3 - place / 100}
-        axes.plot(steps, mean, linestyle=line.style, marker=marker, ms=3, label=line.label, **style)
+        key = axes.plot(steps, mean, linestyle=line.style, marker=marker, ms=3, label=line.label, **style)
+        keys += key * bool(line.label)
         if line.shaded:
             axes.fill_between(steps, mean - half, mean + half, color=line.colour, alpha=0.15, lw=0)
     if panel.log_x and drawn:
@@ -98,7 +99,8 @@ def _lines(panel: LinePanel) -> Figure:
     if labelled:
         longest = max(len(line.label) for line in lines)
         left, size = (0.15, 8.5) if longest <= 50 else (0.01, min(8.5, 500 / longest))
-        figure.legend(loc="lower left", bbox_to_anchor=(left, 0), borderaxespad=0, fontsize=size)
+        # Left to find its own entries, a legend skips a label that starts with an underscore.
+        figure.legend(handles=keys, loc="lower left", bbox_to_anchor=(left, 0), borderaxespad=0, fontsize=size)
     return figure
 
 

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from reachlens.reports.analysis.races.ranking import ranking
 from reachlens.reports.analysis.statistics import auroc, over_seeds
 from reachlens.reports.analysis.verdicts import exceeds, stays_under
 from reachlens.reports.analysis.words.numbers import Cell, percent_for
-from reachlens.reports.page.races import answer
 
 STEPS = np.arange(0, 1001, 20)
 FLAT = np.full(len(STEPS), 0.06)
@@ -48,26 +46,27 @@ def test_flip_step(values, expected):
 @pytest.mark.parametrize(
     ("flips", "verdict", "lead"),
     [
-        ([290, 300, 310], "precedes", 0.25),
-        ([490, 500, 510], "lags", -0.25),
-        ([379, 380, 381], "no earlier", 0.05),
-        ([100, 300, 500], "inconclusive", 0.25),
-        ([299, 301], "inconclusive", 0.25),
-        ([10**6] * 3, "lags", -1.5),  # never flips, so it takes step 1,000
+        ([288, 300, 312.5], "precedes", 0.25),
+        ([480, 500, 500**2 / 480], "lags", -0.25),
+        ([379, 380, 380**2 / 379], "slightly earlier", 0.05),
+        ([399, 400, 400**2 / 399], "no earlier", 0),
+        ([180, 300, 500], "inconclusive", 0.25),
+        ([288, 312.5], "inconclusive", 0.25),
+        ([10**6] * 3, "lags", None),
     ],
 )
 def test_verdicts(flips, verdict, lead, evidence_from):
     finding = leads(evidence_from(STEPS, runs_with(flips)))[0].finding().as_json()
-    assert (finding["verdict"], finding["seeds"]) == (verdict, len(flips))
-    assert finding["estimate"] == pytest.approx(lead)
+    assert (finding["verdict"], finding["flipped"]) == (verdict, len(flips))
+    assert finding["estimate"] == pytest.approx(lead, abs=1e-6)
 
 
-def test_a_signal_that_never_flips_is_said_to_whatever_its_verdict(evidence_from):
+def test_a_signal_that_never_flips_is_said_to(evidence_from):
     def lead(signal_flip):
         runs = [run for flip in (200, 500, 900) for run in runs_with([signal_flip], flip)]
         return leads(evidence_from(STEPS, runs))[0]
 
-    assert lead(10**6).verdict == lead(500).verdict == "inconclusive"
+    assert (lead(10**6).verdict, lead(500).verdict) == ("lags", "inconclusive")
     assert "never flips" in lead(10**6).sentence()
     assert "cannot tell" in lead(500).sentence()
 
@@ -198,26 +197,12 @@ def test_a_narrow_interval_keeps_its_width_in_print(spread, text):
 
 
 def test_the_lead_is_also_given_on_the_conditions_that_seeds_share(evidence_from):
-    dense = runs_with([280, 300, 320])
+    dense = runs_with([288, 300, 312.5])
     assert leads(evidence_from(STEPS, dense))[0].caveat() == ""
     lucky = runs_with([100])[0] | {"seed": 2, "density": 0.4}
     unprobed = {"accuracy": FLAT, "signals": {}, "seed": 0, "density": 0.4}
     finding = leads(evidence_from(STEPS, [*dense, lucky, unprobed]))[0].finding().as_json()
-    assert finding["estimate"] == pytest.approx((0.3 + 0.25 + (0.2 + 0.75) / 2) / 3)
+    assert finding["estimate"] == pytest.approx(1 - (288 * 300 * (312.5 * 100) ** 0.5) ** (1 / 3) / 400)
     assert finding["shared_conditions"]["estimate"] == pytest.approx(0.25)
-    assert "on the 1 condition that they share, the lead is 25% (95% interval 13% to 37%" in finding["summary"]
+    assert "on the 1 condition that they share, the lead is 25% (95% interval 17% to 32%" in finding["summary"]
     assert "not measured in 1 other run" in finding["summary"]
-
-
-@pytest.mark.parametrize(
-    ("verdicts", "opening"),
-    [
-        (["precedes", "lags"], "Yes, for 1 of 2 signals"),
-        (["no earlier", "lags"], "No. "),
-        (["no earlier", "inconclusive"], "No for 1 of 2 signals"),
-        (["inconclusive", "inconclusive"], "Undecided. "),
-    ],
-)
-def test_the_opening_answer_counts_every_primary_signal(verdicts, opening):
-    primary = [SimpleNamespace(verdict=verdict, sentence=str) for verdict in verdicts]
-    assert answer._answer(SimpleNamespace(main=["a run"]), primary).startswith(opening)

@@ -242,3 +242,19 @@ def test_a_forecast_cannot_see_past_its_landmark():
         [c.features(output_curves(each)) for c in cohorts(each, flips, 5)] for each in (evidence, altered)
     )
     assert [np.array_equal(a, b) for a, b in zip(honest, spoilt, strict=True)] == [True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("ratios", "opening"),
+    [
+        (([0.5] * 3, [2] * 3), "Earlier, but not shown to tell more"),
+        (([1] * 3, [2] * 3), "No. "),
+        (([1] * 3, [0.5, 1, 1.5]), "No for 1 of 2 signals"),
+        (([0.5, 1, 1.5],) * 2, "Undecided. "),
+    ],
+)
+def test_the_opening_answer_counts_every_primary_signal(ratios, opening):
+    runs = [curves(rising(400), FLAT, seed) for seed in range(3)]
+    for run, (a, b) in zip(runs, zip(*ratios, strict=True), strict=True):
+        run.signals = {"a": rising(400 * a), "b": rising(400 * b)}
+    assert Report(evidence_of(runs, primary=["a", "b"])).sections[0].blocks[0].text.startswith(opening)

@@ -41,3 +41,8 @@ def test_a_pdf_embeds_truetype_fonts_and_is_the_same_at_any_time(monkeypatch):
     assert (b"/FontFile2" in pdf, b"/Type3" in pdf) == (True, False)
     monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")  # the clock, as matplotlib and fontTools read it
     assert draw(panel)["pdf"] == pdf
+
+
+def test_a_label_that_starts_with_an_underscore_is_in_the_legend():
+    line = Line("_carry", Band(np.arange(3.0), np.arange(3.0)), BLACK)
+    assert b"_carry" in draw(LinePanel("name", "title", "step", "loss", [line]))["svg"]

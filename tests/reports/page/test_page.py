@@ -36,7 +36,8 @@ def test_the_page_stands_alone_and_is_readable(width, height, browser, tiny, tmp
     assert problems == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     answer = page.locator(".lead")
-    assert re.search(r"interval .+ to .+, 3 seeds", answer.inner_text())
+    assert answer.inner_text() == next(each["summary"] for each in tiny.findings if each["id"] == "answer")
+    assert re.search(r"interval .+ to .+, 3 seeds", page.locator("#answer").inner_text())
     assert answer.bounding_box()["y"] + answer.bounding_box()["height"] < height
     # A figure's smallest text is 8 points, or 10.7 px at its natural size.
     scales = page.evaluate("[...document.images].map(image => image.clientWidth / image.naturalWidth)")

@@ -177,7 +177,7 @@ def test_a_signal_is_raced_against_each_step_of_the_loss(at, room, verdicts_by_s
 
 @pytest.mark.parametrize(
     ("primary", "answer"),
-    [(["1", "2"], "no"), (["1", "3"], "shown only for s (step 3)"), (["3"], "yes, for s (step 3)")],
+    [(["1", "2"], "no"), (["1", "3"], "shown only for s (step 3)"), (["3"], "earlier, for s (step 3)")],
 )
 def test_the_opening_answer_names_the_signals_that_come_first(primary, answer):
     section = loss_steps.section(evidence(racing(200, 0.5, falls=True), primary=primary))

@@ -13,7 +13,7 @@ from reachlens.reports.papers.phase_keys.experiments import DESIGNS, DOMAIN_1, E
 
 START, STEPS = 1000, np.unique(np.rint(np.geomspace(10, 5010, 60)) - 10).astype(int)
 SIGNAL = Signal("subtask_margin@last", "target margin", "falling", "subtask_target_accuracy", "site")
-AUDIT = {"identical_operations": [["SUB", "SPREAD"]]}
+AUDIT = {"floor": 0.5, "ceiling": 1.0, "identical_operations": [["SUB", "SPREAD"]]}
 
 
 def evidence(runs, primary=()):

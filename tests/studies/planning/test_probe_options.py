@@ -190,7 +190,9 @@ def test_a_folder_in_format_1_opens_whole_and_takes_new_probes(tmp_path, request
     stored, old = pd.read_parquet(folder / "measurements.parquet"), studies.load(folder)
     pd.testing.assert_frame_equal(old.measurements, stored)
     verdicts = {each["id"]: each["verdict"] for each in old.findings}
-    newer = {"audit/partners": "supported", "data-only/all runs": "inconclusive"}
+    newer = {"audit/partners": "supported", "data-only/all runs": "inconclusive", "answer": "inconclusive"}
+    signals = ("retrieval_margin@embedding", "target_margin@last")
+    newer |= {f"{test}/{signal}": "inconclusive" for test in ("rival", "onset", "information") for signal in signals}
     assert {each["id"]: each["verdict"] for each in studies.report(folder).findings} == verdicts | newer
     assert "control/random-labels" in verdicts
     assert old.runs[0].model()(old.runs[0].task.heldout.tokens).shape[-1] == 3
