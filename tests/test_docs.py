@@ -187,7 +187,7 @@ def test_the_example_runs(tiny, monkeypatch, capsys):
 def test_the_readme_quotes_the_example_report_and_shows_its_figure():
     report = (ROOT / "examples" / "quickstart-report.html").read_text(encoding="utf-8")
     lead, interval = re.search(r"flips (\d+%) earlier .*?(\(.*?\))", " ".join(page("README.md").split())).groups()
-    assert f"its lead is {lead} of the time to the flip {interval}" in report
+    assert f"a lead of {lead} of the time to the flip {interval}" in report
     assert b64encode((ROOT / "docs" / "headline.svg").read_bytes()).decode() in report
 
 

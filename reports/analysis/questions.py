@@ -149,7 +149,7 @@ class Questions(Analysis):
             }
             return Answers(signal, found | {"precedence": fall.finding()}, fall.lead)
         if lead is None:
-            no_bar = "The signal declares no ideal value, and so has no bar to cross."
+            no_bar = f"The {signal.label} declares no ideal value, and so has no bar to cross."
             found = {"precedence": replace(void("precedence", no_bar), primary=True), "rival": void("rival", no_bar)}
         else:
             is_soft = "A step of the loss is itself a soft reading, and no other has plateaus that are known."

@@ -102,6 +102,8 @@ def onset_finding(evidence: Evidence, signal: Signal, blank: Finding) -> Finding
             blank, verdict=Verdict.VOID, summary=f"{summary}checkpoints{', in a run with a control' * bool(rested)}."
         )
     judged = flat or rested
+    # Seeds without a control do not count, and more of them would not help.
+    short = Reason.NO_CONTROL if {each.run.seed for each in flat} < {each.run.seed for each in rested} else None
     own = [each.changes(evidence.signal_curve(each.run, signal.name) or Curve(*np.zeros((2, 1)))) for each in judged]
 
     def pooled(values: object) -> Estimate:
@@ -116,7 +118,8 @@ def onset_finding(evidence: Evidence, signal: Signal, blank: Finding) -> Finding
         return replace(blank, verdict=Verdict.REFUTED, summary=f"{summary} The signal does not change.")
     if not total.mean or (total.seeds >= FEWEST_SEEDS and not (total.above(0) or total.below(0))):
         summary += " The signal's change up to the flip has no clear direction."
-        return replace(blank, summary=summary, obstacle=Reason.WIDE_INTERVAL, seeds_needed=seeds_to_clear(total, [0]))
+        needed = seeds_to_clear(total, [0])
+        return replace(blank, summary=summary, obstacle=short or Reason.WIDE_INTERVAL, seeds_needed=needed)
     if signal.kind != "free" and signal.rises * total.mean < 0:
         return replace(blank, verdict=Verdict.REFUTED, summary=f"{summary} The signal moves away from its ideal.")
     shares = on_plateau / total.mean
@@ -131,8 +134,6 @@ def onset_finding(evidence: Evidence, signal: Signal, blank: Finding) -> Finding
     summary += f"reading of the outputs that moves most there, {with_interval(over_outputs, percent)}."
     deciding = min(net, over_outputs, key=lambda each: WORST_FIRST.index(reaches(each, SMALLEST_SHARE)))
     needed = seeds_to_clear(deciding, bound_to_clear(deciding, SMALLEST_SHARE))
-    # Seeds without a control do not count, and more of them would not help.
-    short = Reason.NO_CONTROL if net.seeds < len({each.run.seed for each in rested}) else None
     details |= {"beyond_outputs": over_outputs.mean}
     verdict = reaches(deciding, SMALLEST_SHARE)
     return Finding(blank.id, blank.claim, verdict, net, summary, details, obstacle=short, seeds_needed=needed)

@@ -124,6 +124,13 @@ def test_an_onset_needs_a_control_and_fails_where_the_control_drifts_alike():
     assert (found["onset/s"]["verdict"], found["answer"]["verdict"], answer[:4]) == ("refuted", "refuted", "No. ")
 
 
+@pytest.mark.parametrize(("controlled", "reason"), [(3, "no control run"), (6, "interval too wide")])
+def test_an_onset_asks_for_more_seeds_only_if_they_would_have_controls(controlled, reason):
+    runs = learnt(lambda run, flip, rng: (-1) ** run.seed * (1 + run.seed / 10) * run.steps, 6, controls=True)
+    runs = [run for run in runs if run.regime == "main" or run.seed < controlled]
+    assert reported(runs, "free")[0]["onset/s"]["reason"] == reason
+
+
 def test_without_a_plateau_there_is_no_onset():
     line = np.minimum(0.1 + STEPS / 1000, 1)
     assert reported([curves(line, line**0.2, seed) for seed in range(3)], "free")[0]["onset/s"]["verdict"] == "void"
