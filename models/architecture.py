@@ -58,7 +58,7 @@ class Architecture(ABC):
             raise InputError(f"model.name: this model takes only tokens, and the task gives keys too; set {mend}")
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
-        return partial(read_hooked, self._on_device(weights, execution), self.sites, self.task.readout_from_end)
+        return partial(read_hooked, self._on_device(weights, execution), self.sites, self.task)
 
     def editor(self, weights: Weights, execution: Execution) -> Editor:
         return HookEditor(self._on_device(weights, execution).requires_grad_(False), self.task)

@@ -14,6 +14,7 @@ from ..tasks.task import Split, Task
 
 Hook = tuple[str, Callable[..., Any]]
 
+LOGITS = "logits"
 BLOCK_SITES = ("hook_resid_pre", "attn.hook_z", "hook_attn_out", "hook_resid_mid", "hook_mlp_out", "hook_resid_post")
 
 
@@ -87,8 +88,14 @@ def inputs_for(model: Any, split: Split) -> tuple[Tensor, dict[str, Tensor]]:
     return split.tokens.to(device), {name: extra.to(device) for name, extra in split.extras.items()}
 
 
+def read_out(task: Task, split: Split, logits: Tensor, seen: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+    """What a `Reader` returns, from the logits at every position and the activations."""
+    every = {} if split.targets is None else {LOGITS: logits.to("cpu", torch.float32)}
+    return task.at_readout(split, logits).to("cpu", torch.float32, copy=True), seen | every
+
+
 def run_hooked(
-    model: Any, split: Split, readout: int, sites: Iterable[str], *edits: Hook
+    model: Any, split: Split, task: Task, sites: Iterable[str], *edits: Hook
 ) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
     """The logits at the read-out, and the activations at those `sites` that the run passes, on the CPU."""
     (tokens, extras), seen = inputs_for(model, split), {}
@@ -98,14 +105,14 @@ def run_hooked(
             seen[site] = activation.detach().to("cpu", torch.float32, copy=True)
 
     with model.hooks(fwd_hooks=[*edits, *((site, partial(keep, site)) for site in sites)]):
-        return model(tokens, **extras)[:, readout].to("cpu", torch.float32, copy=True), seen
+        return read_out(task, split, model(tokens, **extras), seen)
 
 
 class HookEditor:
     """Offers the sites at which a trial shows that an edit reaches the logits. The model's own hooks stay on."""
 
     def __init__(self, model: Any, task: Task) -> None:
-        self._model, self._readout = model, task.readout_from_end
+        self._model, self._task = model, task
         layers, points = model.cfg.n_layers, model.hook_dict
         self._last = f"blocks.{layers - 1}.hook_resid_post"
         self._patterns = [site for n in range(layers) if (site := f"blocks.{n}.attn.hook_pattern") in points]
@@ -129,7 +136,7 @@ class HookEditor:
 
     @torch.no_grad()
     def trace(self, split: Split) -> Trace:
-        logits, seen = run_hooked(self._model, split, self._readout, (*self.sites, *self._patterns))
+        logits, seen = run_hooked(self._model, split, self._task, (*self.sites, *self._patterns))
         activations, patterns = ({s: seen[s] for s in sites if s in seen} for sites in (self.sites, self._patterns))
         return Trace(split, logits, activations, patterns)
 
@@ -137,7 +144,7 @@ class HookEditor:
         if (target := _written_at(site)) != site:
             value = trace.activations[target] + (value - trace.activations[site])
         edit = target, lambda old, hook: value.to(old, copy=True)
-        logits, seen = run_hooked(self._model, trace.split, self._readout, [self._last], edit)
+        logits, seen = run_hooked(self._model, trace.split, self._task, [self._last], edit)
         return Outcome(logits, seen[self._last])
 
 

@@ -8,18 +8,18 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, mse_loss
 
 from ..core.errors import InputError
-from ..tasks.task import Split, Task
-from .editing import inputs_for
+from ..tasks.task import IGNORED, Split, Task
+from .editing import inputs_for, read_out
 from .protocols import EchoEngine, Execution, Row, Stream, Weights
 
 
 @torch.no_grad()
-def read_hooked(model: Any, sites: Sequence[str], readout: int, split: Split) -> tuple[Tensor, dict[str, Tensor]]:
+def read_hooked(model: Any, sites: Sequence[str], task: Task, split: Split) -> tuple[Tensor, dict[str, Tensor]]:
     tokens, extras = inputs_for(model, split)
     logits, cache = model.run_with_cache(tokens, names_filter=list(sites), **extras)
     if missing := [site for site in sites if site not in cache]:
         raise InputError(f"model: it has no hook {missing[0]}; give it the hooks {', '.join(sites)}")
-    return logits[:, readout].float().cpu(), {site: cache[site].float().cpu() for site in sites}
+    return read_out(task, split, logits, {site: cache[site].float().cpu() for site in sites})
 
 
 class PlainEngine(EchoEngine):
@@ -27,7 +27,7 @@ class PlainEngine(EchoEngine):
 
     def __init__(self, model: Any, like: Weights, task: Task, execution: Execution, echo_site: str) -> None:
         super().__init__(like)
-        self._model, self._readout, self._echo_site = model, task.readout_from_end, echo_site
+        self._model, self._task, self._echo_site = model, task, echo_site
         self._halved = execution.precision == "bfloat16"
         self._loss_dtype = getattr(torch, execution.loss_precision)
         # A bridge names its parameters differently from its state, but the two share storage.
@@ -61,6 +61,10 @@ class PlainEngine(EchoEngine):
 
     def differentiate(self, row: Row, batch: Split) -> tuple[Tensor, Row]:
         with torch.enable_grad(), torch.autocast(row.device.type, torch.bfloat16, enabled=self._halved):
-            logits = self._logits(row, batch)[:, self._readout]
-            loss = cross_entropy(logits.to(self._loss_dtype), batch.labels.to(row.device))
+            logits, answers = self._logits(row, batch), batch.labels
+            if batch.targets is None:
+                logits = self._task.at_readout(batch, logits)
+            else:
+                logits, answers = logits[batch.targets != IGNORED], batch.targets[batch.targets != IGNORED]
+            loss = cross_entropy(logits.to(self._loss_dtype), answers.to(row.device))
         return loss.detach(), self._gradient(loss)

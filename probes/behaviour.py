@@ -68,14 +68,14 @@ class Behaviour(Probe):
         return 2 * len(range(n_heldout)[gap_examples(n_heldout)]) * columns
 
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        queries, readout = checkpoint.queries, self.task.readout
+        queries, readout = checkpoint.queries, self.task.shared_readout
         logits, labels = checkpoint.all_train_logits, checkpoint.examples.scored.labels
         rows = [
             Row("train_accuracy", share_positive(margin(logits, labels)), position=readout),
             Row("train_loss", float(cross_entropy(logits, labels)), position=readout),
         ]
         if validation := self.task.splits.get("validation"):
-            loss = cross_entropy(checkpoint.read(validation, -1).logits, validation.labels)
+            loss = cross_entropy(checkpoint.read(validation, at_readout=True).logits, validation.labels)
             rows.append(Row("validation_loss", float(loss), position=readout))
         by_control = checkpoint.examples.by_control
         margins = by_control(margin(queries.logits, queries.split.labels))
@@ -91,5 +91,6 @@ class Behaviour(Probe):
         above = (logit_gaps(heldout, labels) <= 0).sum(1).double()  # a tie counts against the answer
         rows.append(Row("answer_rank", float(above.mean()) + 1, position=readout))
         rows.extend(Row(f"top{k}_accuracy", float((above < k).double().mean()), position=readout) for k in TOP_K)
-        outputs = outputs_by_example(heldout, labels, self.task.heldout.tokens.to(labels))
+        seen = self.task.heldout.tokens[:, : 0 if self.task.n_features else self.task.readout + 1]
+        outputs = outputs_by_example(heldout, labels, seen.to(labels))
         return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs})

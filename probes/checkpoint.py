@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from ..core.seeding import rng_for
-from ..models.editing import Editor
+from ..models.editing import LOGITS, Editor
 from ..models.protocols import Reader
-from ..tasks.task import Split, Task
+from ..tasks.task import IGNORED, Split, Task
+from .scores import margin
 
 CHUNK_PAIRS = 4096 * 3**2  # examples × positions², which is what attention holds
 LARGE_SAMPLE = 8192
@@ -25,8 +27,8 @@ def chunk_size(n_positions: int) -> int:
     return min(4096, max(16, CHUNK_PAIRS // max(n_positions, 1) ** 2))
 
 
-def _chunks(split: Split) -> Iterator[Split]:
-    size = chunk_size(split.tokens.shape[1])
+def chunks(split: Split) -> Iterator[Split]:
+    size = chunk_size(1 if split.tokens.is_floating_point() else split.tokens.shape[1])
     return (split.take(rows, latents=False) for rows in torch.arange(len(split)).split(size))
 
 
@@ -37,7 +39,7 @@ def sample(split: Split, most: int, seed: int) -> Split:
 def _training_sample(task: Task, train: Split) -> Bool[Tensor, " example"]:
     """A seeded subsample, topped up so that it has every token and label that the training split has."""
     order = rng_for(task.seed, "probe-sample").permutation(len(train))
-    columns = [*train.tokens.numpy().T, train.labels.numpy()]
+    columns = [*(() if task.n_features else train.tokens.numpy().T), train.labels.numpy()]
     firsts = [np.unique(column[order], return_index=True)[1] for column in columns]
     size = min(len(order), max(SMALLEST_SAMPLE, SAMPLE_PER_TOKEN * task.n_tokens))
     sampled = np.zeros(len(order), dtype=bool)
@@ -49,7 +51,7 @@ class Examples:
     """What a run's probes look at, the same at every checkpoint."""
 
     def __init__(self, task: Task) -> None:
-        self._task, self.readout = task, task.readout_from_end
+        self.task = task
         self.scored = task.train.take(torch.arange(len(task.train))[: task.most_scored])
         self.sampled = _training_sample(task, self.scored)
         self.train = self.scored.take(self.sampled.nonzero()[:, 0])
@@ -60,11 +62,25 @@ class Examples:
     @cached_property
     def many(self) -> Split:
         """A larger sample of the training split, for statistics that need many examples per dimension."""
-        return sample(self._task.train, LARGE_SAMPLE, self._task.seed)
+        return sample(self.task.train, LARGE_SAMPLE, self.task.seed)
 
     def by_control(self, values: Float[Tensor, " query"]) -> dict[str, Float[Tensor, " example"]]:
         """Split values on `queries` into the held-out examples' (`none`) and each control's."""
         return dict(zip(self._parts, values.chunk(len(self._parts)), strict=True))
+
+
+class Answers(NamedTuple):
+    """The margin and the loss of every target, or NaN where there is none."""
+
+    margins: Float[Tensor, "example pos"]
+    losses: Float[Tensor, "example pos"]
+
+    @classmethod
+    def of(cls, logits: Float[Tensor, "example pos cls"], targets: Tensor) -> "Answers":
+        scored, found = targets != IGNORED, torch.full((2, *targets.shape), torch.nan)
+        logits, targets = logits[scored], targets[scored]
+        found[:, scored] = torch.stack([margin(logits, targets), cross_entropy(logits, targets, reduction="none")])
+        return cls(*found)
 
 
 @dataclass(frozen=True)
@@ -72,6 +88,8 @@ class Reading:
     split: Split
     logits: Float[Tensor, "example cls"]
     activations: dict[str, Float[Tensor, "example *pos d_model"]]
+    answers: Answers | None = None
+    """For examples with `targets`."""
 
 
 @dataclass(frozen=True)
@@ -104,25 +122,31 @@ class Checkpoint:
         logits = torch.empty(len(examples.sampled), self.train.logits.shape[1])
         logits[examples.sampled] = self.train.logits
         if len(examples.unsampled):
-            logits[~examples.sampled] = torch.cat([self.reader(chunk)[0] for chunk in _chunks(examples.unsampled)])
+            logits[~examples.sampled] = torch.cat([self.reader(chunk)[0] for chunk in chunks(examples.unsampled)])
         return logits
 
     @cached_property
     def queries(self) -> Reading:
         """The held-out examples and then each control's spoilt copy, at the read-out position."""
-        return self.read(self.examples.queries, self.examples.readout)
+        return self.read(self.examples.queries, at_readout=True)
 
     def trace(self, split: Split, sites: Sequence[str]) -> dict[str, Tensor]:
         """Activations at sites that only the editor offers."""
-        traces = map(self.editor.trace, _chunks(split))
-        chunks = [[trace.activations[site] for site in sites] for trace in traces]
-        return {site: torch.cat(parts) for site, parts in zip(sites, zip(*chunks, strict=True), strict=True)}
+        traces = map(self.editor.trace, chunks(split))
+        found = [[trace.activations[site] for site in sites] for trace in traces]
+        return {site: torch.cat(parts) for site, parts in zip(sites, zip(*found, strict=True), strict=True)}
 
-    def read(self, split: Split, position: int | slice = slice(None)) -> Reading:
-        logits, chunks = [], []
-        for chunk in _chunks(split):
+    def read(self, split: Split, *, at_readout: bool = False) -> Reading:
+        logits, streams, answers = [], [], []
+        for chunk in chunks(split):
             chunk_logits, activations = self.reader(chunk)
             logits.append(chunk_logits)
-            chunks.append({site: values[:, position].contiguous() for site, values in activations.items()})
-        joined = {site: torch.cat([chunk[site] for chunk in chunks]) for site in chunks[0]}
-        return Reading(split, torch.cat(logits), joined)
+            if chunk.targets is not None:
+                answers.append(Answers.of(activations[LOGITS], chunk.targets))
+            kept = {site: values for site, values in activations.items() if site != LOGITS}
+            if at_readout:
+                kept = {site: self.examples.task.at_readout(chunk, each).contiguous() for site, each in kept.items()}
+            streams.append(kept)
+        joined = {site: torch.cat([each[site] for each in streams]) for site in streams[0]}
+        scored = Answers(*map(torch.cat, zip(*answers, strict=True))) if answers else None
+        return Reading(split, torch.cat(logits), joined, scored)

@@ -45,9 +45,9 @@ class Subtasks(Probe[SubtaskOptions]):
         return Measurement([row for subtask in self._subtasks for row in self._rows(checkpoint, subtask)])
 
     def _rows(self, checkpoint: Checkpoint, subtask: Subtask) -> Iterator[Row]:
-        name, readout = subtask.name, self.task.readout_from_end
+        name = subtask.name
         splits = (sample(split, self.options.examples, self.task.seed) for split in (subtask.train, subtask.heldout))
-        train, heldout = (checkpoint.read(split, readout) for split in splits)
+        train, heldout = (checkpoint.read(split, at_readout=True) for split in splits)
         fit, margins = (margin(reading.logits, reading.split.labels) for reading in (train, heldout))
         yield Row("subtask_train_accuracy", share_positive(fit), variable=name)
         yield Row("subtask_accuracy", share_positive(margins), variable=name)

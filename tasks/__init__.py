@@ -25,6 +25,8 @@ TASKS.add("modular", ".alien.modular:Modular", "a b = for an operation mod p, wi
 TASKS.add("routing", ".alien.routing:Routing", "Two outputs that each follow one symbol, so nothing is composed")
 TASKS.add("proof", ".alien.proof:Proof", "Points of the unit square snapped to a grid, for the proof check")
 TASKS.add("syntax", ".syntax.syntax:Syntax", "Is r the result of an operation on a and b? A key sets the word order")
+TASKS.add("recall", ".sequences.recall:Recall", "Recall a key's value from the context: the task of induction heads")
+TASKS.add("parity", ".sequences.parity:Parity", "The product of a few of many bits, on fresh batches")
 TASKS.add("table", ".table.table:Table", "The rows of a CSV file, given as task.path")
 TASKS.add("hierarchy", ".hierarchy.hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token or root")
 TASKS.add("text", ".hierarchy.text:Text", "The next character of a UTF-8 file, given as task.path")

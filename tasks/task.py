@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..core import options
@@ -22,6 +22,8 @@ from ..core.seeding import rng_for
 
 ALL = "all"
 """The name of the whole task among its subtasks."""
+IGNORED = -100
+"""The target of a position that is not scored, as in torch."""
 
 
 @dataclass(frozen=True)
@@ -38,34 +40,63 @@ class Slot:
 
 @dataclass(frozen=True)
 class Split:
-    """Examples with their hidden variables. `extras` are further model inputs, passed by keyword."""
+    """Examples with their hidden variables. `extras` are further model inputs, passed by keyword.
 
-    tokens: Int[Tensor, "example pos"]
+    `labels` holds one answer for each example, which accuracy is about. A sequence task trains on many: `targets` is
+    what the logits at each position should say, and `readouts` the position whose target is the label.
+    """
+
+    tokens: Int[Tensor, "example pos"] | Float[Tensor, "example feature"]
     labels: Int[Tensor, " example"]
     latents: Mapping[str, Tensor] = field(default_factory=dict)
     extras: Mapping[str, Tensor] = field(default_factory=dict)
+    targets: Int[Tensor, "example pos"] | None = None
+    readouts: Int[Tensor, " example"] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @classmethod
     def join(cls, splits: Sequence[Self]) -> Self:
+        def joined(columns: list[Tensor | None]) -> Tensor | None:
+            present = [column for column in columns if column is not None]
+            return torch.cat(present) if present else None
+
         return cls(
             torch.cat([split.tokens for split in splits]),
             torch.cat([split.labels for split in splits]),
             {name: torch.cat([split.latents[name] for split in splits]) for name in splits[0].latents},
             {name: torch.cat([split.extras[name] for split in splits]) for name in splits[0].extras},
+            joined([split.targets for split in splits]),
+            joined([split.readouts for split in splits]),
         )
 
     def take(self, rows: Int[Tensor, " row"], *, latents: bool = True) -> "Split":
-        def pick(columns: Mapping[str, Tensor]) -> dict[str, Tensor]:
-            return {name: column.index_select(0, rows) for name, column in columns.items()}
+        return self._picked(lambda column: column.index_select(0, rows), latents)
 
-        tokens, labels = (column.index_select(0, rows) for column in (self.tokens, self.labels))
-        return Split(tokens, labels, pick(self.latents) if latents else {}, pick(self.extras))
+    def rows(self, start: int, end: int) -> "Split":
+        """A view, without latents."""
+        return self._picked(lambda column: column[start:end], latents=False)
+
+    def _picked(self, pick: Callable[[Tensor], Tensor], latents: bool) -> "Split":
+        return Split(
+            pick(self.tokens),
+            pick(self.labels),
+            {name: pick(column) for name, column in self.latents.items()} if latents else {},
+            {name: pick(column) for name, column in self.extras.items()},
+            None if self.targets is None else pick(self.targets),
+            None if self.readouts is None else pick(self.readouts),
+        )
 
     def with_shuffled_labels(self, rng: np.random.Generator) -> Self:
-        return replace(self, labels=self.labels[torch.from_numpy(rng.permutation(len(self)))])
+        """The first answers are shuffled among the examples, and so are the second ones, and so on."""
+        if self.targets is None:
+            return replace(self, labels=self.labels[torch.from_numpy(rng.permutation(len(self)))])
+        scored, targets = self.targets != IGNORED, self.targets.clone()
+        nth, answers = scored.cumsum(1)[scored].numpy(), self.targets[scored].numpy()
+        answers[np.argsort(nth, kind="stable")] = answers[np.lexsort((rng.random(len(nth)), nth))]
+        targets[scored] = torch.from_numpy(answers)
+        return replace(self, labels=targets[torch.arange(len(self)), self.readouts], targets=targets)
 
     def cells(self, slot: Slot, context: Slot) -> Int[Tensor, " example"]:
         """Each example's place in `support`, flattened."""
@@ -91,7 +122,10 @@ class Task(ABC):
     """The tokens that can stand at each position."""
     n_tokens: int
     n_classes: int
+    n_features: int = 0
+    """If its inputs are numbers and not tokens, how many an example has. Together they count as one position."""
     readout: int
+    """Where the examples have `readouts` of their own, the latest that is possible."""
     most_scored: int | None = None
     """If the training examples are independent draws, how many are enough for the training loss and accuracy."""
     usual_probes: tuple[str, ...] | None = None
@@ -99,6 +133,8 @@ class Task(ABC):
     usual_model: ClassVar[str] = "transformer"
     without_extras: ClassVar[dict[str, bool]] = {}
     """The options under which it gives only tokens, for a model that takes nothing else."""
+    without_numbers: ClassVar[dict[str, bool]] = {}
+    """The same, for a task that gives numbers."""
     labels_shuffled: bool = False
     """Under `random-labels`. A task that draws fresh batches must then shuffle theirs."""
 
@@ -106,6 +142,23 @@ class Task(ABC):
     def readout_from_end(self) -> int:
         """The read-out as a negative index, which holds too where a model's layers merge positions."""
         return self.readout - len(self.alphabets)
+
+    @cached_property
+    def shared_readout(self) -> int | None:
+        """The read-out, unless it differs from one example to another."""
+        readouts = self.heldout.readouts
+        return self.readout if readouts is None or bool((readouts == self.readout).all()) else None
+
+    def at_readout(self, split: Split, values: Tensor) -> Tensor:
+        """From `example pos ...`, each example's entry at its read-out. A lone position stands for that one."""
+        if values.shape[1] == 1:
+            return values[:, 0]
+        if split.readouts is None:
+            return values[:, self.readout_from_end]
+        return values[torch.arange(len(split)), split.readouts]
+
+    def read_numbers(self, n_features: int) -> None:
+        self.n_features, self.n_tokens, self.alphabets, self.readout = n_features, 0, (torch.arange(0),), 0
 
     @property
     def train(self) -> Split:
@@ -148,8 +201,8 @@ class Task(ABC):
         """A hash of every input and label."""
         digest = hashlib.sha256()
         for split in self.splits.values():
-            for column in (split.tokens, split.labels, *split.extras.values()):
-                digest.update(column.numpy().tobytes())
+            for column in (split.tokens, split.labels, *split.extras.values(), split.targets, split.readouts):
+                digest.update(b"" if column is None else column.numpy().tobytes())
         return digest.hexdigest()
 
     @abstractmethod

@@ -31,6 +31,7 @@ class Audit(DecayFit, total=False):
     leaked: Required[int]
     floor: Required[float]
     ceiling: Required[float | None]
+    fresh: bool
     chance: float
     twin_rate: float
     hidden_values: int

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...core.errors import InputError
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
-from ..editing import Editor, HookEditor, frozen, residual_sites, run_hooked, trial_examples
+from ..editing import LOGITS, Editor, HookEditor, frozen, residual_sites, run_hooked, trial_examples
 from ..transformer.editor import tuned_editor_for
 
 TRIAL_EXAMPLES = 5
@@ -48,10 +48,10 @@ class UserModel:
 
     @torch.no_grad()
     def read(self, split: Split) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
-        logits, seen = run_hooked(self, split, self.task.readout_from_end, self.sites)
+        logits, seen = run_hooked(self, split, self.task, self.sites)
         # One vector per example counts as that of every position.
         spread = {site: x[:, None].expand(-1, split.tokens.shape[1], -1) for site, x in seen.items() if x.ndim == 2}
-        return logits, {site: spread.get(site, seen[site]) for site in self.sites}
+        return logits, {site: spread.get(site, seen[site]) for site in (*self.sites, LOGITS) if site in seen}
 
     @property
     def editable(self) -> tuple[str, ...]:
@@ -83,10 +83,11 @@ class UserModel:
         layers = len(list(takewhile(lambda layer: f"blocks.{layer}.hook_resid_post" in self.hook_dict, count())))
         trial = self.task.heldout.take(torch.arange(TRIAL_EXAMPLES) % len(self.task.heldout))
         usual = residual_sites(layers) if layers and "hook_embed" in self.hook_dict else ()
-        seen = run_hooked(self, trial, self.task.readout_from_end, usual or self.hook_dict)[1]
+        seen = run_hooked(self, trial, self.task, usual or self.hook_dict)[1]
         if missing := [site for site in usual if site not in seen]:
             raise InputError(f"{self._name}: it never calls its hook {missing[0]}; pass the activations through it")
         shapes = (tuple(trial.tokens.shape), (TRIAL_EXAMPLES,))
+        seen.pop(LOGITS, None)
         if stream := {site: seen[site] for site in usual or seen if usual or seen[site].shape[:-1] in shapes}:
             return stream
         raise InputError(

@@ -138,7 +138,7 @@ class Pretrained(Architecture):
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         if not is_tuned(self, execution):
             return super().reader(weights, execution)
-        return self._tuned(weights, execution).reader(self.sites, self.task.readout_from_end)
+        return self._tuned(weights, execution).reader(self.sites, self.task)
 
     def _tuned(self, weights: Weights, execution: Execution) -> SharedPrefixes:
         return SharedPrefixes(self._own_body.with_vocabulary(weights, shared=True)).to(execution.device)
@@ -175,7 +175,7 @@ class Pretrained(Architecture):
             raise LookupError(f"it has no {EMBEDDING} and {READOUT}")
         model.requires_grad_(False)
         split = Split(tokens, torch.zeros(TRIAL_EXAMPLES, dtype=torch.long))
-        expected = read_hooked(model, self.sites, task.readout_from_end, split)
+        expected = read_hooked(model, self.sites, task, split)
         return Trial(HookEditor(model, task).sites, live, self._shares_prefixes(ends, split, *expected))
 
     def _shares_prefixes(self, ends: Weights, split: Split, logits: Tensor, streams: Any) -> bool:
@@ -183,7 +183,7 @@ class Pretrained(Architecture):
             return False
         try:
             tuned = SharedPrefixes(self._loaded.with_vocabulary(ends, shared=True))
-            own_logits, own_streams = tuned.reader(self.sites, self.task.readout_from_end)(split)
+            own_logits, own_streams = tuned.reader(self.sites, self.task)(split)
             return _close(own_logits, logits) and all(_close(own_streams[site], streams[site]) for site in self.sites)
         except Exception:  # an architecture whose attention cannot be replaced fails in its own way
             return False

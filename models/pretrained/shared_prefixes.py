@@ -13,7 +13,8 @@ from einops import rearrange, repeat
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from ...tasks.task import Split
+from ...tasks.task import Split, Task
+from ..editing import read_out
 from ..protocols import Reader
 
 ATTENTION = "reachlens_prefixes"
@@ -75,7 +76,7 @@ class SharedPrefixes(nn.Module):
         logits = self.model(nodes.tokens[None], position_ids=nodes.positions[None], nodes=nodes).logits
         return _at(logits[0], nodes.of_token)
 
-    def reader(self, sites: Sequence[str], readout: int) -> Reader:
+    def reader(self, sites: Sequence[str], task: Task) -> Reader:
         lists = (each for each in self.model.modules() if isinstance(each, nn.ModuleList))
         blocks = next(each for each in lists if len(each) == len(sites) - 1)
         streams: list[Tensor] = []
@@ -90,7 +91,8 @@ class SharedPrefixes(nn.Module):
         def read(split: Split) -> tuple[Tensor, dict[str, Tensor]]:
             nodes = prefix_nodes(split.tokens.to(self.embed.weight.device))
             streams.clear()
-            logits = self._logits(nodes)[:, readout].cpu()
-            return logits, {site: _at(each, nodes.of_token).cpu() for site, each in zip(sites, streams, strict=True)}
+            logits = self._logits(nodes)
+            seen = {site: _at(each, nodes.of_token).cpu() for site, each in zip(sites, streams, strict=True)}
+            return read_out(task, split, logits, seen)
 
         return read

@@ -99,7 +99,12 @@ def tuned_editor_for(model: Any, task: Task) -> TunedEditor | None:
     cfg, n_positions = getattr(model, "cfg", None), len(task.alphabets)
     if cfg is None or getattr(cfg, "d_vocab_out", None) != task.n_classes:
         return None
-    if task.train.extras or task.readout_from_end != -1 or n_positions > MOST_POSITIONS:
+    if (
+        task.train.extras
+        or task.train.targets is not None
+        or task.readout_from_end != -1
+        or n_positions > MOST_POSITIONS
+    ):
         return None
     # A hook of the user's that does nothing to an unedited run may still act on an edited one.
     # The bridge's blocks have some of their own.

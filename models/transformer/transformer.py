@@ -119,7 +119,7 @@ class Transformer(Architecture):
     def _why_untuned(self) -> str | None:
         if self.options.positions == "rotary":
             return 'the tuned path lacks model.positions = "rotary"'
-        if self.task.train.extras or self.task.readout != self.network.n_ctx - 1:
+        if self.task.train.extras or self.task.train.targets is not None or self.task.readout != self.network.n_ctx - 1:
             return "the tuned path needs a task that gives only tokens and is read at its last position"
         if self.network.n_ctx > MOST_POSITIONS:
             return f"the tuned path is no faster past {MOST_POSITIONS} positions"

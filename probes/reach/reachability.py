@@ -41,14 +41,14 @@ class Targets(Probe):
 
     def _targets(self, checkpoint: Checkpoint, site: str, found: Measurement) -> None:
         train, queries, task = checkpoint.train, checkpoint.queries, self.task
-        points = train.activations[site][:, task.readout_from_end]
+        points = task.at_readout(train.split, train.activations[site])
         regions = ClassRegions.fit(points, train.split.labels, task.n_classes)
         scores = regions.score(queries.activations[site], queries.split.labels)
         distances, margins = map(checkpoint.examples.by_control, scores)
         for control, own in margins.items():
             means = {"distance": distances[control].nanmean(), "target_margin": own.nanmean()}
             values = means | {"target_accuracy": share_positive(own)}
-            found.rows.extend(rows_of(values, site, task.readout, control=control))
+            found.rows.extend(rows_of(values, site, task.shared_readout, control=control))
         found.arrays[f"distance/{site}"] = distances["none"].clone()
         found.arrays[f"target_margin/{site}"] = margins["none"].clone()
 

@@ -11,6 +11,7 @@ from .own_words import in_own_words, own_name
 COLUMNS_HEADER = ("column", "part", "symbols")
 FACTS = {
     "train": ("training examples", ""),
+    "fresh": ("fresh batches", "every batch is newly drawn, so the training examples are only a sample for probes"),
     "heldout": ("held-out examples", ""),
     "leaked": ("leaked", "held-out examples that are also in training"),
     "twin_rate": ("twin rate", "share of held-out examples whose hidden values and context are in training"),

@@ -1,0 +1,84 @@
+"""In-context recall, the task of induction heads (Olsson et al. 2022; Singh et al. 2024)."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+
+from ...core.options import Options
+from ...core.records.audit import Audit
+from ...core.records.words import Words
+from ..task import IGNORED, Split
+from .fresh import Fresh, HeldoutSize
+
+
+class RecallOptions(Options):
+    pairs: int = Field(6, ge=2, le=128, description="a number of key–value pairs, from 2 to 128")
+    vocabulary: int = Field(32, ge=6, le=4096, description="a number of tokens, from 6 to 4,096")
+    heldout: HeldoutSize = 1024
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if self.vocabulary <= 2 * self.pairs:
+            raise ValueError(
+                f"task.vocabulary: {self.pairs} pairs use {2 * self.pairs} different tokens, and an edited example "
+                f"needs one more; use at least {2 * self.pairs + 1}, or fewer task.pairs"
+            )
+        return self
+
+
+def _orders(rng: np.random.Generator, n: int, size: int) -> np.ndarray:
+    return rng.permuted(np.broadcast_to(np.arange(size), (n, size)), axis=1)
+
+
+class Recall(Fresh):
+    """Key–value pairs of distinct tokens, and then the same pairs in a random order.
+
+    The loss is on every repeated value. Accuracy is on the first, since later ones can be had by elimination.
+    """
+
+    Options = RecallOptions
+    usual_probes = ("targets",)
+
+    def __init__(self, options: RecallOptions, seed: int) -> None:
+        self.options, self.seed, self.readout = options, seed, 2 * options.pairs
+        self.n_tokens = self.n_classes = options.vocabulary
+        self.alphabets = (torch.arange(self.n_tokens),) * (4 * options.pairs)
+        self.fill(options.heldout)
+
+    def draw(self, rng: np.random.Generator, n: int) -> Split:
+        pairs = self.options.pairs
+        context, order = _orders(rng, n, self.n_tokens)[:, : 2 * pairs], _orders(rng, n, pairs)
+        return self.examples(context, order, order)
+
+    def examples(self, context: np.ndarray, keys: np.ndarray, values: np.ndarray) -> Split:
+        """`keys` and `values` say which of the context's pairs gives each repeated key, and each repeated value."""
+        places = np.stack([2 * keys, 2 * values + 1], 2).reshape(context.shape)
+        tokens = torch.from_numpy(np.concatenate([context, np.take_along_axis(context, places, 1)], 1))
+        targets = torch.full_like(tokens, IGNORED)
+        targets[:, self.readout :: 2] = tokens[:, self.readout + 1 :: 2]
+        key, value = tokens[:, self.readout].clone(), tokens[:, self.readout + 1].clone()
+        latents = {"key": key, "value": value, "place": torch.from_numpy(keys[:, 0].copy())}
+        return Split(tokens, value, latents, targets=targets, readouts=torch.full_like(value, self.readout))
+
+    def without_law(self, split: Split, rng: np.random.Generator) -> Split:
+        """Keys and values come again in unrelated orders. A model still reaches the plateau, and cannot leave it."""
+        context, repeated = np.split(split.tokens.numpy(), 2, axis=1)
+        keys = (repeated[:, ::2, None] == context[:, None, ::2]).argmax(2)
+        return self.examples(context, keys, _orders(rng, len(split), self.options.pairs))
+
+    def audit(self) -> Audit:
+        return self.counts(1 / self.options.pairs, 1.0) | {"chance": 1 / self.n_tokens}
+
+    def words(self) -> Words:
+        numbers = range(1, self.options.pairs + 1)
+        kinds = (("key", "value"), ("query", "answer"))
+        return {
+            "description": (
+                f"{self.options.pairs} pairs of a key and a value are listed, and then come again in another order; "
+                "after each repeated key, the model must recall its value"
+            ),
+            "positions": [f"{word} {number}" for half in kinds for number in numbers for word in half],
+            "floor": "the exact accuracy of a guess among the values in the context",
+        }
