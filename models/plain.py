@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy, mse_loss
+from torch.nn.functional import mse_loss
 
 from ..core.errors import InputError
 from ..tasks.task import IGNORED, Split, Task
 from .editing import inputs_for, read_out
+from .losses import loss_of
 from .protocols import EchoEngine, Execution, Row, Stream, Weights
 
 
@@ -29,7 +30,7 @@ class PlainEngine(EchoEngine):
         super().__init__(like)
         self._model, self._task, self._echo_site = model, task, echo_site
         self._halved = execution.precision == "bfloat16"
-        self._loss_dtype = getattr(torch, execution.loss_precision)
+        self.loss = loss_of(execution)
         # A bridge names its parameters differently from its state, but the two share storage.
         parameters = {parameter.data_ptr(): parameter for parameter in model.parameters()}
         state = model.state_dict()
@@ -66,5 +67,5 @@ class PlainEngine(EchoEngine):
                 logits = self._task.at_readout(batch, logits)
             else:
                 logits, answers = logits[batch.targets != IGNORED], batch.targets[batch.targets != IGNORED]
-            loss = cross_entropy(logits.to(self._loss_dtype), answers.to(row.device))
+            loss = self.loss.mean(logits, answers.to(row.device))
         return loss.detach(), self._gradient(loss)

@@ -38,6 +38,8 @@ class Execution:
     precision: str = "float32"
     loss_precision: str = "float32"
     """In float32, a loss under about 1e-7 has no gradient for its true class."""
+    loss: str = "cross-entropy"
+    """What the engines differentiate: a name in `losses.LOSSES`."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Engine(ABC):
 
     @abstractmethod
     def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
-        """Each run's mean cross-entropy on its own batch, and the gradient of that."""
+        """Each run's mean loss on its own batch, and the gradient of that."""
 
     def _split(self, row: Row) -> Weights:
         parts = zip(self._shapes.items(), row.split(self._sizes), strict=True)

@@ -11,11 +11,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch import view_as_complex as joined
 from torch import view_as_real as parted
-from torch.nn.functional import cross_entropy, one_hot, pad
+from torch.nn.functional import one_hot, pad
 
 from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Split
-from ..protocols import EchoEngine, Execution, Row, Stream, Weights
+from ..losses import CrossEntropy, Loss
+from ..protocols import EchoEngine, Row, Stream, Weights
 
 TINY = 1e-30  # a modulus of exactly 0 gets the gradient 0, as in autograd
 
@@ -75,9 +76,9 @@ class _Pass(NamedTuple):
 class PhaseEngine(EchoEngine):
     reals_per_dimension = 2
 
-    def __init__(self, weights: Weights, execution: Execution) -> None:
+    def __init__(self, weights: Weights, loss: Loss) -> None:
         super().__init__(weights)
-        self._loss_dtype = getattr(torch, execution.loss_precision)
+        self._loss = loss
 
     @torch.inference_mode()
     def stream(self, row: Row, inputs: Split) -> Stream:
@@ -105,14 +106,16 @@ class PhaseEngine(EchoEngine):
         hidden = _complex(as_real(seen.hidden).mean(1))
         pooled = torch.addmm(_complex(as_real(seen.second).mean(1)), hidden, weights["down"])
         moduli = _modulus(pooled)
-        logits = class_logits(torch.addmm(weights["bias"], moduli, weights["unembed"])).to(self._loss_dtype)
+        logits = class_logits(torch.addmm(weights["bias"], moduli, weights["unembed"]))
 
-        errors = (logits.softmax(1) - one_hot(labels, logits.shape[1])).float()
-        errors = errors[:, -len(weights["bias"]) :] / len(labels)
+        losses, errors = self._loss.with_gradient(logits, labels)
+        if isinstance(self._loss, CrossEntropy):  # equal but for rounding, which stored runs must replay exactly
+            errors = logits.to(errors.dtype).softmax(1) - one_hot(labels, logits.shape[1])
+        errors = errors.float()[:, -len(weights["bias"]) :] / len(labels)
         of_pooled = pooled * (errors @ weights["unembed"].T / moduli.clamp(min=TINY))
         found = {"unembed": moduli.T @ errors, "bias": errors.sum(0), "down": _outer(hidden, of_pooled)}
         of_stream = of_pooled[:, None] / seen.first.shape[1]
-        return cross_entropy(logits, labels), self._backward(weights, seen, of_stream, found)
+        return losses.mean(), self._backward(weights, seen, of_stream, found)
 
     def _forward(self, weights: Weights, inputs: Split) -> _Pass:
         device = weights["embed"].device

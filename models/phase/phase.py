@@ -15,6 +15,7 @@ from ...tasks.syntax.syntax import KEYS
 from ...tasks.task import Task
 from ..architecture import EMBEDDING, Architecture
 from ..editing import block_sites, key_site, residual_sites
+from ..losses import loss_of
 from ..plain import PlainEngine
 from ..protocols import EchoEngine, Execution, Weights
 from .engine import PhaseEngine
@@ -77,9 +78,9 @@ class Phase(Architecture):
 
     def echo_engine(self, execution: Execution) -> EchoEngine:
         """It trains too. The echo holds the stream before the pooling."""
-        weights = self.initial_weights(0)
+        weights, loss = self.initial_weights(0), loss_of(execution, one_logit=self.task.n_classes == 2)
         if execution.tuned:
-            return PhaseEngine(weights, execution)
+            return PhaseEngine(weights, loss)
         engine = PlainEngine(self._on_device(weights, execution), weights, self.task, execution, self.sites[1])
-        engine.reals_per_dimension = PhaseEngine.reals_per_dimension
+        engine.reals_per_dimension, engine.loss = PhaseEngine.reals_per_dimension, loss
         return engine

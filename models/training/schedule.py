@@ -20,6 +20,8 @@ OFFSET = 10
 LATER_KEY = re.compile(r"stage([2-9]|[1-9][0-9])\.(.+)")
 USED_BY = {"retention": get_args(Retention), "echo_weight": ("echo", "echo-bank"), "bank_size": ("echo-bank",)}
 RETENTION_KEYS = tuple(USED_BY)
+NEWER_KEYS = ("stop", "loss")
+"""The first results folders lack these, so an id that hashes all of `[train]` leaves them out at their defaults."""
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
 Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
@@ -77,6 +79,9 @@ class TrainOptions(MeasuredStage):
 
     model_config = ConfigDict(extra="allow")
 
+    loss: Literal["cross-entropy", "hinge", "squared-error"] = Field(
+        "cross-entropy", description='"cross-entropy", "hinge" or "squared-error"'
+    )
     epochs: float = Field(0.0, ge=0, description="a most passes over the training set after warm-up, or 0 for no limit")
     stop: Literal["end", "flip"] = Field("end", description='"end" (after all steps) or "flip" (a little after it)')
     transplant_step: PositiveInt | Literal["auto"] = Field(
@@ -171,7 +176,7 @@ class TrainOptions(MeasuredStage):
 
     @property
     def execution(self) -> Execution:
-        return Execution(self.device, self.tuned, self.compile, self.precision, self.loss_precision)
+        return Execution(self.device, self.tuned, self.compile, self.precision, self.loss_precision, self.loss)
 
     def measured_steps(self) -> list[int]:
         return self._across_stages(MeasuredStage.own_measured)
@@ -182,6 +187,11 @@ class TrainOptions(MeasuredStage):
     def _across_stages(self, own: Callable[[MeasuredStage], list[int]]) -> list[int]:
         stages = zip(self.starts, self.stages, strict=True)
         return sorted({start + step for start, stage in stages for step in own(stage)})
+
+
+def without_newer_defaults(train: dict[str, Any]) -> dict[str, Any]:
+    defaults = [(key, TrainOptions.model_fields[key].default) for key in NEWER_KEYS]
+    return {key: value for key, value in train.items() if (key, value) not in defaults}
 
 
 def spread(steps: list[int], count: int) -> list[int]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...tasks.task import Split, Task
 from ..editing import residual_sites
+from ..losses import loss_of
 from ..protocols import Engine, Execution, Reader, Row, Rows, Weights
 from .layers import Tape
 from .network import Network
@@ -30,7 +31,7 @@ class TunedEngine(Engine):
         super().__init__(_swap_layout(like))
         self._network = network
         self._tree = PrefixTree(tasks, batch_size, execution.device)
-        self._dtype, self._loss_dtype = getattr(torch, execution.precision), getattr(torch, execution.loss_precision)
+        self._dtype, self._loss = getattr(torch, execution.precision), loss_of(execution)
         self._heads = network.heads().to(execution.device, self._dtype)
         self._pass = self._differentiate
         if execution.compile:
@@ -57,7 +58,7 @@ class TunedEngine(Engine):
 
     def _differentiate(self, weights: Weights, routes: Routes, labels: Tensor) -> tuple[Tensor, Tensor]:
         tape = Tape({name: weight.to(self._dtype) for name, weight in weights.items()}, self._heads, routes, {})
-        losses, gradients = self._network.loss_and_gradients(tape, labels, self._loss_dtype)
+        losses, gradients = self._network.loss_and_gradients(tape, labels, self._loss)
         return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).float()
 
 

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from ..losses import Loss
 from ..protocols import Config, Weights
 from .layers import Backward, Rows, Tape, activation, attend, linear, norm, take
 
@@ -41,7 +42,7 @@ class Network(Config):
         return torch.eye(self.n_heads).repeat_interleave(self.d_model // self.n_heads, 0)
 
     def loss_and_gradients(
-        self, tape: Tape, labels: Int[Tensor, "run example"], loss_dtype: torch.dtype
+        self, tape: Tape, labels: Int[Tensor, "run example"], loss: Loss
     ) -> tuple[Float[Tensor, " run"], Weights]:
         tokens, tokens_back = take(tape.weights["embed.weight"], tape.routes.entry_token)
         positions, positions_back = take(tape.weights["pos_embed.weight"], tape.routes.entry_position)
@@ -51,15 +52,13 @@ class Network(Config):
             backwards.append(back)
         logits, back = self._unembed(tape, stream)
 
-        log_shares, labels = logits.to(loss_dtype).log_softmax(-1), labels.unsqueeze(-1)
-        losses = log_shares.gather(-1, labels)
-        gradient = log_shares.exp_().scatter_add_(-1, labels, torch.full_like(losses, -1))
+        losses, gradient = loss.with_gradient(logits, labels)
         gradient = back(gradient.div_(tape.routes.n_examples).to(logits.dtype))
         for back in reversed(backwards):
             gradient = back(gradient)
         tape.gradients["embed.weight"] = tokens_back(gradient)
         tape.gradients["pos_embed.weight"] = positions_back(gradient)
-        return -losses.mean((1, 2)), tape.gradients
+        return losses.mean(1), tape.gradients
 
     def activations(self, tape: Tape) -> tuple[Float[Tensor, "run example cls"], list[Float[Tensor, "run node d"]]]:
         """The logits, and every node's token embedding and residual stream after each block."""

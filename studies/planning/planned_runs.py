@@ -9,7 +9,7 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.records.runs import MAIN
 from ...models.protocols import Plannable
-from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
+from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions, without_newer_defaults
 from ...probes.checkpoint import chunk_size
 from ..source.reading import SECTIONS
 from ..source.task_files import with_paths
@@ -113,7 +113,7 @@ def enumerate_runs(study: ResolvedStudy, points: Sequence[PlannedRun], amount: s
 
 
 def _first_stage(spec: RunSpec) -> str:
-    train = {key: value for key, value in spec.train.items() if (key, value) != ("stop", "end")}  # as ids were
+    train = without_newer_defaults(spec.train)
     if spec.regime == MAIN:  # a control may start from what a whole main run learnt
         train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
     return hashed_id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])

@@ -18,7 +18,7 @@ from ...core.options import parse_options
 from ...core.plugins.plugin import blaming, short_traceback
 from ...core.records.runs import MAIN, Look
 from ...models.own.user_model import UserModel
-from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions
+from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions, without_newer_defaults
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import DivergedError
 from ..loading.results import Results, publish
@@ -163,7 +163,7 @@ class ExternalRun:
         if absent := set(self._training.stored_steps()) - set(self._steps):
             raise InputError(f"train.keep: {self.name} has no step {min(absent)}; list only steps that every run has")
         task = create_task(study["task"], seed if task_seed is None else task_seed)
-        sections, train = (study["task"], study["model"]), self._training.model_dump(exclude={"stop"})  # as ids were
+        sections, train = (study["task"], study["model"]), without_newer_defaults(self._training.model_dump())
         seeded_by = None if task_seed is None else task.seed
         self.spec = RunSpec("", seed, regime, *sections, train, task.fingerprint(), digests(*sections), seeded_by)
         self._task, self._audit, self._words = self.spec.trained_task(), task.audit(), task.words()
