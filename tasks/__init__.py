@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, Never
 from ..core.errors import InputError
 from ..core.plugins.plugin import Definition, PluginError, short_traceback
 from ..core.plugins.registry import Registry
+from .examples import Examples
 
 if TYPE_CHECKING:
     from ..core.records.audit import Audit
     from .task import Task
 
-__all__ = ["InputError", "audit", "create", "define", "random_labels"]
+__all__ = ["Examples", "InputError", "audit", "create", "define", "define_sequences", "random_labels"]
 
 MOST_SYMBOLS = 512  # of A, B or the context, in a user's task
+MOST_TOKENS = 2**16  # in a user's vocabulary, and as many classes
 
 TASKS = Registry("task", __name__, adapter=".function_task:kind_of")
 TASKS.add("fixed", ".alien.alien:Fixed", "One hidden value per symbol: u·v, or u·(2v + 3) + 5, by context")
@@ -65,12 +67,52 @@ def define(
     return lambda function: Definition("task", function, settings)
 
 
+def define_sequences(
+    *misplaced: Never,
+    vocabulary: int | Iterable[Any] | Callable[..., Any] | None = None,
+    classes: int | Callable[..., int] | None = None,
+    length: int | Callable[..., int] | None = None,
+    padding: int | Callable[..., int] = 0,
+    floor: float | Callable[..., float] | None = None,
+    ceiling: float | Callable[..., float] | None = None,
+) -> Callable[[Callable[..., Examples]], Definition]:
+    """Make a task of a function that draws `n` fresh `Examples` from the NumPy generator `rng`.
+
+    Its parameters with defaults are the task's options. Each argument below may be a function of those, by name.
+
+    Args:
+        misplaced: Nothing: every argument is given by name.
+        vocabulary: The number of tokens, or a list of their names for the report.
+        classes: The number of logits. By default there is one for each token.
+        length: The most tokens that a row can have, if rows vary. By default, the longest of a first large draw.
+        padding: The token that fills a shorter row on the right. No causal model can see it.
+        floor: The accuracy of the best shortcut that you know. A simple rule that clearly beats it takes its place.
+        ceiling: The best possible accuracy, if the answers are partly random.
+
+    Example:
+        >>> @tasks.define_sequences(vocabulary=10)
+        ... def largest(rng, n, size=6):
+        ...     digits = rng.integers(10, size=(n, size))
+        ...     return tasks.Examples(tokens=digits, targets=digits.max(1))
+        >>> tasks.create(largest, size=4).batch(seed=0, step=0, size=32).tokens.shape
+        torch.Size([32, 4])
+    """
+    if misplaced or vocabulary is None:
+        mend = "write @tasks.define_sequences(vocabulary=12)"
+        raise PluginError(f"tasks.define_sequences: it needs the vocabulary by name; {mend}")
+    if isinstance(vocabulary, Iterator):
+        vocabulary = list(islice(vocabulary, MOST_TOKENS + 1))
+    sizes = {"vocabulary": vocabulary, "classes": classes, "length": length, "padding": padding}
+    settings = sizes | {"floor": floor, "ceiling": ceiling}
+    return lambda function: Definition("task", function, settings, ".sequences.generated:kind_of")
+
+
 @short_traceback
 def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. Its `.train`, `.heldout` and `.controls` hold `.tokens`, `.labels` and `.latents`.
 
     Args:
-        name: A built-in task's name, a function marked with `define`, or "my_module:name".
+        name: A built-in task's name, a function marked with `define` or `define_sequences`, or "my_module:name".
         seed: It draws the hidden values, token ids, labels and training subset.
         options: The task's own, as under `[task]` in a study file.
 

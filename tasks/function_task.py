@@ -67,9 +67,14 @@ class FunctionTask(Grid):
         return self._labels[tuple(latents[name] for name in SLOTS)]
 
     def words(self) -> Words:
-        said = " ".join((getdoc(self.definition.function) or "").split("\n\n")[0].split()).rstrip(".")
-        description = f"the answer is that of the function {self.definition.name}" + (f": “{said}”" if said else "")
+        description = f"the answer is that of the function {described(self.definition)}"
         return {"description": description, "positions": ["context", "A", "B"], "contexts": self.context.size}
+
+
+def described(definition: Definition) -> str:
+    """Its name, and its docstring's first paragraph."""
+    said = " ".join((getdoc(definition.function) or "").split("\n\n")[0].split()).rstrip(".")
+    return definition.name + (f": “{said}”" if said else "")
 
 
 def kind_of(definition: Definition) -> type[FunctionTask]:

@@ -32,6 +32,8 @@ class Definition:
     role: str
     function: Callable[..., Any]
     settings: dict[str, Any]
+    adapter: str = ""
+    """The `module:function` that makes a class of it, where that is not its registry's usual one."""
 
     def __post_init__(self) -> None:
         if not (callable(self.function) and isfunction(unwrap(self.function))):

@@ -26,7 +26,7 @@ class Registry:
         A plug-in must have been found already: its bare name may come from someone else's results folder.
         """
         if isinstance(name, Plugin) and name.definition.role == self.kind:
-            name.kind = name.kind or self._import(self._adapter)(name.definition)
+            name.kind = name.kind or self._import(name.definition.adapter or self._adapter)(name.definition)
             return name.kind
         if not isinstance(name, str) or name not in self._targets:
             blame = f"{key}: " if key else ""

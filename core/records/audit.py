@@ -3,6 +3,15 @@
 from typing import Required, TypedDict
 
 SMALLEST_ROOM = 0.05  # between the accuracy that a flip starts from and the best possible
+MOST_ANSWERS = 128  # of an example, that are audited and measured one by one
+
+
+class AnswerFloor(TypedDict):
+    """The floor of every example's k-th scored position, counted from 1, and how many held-out examples have one."""
+
+    answer: int
+    heldout: int
+    floor: float
 
 
 class Plateau(TypedDict):
@@ -41,6 +50,7 @@ class Audit(DecayFit, total=False):
     mean_support: float
     min_support: int
     predictors: dict[str, float]
+    answers: list[AnswerFloor]
     same_answer: dict[str, float]
     unseen: int
     repeated: int

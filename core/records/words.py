@@ -6,6 +6,7 @@ from typing import Required, TypedDict
 class Words(TypedDict, total=False):
     description: Required[str]
     positions: Required[list[str]]
+    tokens: list[str]  # each token's name, where the task has names
     slots: list[str]  # the latent at each position, where that is not the position's word in lower case
     variables: dict[str, str]  # a latent's own name
     contexts: int
