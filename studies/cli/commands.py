@@ -114,6 +114,7 @@ def run(
 def probe(
     directory: Directory,
     probes: Annotated[list[str], typer.Argument(metavar="PROBE...", help="From `reachlens list`, or MODULE:NAME.")],
+    assignments: Assignments = None,
     jobs: Jobs = None,
     trust: Annotated[
         bool, typer.Option("--trust", help="Import the folder's own task or model, and so run it.")
@@ -121,7 +122,8 @@ def probe(
 ) -> None:
     """Run more probes on the stored checkpoints."""
     with _one_line_errors():
-        results = studies.probe(directory, probes, jobs=jobs, trust=trust)
+        overrides = parse_assignments(assignments or [])
+        results = studies.probe(directory, probes, overrides=overrides, jobs=jobs, trust=trust)
     _print_results(results)
 
 

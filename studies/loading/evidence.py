@@ -1,5 +1,7 @@
 """What the report is told of a results folder."""
 
+import json
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,9 +21,9 @@ from .stored import StoredRun, StoredStudy
 def lacking_probes(stored: StoredStudy) -> list[str]:
     """A sentence for each probe that an interrupted command left some finished runs without."""
     lacking = defaultdict[str, set[str]](set)
-    for part, table in [(None, stored.study), *stored.study.get(PART, {}).items()]:
+    for part, table in stored.experiments.items():
         runs = stored.runs_of(part)
-        for name in (*table["probes"], *(() if part else stored.added_probes())):
+        for name in (*table["probes"], *stored.added_probes(part)):
             # Most probes skip the control regimes.
             regimes = {MAIN, *(run.spec.regime for run in runs if name in run.probes)}
             lacking[name] |= {run.spec.id for run in runs if run.spec.regime in regimes and name not in run.probes}
@@ -42,12 +44,24 @@ def budget_notes(stored: StoredStudy) -> list[str]:
     return [f"The budget of {budget} is spent. If a finding still needs more, raise max_seeds and run the study again."]
 
 
+def _changed_in_main(stored: StoredStudy, probe: str) -> dict[str, Any]:
+    written = stored.study.get("probe", {}).get(probe, {})
+    return {key: value for key, value in stored.added_probes().get(probe, {}).items() if value != written.get(key)}
+
+
 def _commands(stored: StoredStudy) -> list[str]:
     if any(is_external(run.spec.model) for run in stored.runs):
         call = 'studies.analyse("study.toml", checkpoints, "again")'
         return [f"{call}  # in Python, with the same controls and task_seed"]
-    added, trust = stored.added_probes(), " --trust" * any(run.spec.plugins for run in stored.runs)
-    probing = [f"reachlens probe again {' '.join(added)}{trust}"] if added else []
+    added = {part: stored.added_probes(part) for part in stored.experiments}
+    names = sorted({name for each in added.values() for name in each})
+    flags = ["--trust"] * any(run.spec.plugins for run in stored.runs)
+    for part, table in stored.experiments.items():
+        for name, settings in added[part].items():
+            inherited = table.get("probe", {}).get(name, {}) | (_changed_in_main(stored, name) if part else {})
+            for key in (key for key in settings if settings[key] != inherited.get(key)):
+                flags += ["--set", f"{PART}.{part}." * bool(part) + f"probe.{name}.{key}={json.dumps(settings[key])}"]
+    probing = [shlex.join(["reachlens", "probe", "again", *names, *flags])] if names else []
     return ["reachlens run study.toml --out again", *probing]
 
 

@@ -14,7 +14,7 @@ from safetensors import safe_open
 
 from ...core.errors import InputError
 from ...probes import ALWAYS_MEASURED
-from ..planning.spec import RunSpec, is_external
+from ..planning.spec import ResolvedStudy, RunSpec, is_external
 from ..source.plugins import Trust
 from ..source.reading import PART
 from ..source.task_files import FILE_OPTION, present_path
@@ -155,13 +155,27 @@ class StoredStudy:
                 points[entry["id"]] = entry["shared"][part]
         return points
 
-    def added_probes(self) -> list[str]:
-        """Those that `reachlens probe` measured, and that the study does not list."""
-        parts = {entry["id"]: entry.get("shared", {}) for entry in self.manifest["runs"]}
+    @cached_property
+    def experiments(self) -> dict[str | None, ResolvedStudy]:
+        """The main one, under None, and each part."""
+        return {None: self.study, **self.study.get(PART, {})}
+
+    @cached_property
+    def _askers(self) -> dict[str, list[str | None]]:
+        return {each["id"]: [each["point"].get(PART), *each.get("shared", {})] for each in self.manifest["runs"]}
+
+    def listed_for(self, run: StoredRun) -> set[str]:
+        """The probes of every experiment that asks for the run."""
+        return {ALWAYS_MEASURED}.union(*(self.experiments[part]["probes"] for part in self._askers[run.spec.id]))
+
+    def added_probes(self, part: str | None = None) -> dict[str, dict[str, Any]]:
+        """Those that `reachlens probe` measured on an experiment's own runs, each with the options that it had."""
+        usual = self.experiments[part].get("probe", {})
         held = {
-            name
-            for run in self.runs_of(None)
-            for name in run.probes
-            if not any(name in self.study[PART][part]["probes"] for part in parts[run.spec.id])
+            name: entry.get("settings", usual.get(name, {}))
+            for run in self.runs
+            if run.point.get(PART) == part
+            for name, entry in run.probes.items()
+            if name not in self.listed_for(run)
         }
-        return sorted(held - {ALWAYS_MEASURED, *self.study["probes"]})
+        return dict(sorted(held.items()))

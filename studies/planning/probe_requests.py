@@ -24,6 +24,8 @@ class ProbeRequest:
     settings: dict[str, Any] = field(default_factory=dict)
     stored_only: bool = False
     """For `reachlens probe`, which never trains."""
+    renews: bool = False
+    """Whether, even so, it replaces what the same probe measured with other options."""
 
     @property
     def options(self) -> ProbeOptions:

@@ -69,12 +69,12 @@ class ProbeJob(Job):
             for place, step in enumerate(record["stored_steps"], 1):
                 recorder.observe(step, AtWeights(architecture, files.weights(step), execution))
                 self.show_progress(place / len(record["stored_steps"]))
-            files.commit(record | {"probes": record["probes"] | write_probes(files, recorder, self.probes)})
+            files.commit(record | {"probes": record["probes"] | write_probes(files, recorder, due)})
 
 
 def write_probes(files: RunFiles, recorder: Recorder, requests: Sequence[ProbeRequest]) -> dict[str, ProbeEntry]:
     """Store rows and arrays, and return what the record must say of each probe."""
-    options = {request.name: request.method for request in requests}
+    by_name = {request.name: request for request in requests}
     entries: dict[str, ProbeEntry] = {}
     for name, probe in recorder.probes.items():
         steps = [step for step, _ in recorder.rows[name]]
@@ -86,10 +86,12 @@ def write_probes(files: RunFiles, recorder: Recorder, requests: Sequence[ProbeRe
         files.write(files.folder.arrays(name), save(stacked))
         entries[name] = {
             "steps": sorted(set(steps)),
-            "options": options[name],
+            "options": by_name[name].method,
             "arrays": {key: list(by_step) for key, by_step in arrays.items()},
             "signals": [asdict(signal) for signal in probe.signals()],
         }
+        if by_name[name].stored_only:
+            entries[name]["settings"] = by_name[name].options.model_dump(exclude_unset=True)
         if digest := digest_of(name):
             entries[name]["digest"] = digest
     return entries

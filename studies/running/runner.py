@@ -26,6 +26,7 @@ from ..store.damage import clear_damage, intact_record, needs_training, unmet
 from ..store.extension import checked_edits, extending
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
+from .adding_probes import requests_by_run
 from .capacity import allocate, check_disk, check_machine, default_jobs, slow_settings
 from .jobs import ProbeJob
 from .looking import budget_cost, schedule, wants_another_look
@@ -126,14 +127,18 @@ def _fill(folder: Folder, planned: Plan, room: Room, scheduler: str | None, cons
     specs = [each.spec for each in to_do]
     with _workers(specs, folder, jobs, scheduler, console) if to_do else nullcontext() as pool:
         write_plan(folder, planned)
-        added = StoredStudy(folder).added_probes()  # now, since a replay may drop them
+        before = StoredStudy(folder)  # now, since a replay may drop the probes that were added
+        added = {part: before.added_probes(part) for part in before.experiments}
         if pool:
             complete(training_jobs(folder, to_do, pool.count, stack), pool, folder, console)
     # What `probe` gave the earlier runs, the new ones get too; but not a plug-in that only the folder names.
-    for name in (name for name in added if name not in PROBES.summaries):
+    for name in sorted({name for each in added.values() for name in each} - set(PROBES.summaries)):
         console.print(f"This study does not list the probe {name}; `reachlens probe` brings its rows up to date.")
-    again = tuple(ProbeRequest(name, stored_only=True) for name in added if name in PROBES.summaries)
-    wanted = {each.spec.id: each.probes + (() if PART in each.point else again) for each in planned.runs}
+    again = {
+        part: tuple(ProbeRequest(*item, stored_only=True) for item in own.items() if item[0] in PROBES.summaries)
+        for part, own in added.items()
+    }
+    wanted = {each.spec.id: each.probes + again[each.point.get(PART)] for each in planned.runs}
     present = {each.spec.id: each.spec for each in planned.runs}
     _add_probes(StoredStudy(folder), wanted, lambda spec: present[spec.id], jobs, scheduler, console)
 
@@ -147,21 +152,23 @@ def probe(
     out: str | PathLike[str],
     probes: str | Definition | Sequence[str | Definition],
     *,
+    overrides: Mapping[str, Any] | None = None,
     jobs: int | None = None,
     quiet: bool = False,
     trust: bool = False,
 ) -> Results:
-    """Add probes to the main experiment's finished runs, on their stored checkpoints, and write the report again.
+    """Add probes to the finished runs of a study and its parts, on their stored checkpoints, and write the report again.
 
     Args:
         out: The results folder.
         probes: One probe or several, each a name or a function of your own.
+        overrides: Their options by dotted key, as `--set` gives them. New ones replace an earlier call's rows.
         jobs: Worker processes; by default one per core.
         quiet: Print no progress.
         trust: Import, and so run, the folder's task or model if that is a plug-in.
 
     Example:
-        >>> studies.probe("results/quickstart", ["directions", "patching"])  # doctest: +SKIP
+        >>> studies.probe("results/quickstart", "patching", overrides={"probe.patching.pairs": 64})  # doctest: +SKIP
     """
     check_counts(jobs=jobs)
     find, given = Finder(), [probes] if isinstance(probes, str) or callable(probes) else probes
@@ -174,9 +181,8 @@ def probe(
         plugins, trusted = [name for name in names if isinstance(name, Plugin)], Trust(all=trust)
         stored = StoredStudy(folder, trusted)
         checked_edits(folder, stored.manifest, plugins)
-        options = stored.study.get("probe", {})
-        requests = tuple(ProbeRequest(name, options.get(name, {}), stored_only=True) for name in names)
-        _add_probes(stored, dict.fromkeys(stored.points_in(None), requests), stored.buildable, jobs, None, console)
+        wanted = requests_by_run(stored, names, overrides or {}, console.print)
+        _add_probes(stored, wanted, stored.buildable, jobs, None, console)
         console.print("Writing the report")
         return publish(folder, trusted)
 

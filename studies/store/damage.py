@@ -58,7 +58,9 @@ def unmet(record: RunRecord, spec: RunSpec, probes: Sequence[ProbeRequest]) -> l
         held, steps = record["probes"].get(request.name), request.steps(spec, course_of(record)._replace(added=()))
         if not steps or held is None or held.get("digest") != digest_of(request.name):
             return not steps
-        return request.stored_only or (set(steps) <= set(held["steps"]) and held.get("options", {}) == request.method)
+        if request.stored_only and not request.renews:
+            return True
+        return set(steps) <= set(held["steps"]) and held.get("options", {}) == request.method
 
     return [request for request in probes if not is_met(request)]
 

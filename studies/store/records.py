@@ -26,6 +26,7 @@ class Header(TypedDict, total=False):
 class ProbeEntry(TypedDict, total=False):
     steps: list[int]
     options: dict[str, Any]
+    settings: dict[str, Any]  # only from `reachlens probe`: those options, and the ones that say where it measures
     arrays: dict[str, list[int]]  # each one's steps
     signals: list[dict[str, Any]]  # the fields of each `Signal`
     digest: str  # of a plug-in

@@ -103,12 +103,8 @@ def test_a_folder_takes_more_parts_and_refuses_changed_or_dropped_ones(tmp_path,
         ["behaviour", "support"],
     ]
     assert "wide/support/fixed" in {finding["id"] for finding in results.findings}
-    assert ["rounds" in run.probes for run in studies.probe(tmp_path, "rounds", jobs=2, quiet=True).runs] == [
-        1,
-        1,
-        0,
-        0,
-    ]
+    probed = studies.probe(tmp_path, "rounds", jobs=2, quiet=True)
+    assert ["rounds" in run.probes for run in probed.runs] == [True, True, False, True]
 
 
 def test_the_proof_check_needs_no_model_and_opens_its_own_report(tmp_path, no_figures):
