@@ -158,7 +158,7 @@ class StoredStudy:
     @cached_property
     def experiments(self) -> dict[str | None, ResolvedStudy]:
         """The main one, under None, and each part."""
-        return {None: self.study, **self.study.get(PART, {})}
+        return dict([(None, self.study), *self.study.get(PART, {}).items()])
 
     @cached_property
     def _askers(self) -> dict[str, list[str | None]]:

@@ -162,7 +162,7 @@ def probe(
     Args:
         out: The results folder.
         probes: One probe or several, each a name or a function of your own.
-        overrides: Their options by dotted key, as `--set` gives them. New ones replace an earlier call's rows.
+        overrides: Their options by dotted key, as `--set` gives them. New ones replace earlier rows.
         jobs: Worker processes; by default one per core.
         quiet: Print no progress.
         trust: Import, and so run, the folder's task or model if that is a plug-in.
