@@ -157,7 +157,7 @@ def probe(
     quiet: bool = False,
     trust: bool = False,
 ) -> Results:
-    """Add probes to the finished runs of a study and its parts, on their stored checkpoints, and write the report again.
+    """Add probes to a study's finished runs and parts, on their stored checkpoints, and write the report again.
 
     Args:
         out: The results folder.
