@@ -5,22 +5,60 @@ A backward function may overwrite the gradient it is given. It files weight grad
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from .prefixes import Routes
+from .rotary import Positions, Rotary
 
 Rows = Float[Tensor, "run row d"]
 KeyRows = Float[Tensor, "run key_row d"]
 Backward = Callable[[Tensor], Tensor]
+AttendBackward = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 
 NORM_EPS = 1e-5  # TransformerLens's default
+QUERY_BLOCK = 32
 
 # Views in this file are plain `view` calls: einops would add a tenth to a step's time.
+
+
+class Routes(Protocol):
+    """Where each row of a stack finds its inputs. An index is flat, across the stack's runs.
+
+    The residual stream has a row for each *node*. An *entry* is an input that the first layer can get: a token and,
+    unless positions are rotary, its position.
+    """
+
+    @property
+    def entry_token(self) -> Int[Tensor, " run_entry"]: ...
+
+    @property
+    def entry_position(self) -> Int[Tensor, " run_entry"]: ...
+
+    @property
+    def node_entry(self) -> Int[Tensor, " run_node"] | None:
+        """None if each node is an entry of its own."""
+
+    @property
+    def scored(self) -> Int[Tensor, " run_row"] | slice:
+        """The nodes whose logits are wanted. A slice is of each run's nodes."""
+
+    def attend(
+        self, tape: "Tape", queries: Rows, keys: Rows, values: Rows, from_entries: bool, scored_only: bool
+    ) -> tuple[Rows, AttendBackward]:
+        """Queries are those of every node, or of the scored ones; keys and values are the nodes' or the entries'."""
+
+
+class Routed(NamedTuple):
+    """A batch for each run of a stack."""
+
+    routes: Routes
+    labels: Int[Tensor, "run row"]
+    divisors: Float[Tensor, "run row 1"] | int
+    """How many labels the run's loss is the mean of; infinite for a row that is not one of them."""
 
 
 class Tape(NamedTuple):
@@ -28,11 +66,14 @@ class Tape(NamedTuple):
 
     weights: dict[str, Tensor]
     heads: Float[Tensor, "d head"]
+    rotary: Rotary | None
     routes: Routes
     gradients: dict[str, Tensor]
 
 
-def take(table: Rows, index: Int[Tensor, " run_row"]) -> tuple[Rows, Backward]:
+def take(table: Rows, index: Int[Tensor, " run_row"] | None) -> tuple[Rows, Backward]:
+    if index is None:
+        return table, lambda gradient: gradient
     runs, rows, width = table.shape
 
     def backward(gradient: Tensor) -> Tensor:
@@ -40,6 +81,25 @@ def take(table: Rows, index: Int[Tensor, " run_row"]) -> tuple[Rows, Backward]:
         return total.index_add_(0, index, gradient.reshape(-1, width)).view(runs, rows, width)
 
     return table.flatten(0, 1).index_select(0, index).view(runs, -1, width), backward
+
+
+def pick(x: Rows, rows: Int[Tensor, " run_row"] | slice) -> Rows:
+    return x[:, rows] if isinstance(rows, slice) else take(x, rows)[0]
+
+
+def add_at(total: Rows, rows: Int[Tensor, " run_row"] | slice, part: Rows) -> Rows:
+    """The way back from `pick`, into a gradient that exists already."""
+    if isinstance(rows, slice):
+        total[:, rows].add_(part)
+    else:
+        total.view(-1, total.shape[-1]).index_add_(0, rows, part.flatten(0, 1))
+    return total
+
+
+def rotate(tape: Tape, x: Rows, positions: Positions) -> tuple[Rows, Backward]:
+    if (rotary := tape.rotary) is None:
+        return x, lambda gradient: gradient
+    return rotary.turn(x, positions), lambda gradient: rotary.turn(gradient, positions, -1)
 
 
 def linear(tape: Tape, name: str, x: Rows) -> tuple[Rows, Backward]:
@@ -94,7 +154,7 @@ def activation(x: Rows, kind: str) -> tuple[Rows, Backward]:
 
 def attend(
     queries: Rows, keys: KeyRows, values: KeyRows, heads: Tensor, mask: Float[Tensor, "key row 1"] | None
-) -> tuple[Rows, Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]]:
+) -> tuple[Rows, AttendBackward]:
     """Attention of each row over its own few keys.
 
     `heads` marks each channel's head. A product with it sums within heads, and one with its transpose
@@ -115,3 +175,47 @@ def attend(
         return keys.mul_(d_scores).sum(1), d_scores.mul_(queries), shares.mul_(gradient)
 
     return (shares * values).sum(1), backward
+
+
+def attend_in_blocks(
+    queries: Rows, keys: Rows, values: Rows, n_heads: int, mask: Float[Tensor, "*run_example query key"]
+) -> tuple[Rows, AttendBackward]:
+    """Attention within each example, whose queries stand at rising positions.
+
+    They go in blocks, from the last, and a block leaves out the keys that come after all of its queries. On a CPU this
+    is faster than torch's fused attention, by half for short sequences.
+    """
+    (runs, _, width), (n_queries, n_keys) = queries.shape, mask.shape[-2:]
+    d_head, mask = width // n_heads, mask.unsqueeze(-3)
+
+    def by_head(x: Rows, length: int) -> Tensor:
+        return x.view(-1, length, n_heads, d_head).transpose(1, 2).contiguous().view(-1, length, d_head)
+
+    def by_row(*parts: Tensor) -> Rows:
+        x = parts[0] if len(parts) == 1 else torch.cat(parts[::-1], 1)
+        return x.view(-1, n_heads, x.shape[1], d_head).transpose(1, 2).contiguous().view(runs, -1, width)
+
+    queries = by_head(queries, n_queries).mul_(d_head**-0.5)
+    keys, values, blocks = by_head(keys, n_keys), by_head(values, n_keys), []
+    for end in range(n_queries, 0, -QUERY_BLOCK):
+        own, seen = slice(max(end - QUERY_BLOCK, 0), end), slice(n_keys - n_queries + end)
+        scores = torch.bmm(queries[:, own], keys[:, seen].mT)
+        scores.view(-1, n_heads, *scores.shape[1:]).add_(mask[..., own, seen])
+        blocks.append((own, seen, scores.softmax(-1)))
+
+    def backward(gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        gradient = by_head(gradient, n_queries)
+        d_queries: list[Tensor] = []
+        for own, seen, pattern in blocks:
+            d_pattern = torch.bmm(gradient[:, own], values[:, seen].mT)
+            d_scores = torch.ops.aten._softmax_backward_data.default(d_pattern, pattern, -1, pattern.dtype)
+            to_keys, to_values = torch.bmm(d_scores.mT, queries[:, own]), torch.bmm(pattern.mT, gradient[:, own])
+            if not d_queries:  # the first block sees every key
+                d_keys, d_values = to_keys, to_values
+            else:
+                d_keys[:, seen].add_(to_keys)
+                d_values[:, seen].add_(to_values)
+            d_queries.append(torch.bmm(d_scores, keys[:, seen]))
+        return by_row(*d_queries).mul_(d_head**-0.5), by_row(d_keys), by_row(d_values)
+
+    return by_row(*(torch.bmm(pattern, values[:, seen]) for _, seen, pattern in blocks)), backward

@@ -1,16 +1,15 @@
-"""The transformer's forward and backward pass over a prefix tree."""
+"""The transformer's forward and backward pass, along the routes of a prefix tree or of whole sequences."""
 
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
 from ..losses import Loss
 from ..protocols import Config, Weights
-from .layers import Backward, Rows, Tape, activation, attend, linear, norm, take
-
-MOST_POSITIONS = 16  # attention here holds a vector for each pair of positions, and loses to plain products past this
+from .layers import Backward, Routed, Rows, Tape, activation, add_at, linear, norm, pick, take
+from .rotary import Rotary
 
 
 @dataclass(frozen=True)
@@ -21,12 +20,19 @@ class Network(Config):
     d_mlp: int | None
     act_fn: str
     normalization_type: str | None
+    positional_embedding_type: str
+
+    @property
+    def is_rotary(self) -> bool:
+        return self.positional_embedding_type == "rotary"
 
     def state_shapes(self) -> dict[str, tuple[int, ...]]:
         """The trained tensors, named and shaped as in the TransformerLens model's `state_dict()`."""
         d = self.d_model
         norm_parts = {"LN": ("weight", "bias"), "RMS": ("weight",), None: ()}[self.normalization_type]
-        shapes: dict[str, tuple[int, ...]] = {"embed.weight": (self.d_vocab, d), "pos_embed.weight": (self.n_ctx, d)}
+        shapes: dict[str, tuple[int, ...]] = {"embed.weight": (self.d_vocab, d)}
+        if not self.is_rotary:
+            shapes["pos_embed.weight"] = (self.n_ctx, d)
         norms, maps = ["ln1"], {f"attn.{name}": (d, d) for name in "qkvo"}
         if self.d_mlp:
             norms.append("ln2")
@@ -41,38 +47,47 @@ class Network(Config):
     def heads(self) -> Float[Tensor, "d head"]:
         return torch.eye(self.n_heads).repeat_interleave(self.d_model // self.n_heads, 0)
 
-    def loss_and_gradients(
-        self, tape: Tape, labels: Int[Tensor, "run example"], loss: Loss
-    ) -> tuple[Float[Tensor, " run"], Weights]:
-        tokens, tokens_back = take(tape.weights["embed.weight"], tape.routes.entry_token)
-        positions, positions_back = take(tape.weights["pos_embed.weight"], tape.routes.entry_position)
-        stream, backwards = tokens + positions, []
+    def rotary(self, device: str, dtype: torch.dtype = torch.float32) -> Rotary | None:
+        return Rotary.of(self.n_ctx, self.n_heads, self.d_model, device, dtype) if self.is_rotary else None
+
+    def loss_and_gradients(self, tape: Tape, batch: Routed, loss: Loss) -> tuple[Float[Tensor, " run"], Weights]:
+        _, stream, embed_back = self._embed(tape)
+        backwards = [embed_back]
         for layer in range(self.n_layers):
             stream, back = self._block(tape, layer, stream, layer == self.n_layers - 1)
             backwards.append(back)
         logits, back = self._unembed(tape, stream)
 
-        losses, gradient = loss.with_gradient(logits, labels)
-        gradient = back(gradient.div_(tape.routes.n_examples).to(logits.dtype))
+        losses, gradient = loss.with_gradient(logits, batch.labels)
+        gradient = back(gradient.div_(batch.divisors).to(logits.dtype))
         for back in reversed(backwards):
             gradient = back(gradient)
-        tape.gradients["embed.weight"] = tokens_back(gradient)
-        tape.gradients["pos_embed.weight"] = positions_back(gradient)
-        return losses.mean(1), tape.gradients
+        return (losses.unsqueeze(-1) / batch.divisors).sum((1, 2)), tape.gradients
 
-    def activations(self, tape: Tape) -> tuple[Float[Tensor, "run example cls"], list[Float[Tensor, "run node d"]]]:
-        """The logits, and every node's token embedding and residual stream after each block."""
-        tokens = take(tape.weights["embed.weight"], tape.routes.entry_token)[0]
-        stream = tokens + take(tape.weights["pos_embed.weight"], tape.routes.entry_position)[0]
+    def activations(self, tape: Tape) -> tuple[Float[Tensor, "run row cls"], list[Float[Tensor, "run node d"]]]:
+        """The scored nodes' logits, and every node's token embedding and residual stream after each block."""
+        tokens, stream, _ = self._embed(tape)
         streams = [take(tokens, tape.routes.node_entry)[0]]
         for layer in range(self.n_layers):
-            stream = self._block(tape, layer, stream, readout_only=False)[0]
+            stream = self._block(tape, layer, stream, scored_only=False)[0]
             streams.append(stream)
-        return self._unembed(tape, stream[:, -tape.routes.n_examples :])[0], streams
+        return self._unembed(tape, pick(stream, tape.routes.scored))[0], streams
 
-    def _block(self, tape: Tape, layer: int, x: Rows, readout_only: bool) -> tuple[Rows, Backward]:
+    def _embed(self, tape: Tape) -> tuple[Rows, Rows, Backward]:
+        """Each entry's token embedding, and its input to the first block."""
+        indices = {"embed.weight": tape.routes.entry_token, "pos_embed.weight": tape.routes.entry_position}
+        taken = {name: take(tape.weights[name], index) for name, index in indices.items() if name in tape.weights}
+
+        def backward(gradient: Tensor) -> Tensor:
+            tape.gradients.update({name: back(gradient) for name, (_, back) in taken.items()})
+            return gradient
+
+        tokens = taken["embed.weight"][0]
+        return tokens, tokens if self.is_rotary else tokens + taken["pos_embed.weight"][0], backward
+
+    def _block(self, tape: Tape, layer: int, x: Rows, scored_only: bool) -> tuple[Rows, Backward]:
         name = f"blocks.{layer}"
-        mid, attention_back = self._attention(tape, name, x, layer == 0, readout_only)
+        mid, attention_back = self._attention(tape, name, x, layer == 0, scored_only)
         if not self.d_mlp:
             return mid, attention_back
         normed, norm_back = norm(tape, f"{name}.ln2", mid, self.normalization_type)
@@ -85,37 +100,30 @@ class Network(Config):
 
         return out.add_(mid), backward
 
-    def _attention(self, tape: Tape, name: str, x: Rows, first: bool, readout_only: bool) -> tuple[Rows, Backward]:
+    def _attention(self, tape: Tape, name: str, x: Rows, first: bool, scored_only: bool) -> tuple[Rows, Backward]:
         """`x` has a row per entry in the first block and per node after it. The output is per node."""
         routes = tape.routes
-        key_rows = routes.readout_keys if readout_only else routes.node_keys
-        asking = slice(-routes.n_examples if readout_only else None, None)
+        entries, asking = routes.node_entry if first else None, routes.scored if scored_only else slice(None)
         normed, norm_back = norm(tape, f"{name}.ln1", x, self.normalization_type)
-        if first:
-            key_rows = routes.node_entry.index_select(0, key_rows)
-            own_rows = routes.node_entry.view(len(x), -1)[:, asking].flatten()
+        if entries is not None:
+            own_rows = pick(entries.view(len(x), -1, 1), asking).flatten()
             queries, q_back = linear(tape, f"{name}.attn.q", normed)
             queries, own_back = take(queries, own_rows)
             skip = take(x, own_rows)[0]
         else:
-            queries, q_back = linear(tape, f"{name}.attn.q", normed[:, asking])
-            skip = x[:, asking]
+            queries, q_back = linear(tape, f"{name}.attn.q", pick(normed, asking))
+            skip = pick(x, asking)
         keys, k_back = linear(tape, f"{name}.attn.k", normed)
         values, v_back = linear(tape, f"{name}.attn.v", normed)
-        keys, rows_back = take(keys, key_rows)
-        mask = None if readout_only else routes.causal_mask
-        mixed, attend_back = attend(queries, keys, take(values, key_rows)[0], tape.heads, mask)
+        mixed, attend_back = routes.attend(tape, queries, keys, values, entries is not None, scored_only)
         out, o_back = linear(tape, f"{name}.attn.o", mixed)
 
         def backward(gradient: Tensor) -> Tensor:
             d_queries, d_keys, d_values = attend_back(o_back(gradient))
-            d_normed = k_back(rows_back(d_keys)).add_(v_back(rows_back(d_values)))
-            if first:
+            d_normed = k_back(d_keys).add_(v_back(d_values))
+            if entries is not None:
                 return norm_back(d_normed.add_(q_back(own_back(d_queries)))).add_(own_back(gradient))
-            d_normed[:, asking].add_(q_back(d_queries))
-            d_x = norm_back(d_normed)
-            d_x[:, asking].add_(gradient)
-            return d_x
+            return add_at(norm_back(add_at(d_normed, asking, q_back(d_queries))), asking, gradient)
 
         return out.add_(skip), backward
 

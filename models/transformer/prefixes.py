@@ -15,23 +15,48 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ...tasks.task import Task
+from ...tasks.task import Split, Task
+from .layers import AttendBackward, Routed, Rows, Tape, attend, rotate, take
+
+MOST_POSITIONS = 16  # attention here holds a vector for each pair of positions, and loses to plain products past this
 
 
-class Routes(NamedTuple):
-    """Where each row of a stack finds its inputs, as flat indices across the stack's runs.
+def suits_a_tree(task: Task) -> bool:
+    """Whether it is short, and its one answer is read at the last position."""
+    has_one_answer = task.train.targets is None and task.train.readouts is None
+    return has_one_answer and task.readout_from_end == -1 and len(task.alphabets) <= MOST_POSITIONS
 
-    Nodes are ordered by position, so the last `n_examples` of a run are the read-out's.
-    """
 
-    n_examples: int
+class TreeRoutes(NamedTuple):
+    """`layers.Routes` says what the first members are. Nodes are ordered by position, so the read-out's are last."""
+
     entry_token: Int[Tensor, " run_entry"]
     entry_position: Int[Tensor, " run_entry"]
     node_entry: Int[Tensor, " run_node"]
+    scored: slice
+    node_position: Int[Tensor, " node"]
     node_keys: Int[Tensor, " run_key_node"]
     """The node at each position along a node's own prefix."""
     readout_keys: Int[Tensor, " run_key_example"]
     causal_mask: Float[Tensor, "key node 1"]
+
+    def attend(
+        self, tape: Tape, queries: Rows, keys: Rows, values: Rows, from_entries: bool, scored_only: bool
+    ) -> tuple[Rows, AttendBackward]:
+        key_rows, key_positions = self.readout_keys if scored_only else self.node_keys, self.node_position
+        if from_entries:
+            key_rows, key_positions = self.node_entry.index_select(0, key_rows), self.entry_position[: keys.shape[1]]
+        queries, queries_back = rotate(tape, queries, self.node_position[-queries.shape[1] :])
+        keys, keys_back = rotate(tape, keys, key_positions)
+        keys, rows_back = take(keys, key_rows)
+        mask = None if scored_only else self.causal_mask
+        mixed, attend_back = attend(queries, keys, take(values, key_rows)[0], tape.heads, mask)
+
+        def backward(gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            d_queries, d_keys, d_values = attend_back(gradient)
+            return queries_back(d_queries), keys_back(rows_back(d_keys)), rows_back(d_values)
+
+        return mixed, backward
 
 
 class PrefixTree:
@@ -55,7 +80,8 @@ class PrefixTree:
         self._embedded = self._index(tokens + self._run * tasks[0].n_tokens), self._index(positions)
 
         n_nodes = self._first_node[-1]
-        later = np.arange(n_positions)[:, None] > np.repeat(range(n_positions), counts)
+        node_position = np.repeat(range(n_positions), counts)
+        self._node_position, later = self._index(node_position), np.arange(n_positions)[:, None] > node_position
         self._mask = torch.tensor(np.where(later, -np.inf, 0)[..., None], dtype=torch.float32, device=device)
         # What no batch changes: the shared nodes, and masked keys, which point at the node itself.
         self._entries = np.zeros((n_runs, n_nodes), dtype=np.int64)
@@ -73,7 +99,11 @@ class PrefixTree:
     def _index(self, rows: np.ndarray) -> Tensor:
         return torch.from_numpy(rows.ravel()).to(self._device)
 
-    def route(self, tokens: Int[np.ndarray, "run example pos"]) -> Routes:
+    def __call__(self, batches: Sequence[Split]) -> list[Routed]:
+        routes = self.route(np.stack([batch.tokens.numpy() for batch in batches]))
+        return [Routed(routes, torch.stack([batch.labels for batch in batches]).to(self._device), self._n_examples)]
+
+    def route(self, tokens: Int[np.ndarray, "run example pos"]) -> TreeRoutes:
         entries, keys = self._entries.copy(), self._keys.copy()
         prefix: np.ndarray | int = 0
         path = []
@@ -90,5 +120,6 @@ class PrefixTree:
             path.append(keys[:, position, nodes])
         keys += self._run[..., None] * self._first_node[-1]
         node_entry = self._index(entries + self._run * self._first_entry[-1])
-        node_keys, readout_keys = self._index(keys), self._index(keys[..., -self._n_examples :])
-        return Routes(self._n_examples, *self._embedded, node_entry, node_keys, readout_keys, self._mask)
+        scored = slice(-self._n_examples, None)
+        key_rows = self._index(keys), self._index(keys[..., scored])
+        return TreeRoutes(*self._embedded, node_entry, scored, self._node_position, *key_rows, self._mask)

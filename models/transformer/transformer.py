@@ -16,7 +16,8 @@ from ..editing import Editor, block_sites, residual_sites
 from ..protocols import Engine, Execution, Reader, Weights, is_tuned
 from .editor import TunedEditor
 from .engine import TunedEngine, tuned_reader
-from .network import MOST_POSITIONS, Network
+from .network import Network
+from .prefixes import suits_a_tree
 
 MAX_MLP_WIDTH = 16384
 
@@ -55,6 +56,7 @@ class TransformerOptions(Options):
 class Transformer(Architecture):
     Options: ClassVar[type[TransformerOptions]] = TransformerOptions
     embedding = EMBEDDING
+    untuned_because: str | None = None
 
     def __init__(self, options: TransformerOptions, task: Task) -> None:
         self.options, self.task, self.width = options, task, options.d_model
@@ -63,8 +65,8 @@ class Transformer(Architecture):
         sizes = task.n_tokens, task.n_classes, len(task.alphabets), options.d_model, options.n_layers, options.n_heads
         d_mlp = 4 * options.d_model if options.d_mlp == "auto" else options.d_mlp
         norm = None if options.norm == "none" else options.norm
-        self.network = Network(*sizes, None if options.attn_only else d_mlp, options.act_fn, norm)
-        self.untuned_because = self._why_untuned()
+        positions = "rotary" if options.positions == "rotary" else "standard"
+        self.network = Network(*sizes, None if options.attn_only else d_mlp, options.act_fn, norm, positions)
 
     def initial_weights(self, seed: int) -> Weights:
         """Normal matrices, with those that write to the residual stream scaled by 1/√(2·layers).
@@ -86,12 +88,11 @@ class Transformer(Architecture):
         return weights
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        absent = "pos_embed.weight" if self.options.positions == "rotary" else None
-        return {name: shape for name, shape in self.network.state_shapes().items() if name != absent}
+        return self.network.state_shapes()
 
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         hidden, n_positions = self.network.d_mlp or 0, self.network.n_ctx
-        if not is_tuned(self, execution):
+        if not is_tuned(self, execution) or not suits_a_tree(self.task):
             return n_examples * n_positions * (20 * self.width + 3 * hidden + 8 * n_positions)
         # Examples share their prefixes, and attention holds a vector for each pair of positions.
         prefixes = accumulate(map(len, self.task.alphabets[:-1]), mul)
@@ -108,22 +109,12 @@ class Transformer(Architecture):
             **asdict(self.network),
             d_head=options.d_model // options.n_heads,
             attn_only=options.attn_only,
-            positional_embedding_type="rotary" if options.positions == "rotary" else "standard",
             seed=0,  # any seed keeps the boot away from the caller's global generator
         )
         model = TransformerBridge.boot_native(config, device="cpu")
         # The bridge adds this bias, which is live but never trained.
         model.load_state_dict({"unembed.bias": torch.zeros(self.task.n_classes)} | weights)
         return model
-
-    def _why_untuned(self) -> str | None:
-        if self.options.positions == "rotary":
-            return 'the tuned path lacks model.positions = "rotary"'
-        if self.task.train.extras or self.task.train.targets is not None or self.task.readout != self.network.n_ctx - 1:
-            return "the tuned path needs a task that gives only tokens and is read at its last position"
-        if self.network.n_ctx > MOST_POSITIONS:
-            return f"the tuned path is no faster past {MOST_POSITIONS} positions"
-        return None
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         if not is_tuned(self, execution):
@@ -138,7 +129,7 @@ class Transformer(Architecture):
     def editor(self, weights: Weights, execution: Execution) -> Editor:
         if not is_tuned(self, execution):
             return super().editor(weights, execution)
-        return TunedEditor(self.network, weights, execution.device)
+        return TunedEditor(self.network, weights, self.task, execution.device)
 
 
 class AttentionOnlyOptions(TransformerOptions):

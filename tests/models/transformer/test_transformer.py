@@ -7,7 +7,6 @@ from transformer_lens.model_bridge import TransformerBridge
 
 from reachlens import models, tasks
 from reachlens.models.baselines.cnn import CNN, CNNOptions
-from reachlens.models.plain import PlainEngine
 from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage, TrainOptions
 from reachlens.models.training.trainer import Trainer, stacks_exactly
@@ -20,6 +19,7 @@ ARCHITECTURES = [
     for attn_only in (False, True)
     for layers in (1, 3)
 ] + [{}, {"act_fn": "gelu"}, {"act_fn": "silu"}, {"n_heads": 1}, {"d_model": 18, "n_heads": 3, "d_mlp": 7}]
+ARCHITECTURES += [{"positions": "rotary"}, {"positions": "rotary", "n_layers": 1, "d_model": 18, "n_heads": 3}]
 ACCELERATORS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
     pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
@@ -99,15 +99,6 @@ def test_batches_too_small_to_share_every_prefix(size):
     assert_matches_transformer_lens([run(0), run(1)], Execution(), size)
 
 
-def test_rotary_positions_take_the_plain_path_and_say_so():
-    architecture = run(positions="rotary")
-    assert isinstance(architecture.engine([architecture.task], 256, Execution()), PlainEngine)
-    assert "rotary" in architecture.untuned_because
-    assert run().untuned_because is None
-    assert architecture.n_weights() == sum(weight.numel() for weight in architecture.initial_weights(0).values())
-    assert_matches_transformer_lens([architecture], Execution())
-
-
 def test_compiled_gradients_match_transformer_lens(program):
     program("g++", "clang++")
     options = {"d_model": 8, "n_heads": 2, "n_layers": 1}
@@ -176,7 +167,9 @@ def test_training_follows_a_plain_adamw_loop(tuned):
     torch.testing.assert_close(ours(tokens), model(tokens), atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("options", [{}, {"act_fn": "gelu", "d_mlp": 50}, {"d_model": 16, "norm": "RMS"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"act_fn": "gelu", "d_mlp": 50}, {"d_model": 16, "norm": "RMS"}, {"positions": "rotary"}], ids=str
+)
 def test_a_run_is_bit_identical_alone_and_in_a_stack(options):
     runs = [run(0, **options), run(1, "fixed", **options), run(2, density=0.05, **options)]
     if not stacks_exactly(runs, Stage(), Execution()):

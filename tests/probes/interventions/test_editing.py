@@ -21,6 +21,7 @@ from reachlens.tasks.pairs import counterfactuals, sharing
 TASK = tasks.create("fixed", n_a=25, n_b=25, modulus=5)
 BASE, SOURCE = (TASK.train.take(rows) for rows in torch.arange(0, 1000, 25).chunk(2))
 SHAPES = [{}, {"attn_only": True}, {"norm": "RMS", "act_fn": "gelu", "n_layers": 3}, {"norm": "none", "n_layers": 1}]
+SHAPES += [{"positions": "rotary"}]
 QUICK = {"steering": {"ranks": [1], "subspace_steps": 2, "doses": [1], "variables": "context"}}
 QUICK |= {"patching": {"variables": "context", "pairs": 32}, "erasure": {"variables": "u"}, "directions": {}}
 
@@ -45,11 +46,11 @@ def hooks_of(model):
     return {name: list(point.fwd_hooks) for name, point in model.hook_dict.items() if point.fwd_hooks}
 
 
-@pytest.mark.parametrize("options", [*SHAPES, {"positions": "rotary"}], ids=str)
+@pytest.mark.parametrize("options", SHAPES, ids=str)
 def test_self_patching_changes_nothing_and_a_whole_residual_site_gives_the_source(options):
     model = random_model(**options)
     editors = HookEditor(model, TASK), UserModel(model, TASK).fastest_editor()
-    assert isinstance(editors[1], HookEditor if "positions" in options else TunedEditor)
+    assert isinstance(editors[1], TunedEditor)
     for editor in editors:
         assert editor.sites == Transformer(TransformerOptions(**options), TASK).editable
         assert ("blocks.0.hook_resid_mid" in editor.sites) != ("attn_only" in options)

@@ -194,12 +194,13 @@ def test_a_diverged_run_is_listed_and_the_others_go_on(rates, tiny_file, tmp_pat
     assert results.failed[0]["id"] in results.report_path.read_text(encoding="utf-8")
 
 
-def test_the_plain_path_is_announced(tiny_file, tmp_path, cli, in_process):
-    settings = ["seeds=1", "controls=[]", "task.density=1", "train.steps=2", "model.positions=rotary"]
-    result = cli("run", tiny_file, "--out", tmp_path, *(f"--set={each}" for each in settings))
+def test_the_plain_path_is_announced(tmp_path, cli, in_process):
+    (study := tmp_path / "cnn.toml").write_text('task.name = "hierarchy"\nmodel.name = "cnn"')
+    settings = ["seeds=1", "controls=[]", "probes=[]", "task.P=256", "train.steps=2"]
+    result = cli("run", study, "--out", tmp_path / "out", *(f"--set={each}" for each in settings))
     assert result.exit_code == 0
     assert "plain TransformerLens path" in result.stderr
-    assert "plain TransformerLens path" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "plain TransformerLens path" in (tmp_path / "out" / "report.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
