@@ -3,12 +3,35 @@
 `os.path` takes any string, where `pathlib` raises on a name that is too long or a home that does not exist.
 """
 
+import hashlib
 import os
+import re
 from pathlib import Path
+from typing import Any, Self
 
 from .errors import InputError
 
 exists, is_file = os.path.exists, os.path.isfile
+KEPT_NAME = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
+
+
+class KeptFile(str):
+    """The name of a file that a results folder keeps, carrying its content. Workers get it without a shared disk."""
+
+    content: bytes
+    digest: str
+
+    def __new__(cls, content: bytes) -> Self:
+        digest = hashlib.sha256(content).hexdigest()[:16]
+        file = super().__new__(cls, f"tensors-{digest}.safetensors")
+        file.content, file.digest = content, digest
+        return file
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeptFile, (self.content,)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
 
 
 def absolute(path: str | os.PathLike[str]) -> str:

@@ -7,7 +7,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ..core.records.audit import MOST_ANSWERS, answer_name
 from ..core.records.measures import TOP_K, gap_examples
+from ..tasks.task import IGNORED, Split, Task
 from .checkpoint import Checkpoint
 from .probe import Measurement, Probe, Row
 from .scores import margin, share_positive
@@ -53,6 +55,35 @@ def outputs_by_example(
     return columns.clamp(-6e4, 6e4).half()
 
 
+def last_tokens(task: Task, split: Split) -> Int[Tensor, "example position"]:
+    """The few that end at each example's own read-out. Before its first stands one that is no token."""
+    if task.n_features:
+        return split.labels.new_empty(len(split), 0)
+    readouts = torch.full_like(split.labels, task.readout) if split.readouts is None else split.readouts
+    places = readouts[:, None] + torch.arange(1 - min(POOLED_POSITIONS, task.readout + 1), 1)
+    return split.tokens.gather(1, places.clamp(min=0)).masked_fill(places < 0, task.n_tokens)
+
+
+def _sequence_rows(checkpoint: Checkpoint) -> list[Row]:
+    """The loss over every scored position, and the accuracy of each example's first answer, its second, and so on."""
+    train, queries, targets = (
+        checkpoint.train.answers,
+        checkpoint.queries.answers,
+        checkpoint.examples.task.heldout.targets,
+    )
+    if train is None or queries is None or targets is None:
+        return []
+    scored = targets != IGNORED
+    margins, losses = (each[: len(targets)][scored] for each in queries)
+    nth = scored.cumsum(1)[scored] - 1
+    accuracies = (nth.bincount((margins > 0).double()) / nth.bincount())[:MOST_ANSWERS].tolist()
+    return [
+        Row("train_sequence_loss", float(train.losses.nanmean())),
+        Row("heldout_sequence_loss", float(losses.mean())),
+        *(Row("answer_accuracy", each, variable=answer_name(number)) for number, each in enumerate(accuracies, 1)),
+    ]
+
+
 class Behaviour(Probe):
     """Accuracy, loss and logit margin. It is measured at every checkpoint of every run that has a model."""
 
@@ -91,6 +122,6 @@ class Behaviour(Probe):
         above = (logit_gaps(heldout, labels) <= 0).sum(1).double()  # a tie counts against the answer
         rows.append(Row("answer_rank", float(above.mean()) + 1, position=readout))
         rows.extend(Row(f"top{k}_accuracy", float((above < k).double().mean()), position=readout) for k in TOP_K)
-        seen = self.task.heldout.tokens[:, : 0 if self.task.n_features else self.task.readout + 1]
-        outputs = outputs_by_example(heldout, labels, seen.to(labels))
+        rows.extend(_sequence_rows(checkpoint))
+        outputs = outputs_by_example(heldout, labels, last_tokens(self.task, self.task.heldout))
         return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs})

@@ -47,6 +47,9 @@ DECLARED["behaviour"] = (
     Metric("logit_margin", "logit margin", "logits", 0, SCORED, QUERY_CONTROLS),
     Metric("answer_rank", "mean rank of the answer among the logits", "rank", None, SCORED),
     *(Metric(f"top{k}_accuracy", f"top-{k} accuracy", "share", None, SCORED) for k in TOP_K),
+    Metric("train_sequence_loss", "training loss over all scored positions", "nats", None, OUTPUTS),
+    Metric("heldout_sequence_loss", "held-out loss over all scored positions", "nats", None, SCORED),
+    Metric("answer_accuracy", "held-out accuracy of the k-th scored position", "share", None, SCORED),
 )
 
 PROBES.add("reachability", ".reach.reachability:Reachability", "Target and retrieval margins, and separation")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..core.records.audit import Audit
     from .task import Task
 
-__all__ = ["Examples", "InputError", "audit", "create", "define", "define_sequences", "random_labels"]
+__all__ = ["Examples", "InputError", "audit", "create", "define", "define_sequences", "from_tensors", "random_labels"]
 
 MOST_SYMBOLS = 512  # of A, B or the context, in a user's task
 MOST_TOKENS = 2**16  # in a user's vocabulary, and as many classes
@@ -30,6 +30,7 @@ TASKS.add("syntax", ".syntax.syntax:Syntax", "Is r the result of an operation on
 TASKS.add("recall", ".sequences.recall:Recall", "Recall a key's value from the context: the task of induction heads")
 TASKS.add("parity", ".sequences.parity:Parity", "The product of a few of many bits, on fresh batches")
 TASKS.add("table", ".table.table:Table", "The rows of a CSV file, given as task.path")
+TASKS.add("tensors", ".sequences.tensors:Tensors", "The examples in a safetensors file, given as task.path")
 TASKS.add("hierarchy", ".hierarchy.hierarchy:Hierarchy", "The Random Hierarchy Model: a sentence's last token or root")
 TASKS.add("text", ".hierarchy.text:Text", "The next character of a UTF-8 file, given as task.path")
 
@@ -107,12 +108,40 @@ def define_sequences(
     return lambda function: Definition("task", function, settings, ".sequences.generated:kind_of")
 
 
+def from_tensors(
+    train: tuple[Any, Any] | Examples,
+    heldout: tuple[Any, Any] | Examples,
+    *,
+    vocabulary: int | Iterable[Any] | None = None,
+    classes: int | None = None,
+) -> Task:
+    """Make a task of examples that you hold. It can be a study's `task`, and the results folder keeps a copy.
+
+    Args:
+        train: A pair `(x, y)` of tensors, arrays or lists, or `Examples`. `x` has a row for each example: integers are
+            tokens, and floats are numbers. `y` has a label for each, or a target for each token with −100 where
+            nothing is scored. Label k is logit k.
+        heldout: The examples that are not trained on, in the same form.
+        vocabulary: The number of tokens, or a list of their names. By default, the largest token and one.
+        classes: The number of logits. By default, the largest label and one.
+
+    Example:
+        >>> task = tasks.from_tensors(train=([[0, 1], [1, 1]], [1, 0]), heldout=([[1, 0]], [1]))
+        >>> tasks.audit(task)["leaked"]
+        0
+    """
+    from .sequences.tensors import packed
+
+    return create("tensors", path=packed(train, heldout, vocabulary, classes))
+
+
 @short_traceback
-def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
+def create(name: str | Definition | Task, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. Its `.train`, `.heldout` and `.controls` hold `.tokens`, `.labels` and `.latents`.
 
     Args:
-        name: A built-in task's name, a function marked with `define` or `define_sequences`, or "my_module:name".
+        name: A built-in task's name, a function marked with `define` or `define_sequences`, "my_module:name",
+            or a task from `from_tensors`.
         seed: It draws the hidden values, token ids, labels and training subset.
         options: The task's own, as under `[task]` in a study file.
 
@@ -123,6 +152,9 @@ def create(name: str | Definition, /, seed: int = 0, **options: Any) -> Task:
     from ..core.options import parse_options
     from ..core.plugins.finder import Finder
 
+    if hasattr(name, "as_section"):
+        options = name.as_section() | options
+        name = options.pop("name")
     kind = TASKS.load(Finder()(TASKS, name))
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise InputError(f"seed: got {seed!r}; use a whole number, 0 or more")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -138,6 +138,11 @@ class Task(ABC):
     labels_shuffled: bool = False
     """Under `random-labels`. A task that draws fresh batches must then shuffle theirs."""
 
+    @classmethod
+    def usual_model_for(cls, options: dict[str, Any]) -> str:
+        """The model of a study that names none, given the task's options as they were written."""
+        return cls.usual_model
+
     @property
     def readout_from_end(self) -> int:
         """The read-out as a negative index, which holds too where a model's layers merge positions."""
@@ -233,6 +238,9 @@ class Subtask:
 
     def noise(self, rng: np.random.Generator, size: int) -> Split:
         """Uniformly random tokens, which owe nothing to any example. Their labels are 0, and mean nothing."""
+        if self.task.n_features:  # then they are standard normal numbers
+            numbers = rng.standard_normal((size, self.task.n_features), dtype=np.float32)
+            return Split(torch.from_numpy(numbers), torch.zeros(size, dtype=torch.int64))
         tokens = rng.integers(self.task.n_tokens, size=(size, len(self.task.alphabets)))
         return Split(torch.from_numpy(tokens), torch.zeros(size, dtype=torch.int64))
 

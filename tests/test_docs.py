@@ -171,6 +171,13 @@ def test_the_code_on_the_page_about_phase_keys_runs():
     assert "keys.domain.hook_angles" in names["cache"]
 
 
+def test_the_code_on_the_page_about_sequences_runs():
+    names = {"__name__": "__main__"}
+    for _, code in blocks("sequences.md", "python"):
+        exec(code, names)
+    assert plan(names["study"]).study["model"]["name"] == "mlp"
+
+
 def test_the_python_page_runs(tiny, monkeypatch):
     monkeypatch.setattr(studies, "run", lambda study, out: tiny, raising=False)
     names = {}

@@ -51,6 +51,8 @@ class Audit(DecayFit, total=False):
     min_support: int
     predictors: dict[str, float]
     answers: list[AnswerFloor]
+    read_answer: int
+    own_tokens: list[str]
     same_answer: dict[str, float]
     unseen: int
     repeated: int
@@ -67,6 +69,11 @@ class Audit(DecayFit, total=False):
     alphabet: int
     windows: list[DecayFit]
     decay: list[dict[str, float]]
+
+
+def answer_name(number: int) -> str:
+    """The `variable` of an answer's measurements."""
+    return f"answer {number}"
 
 
 def accuracy_base(audit: Audit) -> float:

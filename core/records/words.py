@@ -13,6 +13,7 @@ class Words(TypedDict, total=False):
     keyed: bool  # the context reaches the model as a key, and not as a token
     lawful: bool  # a law gives the answers, and not a random table
     floor: str  # what the audit's floor is
+    control: str  # what random-labels does, where that is more than a shuffle of the labels
     leaks: str  # why examples are in both splits
     context: int  # the tokens that the model sees
     cut: bool  # those are fewer than a sentence has

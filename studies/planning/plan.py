@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import tasks
 from ...core.errors import InputError, suggest
+from ...core.files import KeptFile
 from ...core.options import parse_options
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
@@ -16,6 +17,7 @@ from ...models.architecture import Architecture
 from ...models.protocols import LimitsExecution, Probeable
 from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
+from ...tasks.sequences.fresh import Fresh
 from ..source.plugins import check_distinct
 from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
 from ..source.task_files import FILE_OPTION, first_paths, with_paths
@@ -49,6 +51,10 @@ class Plan:
         names = [name for run in self.runs for name in (run.spec.task["name"], run.spec.model["name"])]
         names += [request.name for run in self.runs for request in run.probes]
         return [name for name in dict.fromkeys(names) if isinstance(name, Plugin)]
+
+    @property
+    def kept_files(self) -> set[KeptFile]:
+        return {path for run in self.runs if isinstance(path := run.spec.task.get(FILE_OPTION), KeptFile)}
 
     @property
     def devices(self) -> list[str]:
@@ -183,6 +189,12 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
         raise InputError(f'train.stop: task {settings.names["task"]} is judged by its loss, not by a flip; use "end"')
     if isinstance(architecture, LimitsExecution):
         architecture.check_execution(settings.training.execution)
+    for key in ("full_batch", "epochs"):
+        if getattr(settings.training, key) and isinstance(architecture.task, Fresh):
+            raise InputError(
+                f"train.{key}: task {settings.names['task']} draws every batch anew, so it has no training set to "
+                "pass over; remove it, and set train.batch_size and train.steps"
+            )
     check_stages(architecture, settings.training.stages)
     return settings.training.for_examples(len(architecture.task.train))
 

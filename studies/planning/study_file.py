@@ -104,7 +104,7 @@ class Settings:
 
     def value(self, key: str) -> Any:
         section, _, option = key.partition(".")
-        return self.section(section)[option]
+        return (dict(self.options[section]) | self.section(section))[option]
 
 
 def resolve(study: StudyFile) -> tuple[ResolvedStudy, list[Settings]]:
@@ -157,7 +157,8 @@ def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
         written[section][option] = value
     if "name" not in written["task"]:
         raise InputError(f"task.name: missing; set it to one of {', '.join(TASKS.summaries)}")
-    written["model"].setdefault("name", TASKS.load(written["task"]["name"], "task.name").usual_model)
+    usual_model = TASKS.load(written["task"]["name"], "task.name").usual_model_for(written["task"])
+    written["model"].setdefault("name", usual_model)
     if not MODELS.load(written["model"]["name"], "model.name").takes_extras:
         written["task"] = TASKS.load(written["task"]["name"]).without_extras | written["task"]
     names, options = {}, {}

@@ -11,10 +11,10 @@ from typing import Any, Final, Literal
 from ...core import files
 from ...core.errors import InputError, suggest
 from ...core.plugins.finder import Finder
-from ...core.plugins.plugin import Plugin
+from ...core.plugins.plugin import Definition, Plugin
 from .plugins import REGISTRIES, bind
 from .table_study import is_table, table_study
-from .task_files import find_files
+from .task_files import find_files, spelt_out
 from .toml_text import parse_document, parse_value
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
@@ -67,6 +67,7 @@ def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder |
     """The study as written, with the overrides applied, the sweep's keys in dotted form, and its plug-ins found."""
     find = find or Finder([] if isinstance(source, Mapping) else [Path(source).parent])
     study = deepcopy(dict(source)) if isinstance(source, Mapping) else parse_document(study_text(source), str(source))
+    overrides = spelt_out(overrides, "task.")
     _tidy(study)
     if not isinstance(source, Mapping):
         file = Path(source)
@@ -123,7 +124,7 @@ def _drop_foreign_options(study: dict[str, Any], section: str, name: Any, find: 
     """The file's options for the kinds that `--set` replaces go with them, unless the new kind has them too."""
     key, registry = f"{section}.name", REGISTRIES[section]
     own = registry.load(find(registry, name, key), key).Options.model_fields
-    usual = [task.usual_model for task in _kinds(study, "task", [], find)] or [DEFAULT_MODEL]
+    usual = [task.usual_model_for(study["task"]) for task in _kinds(study, "task", [], find)] or [DEFAULT_MODEL]
     for kind in _kinds(study, section, usual, find):
         for option in kind.Options.model_fields.keys() - own.keys():
             study[section].pop(option, None)
@@ -147,12 +148,15 @@ def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def _tidy(study: dict[str, Any]) -> None:
+    if isinstance(task := study.get("task"), Definition) or hasattr(task, "as_section"):
+        study["task"] = {"name": task}
     for section in TABLES:
         if not isinstance(study.setdefault(section, {}), dict):
             if section == "probe":
                 raise InputError(f"probe: got {study[section]!r}; did you mean probes? Options go in [probe.NAME]")
             example = '"task.density" = [0.4, 1.0]' if section == "sweep" else "KEY = VALUE"
             raise InputError(f"{section}: got {study[section]!r}; use a table: [{section}], then {example}")
+    study["task"] = spelt_out(study["task"])
     for name, options in study["probe"].items():
         if not isinstance(options, dict):
             raise InputError(f"probe.{name}: got {options!r}; use a table: [probe.NAME], then KEY = VALUE")

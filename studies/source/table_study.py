@@ -26,6 +26,7 @@ inputs = "auto"                    # or a list of columns; by default all that h
 latents = []                       # columns of hidden values, which the model does not see
 split = "auto"                     # the column `split`, which says train or heldout
 heldout = 0.2                      # without one, the share of the rows that each seed holds out
+shared_vocabulary = false          # true makes a symbol the same token in every column
 
 [model]
 name = "transformer"

@@ -5,10 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
-from ...core.files import exists, is_file
+from ...core.files import KEPT_NAME, KeptFile, exists, is_file
 
 FILE_OPTION = "path"
 """The option by which any task names its file. A plug-in's may hold anything else."""
+
+
+def spelt_out(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`[task]`, or dotted keys, with a name and a file in the place of a task from `tasks.from_tensors`."""
+    task: Any = table.get(f"{prefix}name")
+    if not hasattr(task, "as_section"):
+        return dict(table)
+    own = {prefix + key: value for key, value in task.as_section().items()}
+    return own | {key: value for key, value in table.items() if value is not task}
 
 
 def _is_absolute(path: Any) -> bool:
@@ -17,6 +26,8 @@ def _is_absolute(path: Any) -> bool:
 
 def present_path(path: Any, folder: Path) -> Any:
     """The path itself; or, if no file is there, the one that ends most like it in the folder or above it."""
+    if isinstance(path, str) and KEPT_NAME.fullmatch(path) and not isinstance(path, KeptFile):
+        return str(folder / path)
     if not _is_absolute(path):
         return path
     parts = PurePath(path).parts

@@ -68,6 +68,9 @@ def write_plan(folder: Folder, plan: Plan) -> None:
         write_manifest(folder, manifest)
     held = read_manifest(folder, plan.plugins)
     folder.findings_file.unlink(missing_ok=True)
+    for file in plan.kept_files:
+        if not ((path := folder.path / file).is_file() and path.read_bytes() == file.content):
+            write_file(path, file.content)
     write_file(folder.study_file, study_toml(plan.study))
     write_manifest(folder, manifest | {"name": held["name"], "plugins": held.get("plugins", {}) | manifest["plugins"]})
 

@@ -85,8 +85,8 @@ def _check_length(longest: int, most: int, mend: str) -> None:
         raise InputError(f"a row has {longest:,} tokens, over the limit of {most:,}; {mend}")
 
 
-def read_tokens(given: Any, padding: int = 0) -> Rows:
-    tokens = _whole("tokens", read_rows("tokens", given, padding))
+def as_tokens(rows: Rows) -> Rows:
+    tokens = _whole("tokens", rows)
     if tokens.values.ndim != 2 or not tokens.values.size:
         raise InputError(f"tokens have the shape {tokens.values.shape}; give a row of tokens for each example")
     if not (lengths := tokens.own_lengths()).all():

@@ -9,6 +9,7 @@ from ...core.records.audit import MOST_ANSWERS, AnswerFloor, Audit
 from ...core.seeding import rng_for
 from ..task import IGNORED, Split
 
+FLOOR = "the held-out accuracy of the best simple rule that was fitted on training examples, or of chance"
 CHOSEN_ON = 4096  # training examples, on which a rule's position is chosen
 BINS = 16  # that a number is put into, to be looked up as a token is
 
@@ -54,7 +55,7 @@ def _copying(asked: Questions, place: int) -> float:
 def _rules(train: Questions, heldout: Questions, of_numbers: bool) -> dict[str, float]:
     """A rule's position is chosen within training: the best of many on the held-out examples would be lucky."""
     order = rng_for(0, "shortcuts").permutation(len(train.rows))[:CHOSEN_ON]
-    sample, fitted, tried = train[order], train[order[::2]], train[order[-1::-2] if len(order) < 2 else order[1::2]]
+    sample, fitted, tried = train[order], train[order[::2]], train[order[len(order) > 1 :: 2]]
     seen = int(sample.due.max()) + 1
     places = range(0 if sample.due.min() == seen - 1 else -seen, seen)
     rules = {"commonest": float(np.mean(_looked_up(train.due, train.answers, heldout.due) == heldout.answers))}
@@ -115,4 +116,9 @@ def with_floors(counts: Audit, train: Split, heldout: Split) -> Audit:
     fitted, asked = map(_at_readout, (train, heldout), _binned(*inputs) if of_numbers else inputs)
     rules, chance = _rules(fitted, asked, of_numbers), _chance(fitted, asked)
     audit = counts | {"predictors": rules, "chance": chance, "floor": max(chance, *rules.values())}
-    return audit if heldout.targets is None else audit | {"answers": _answer_floors(train, heldout)}
+    if heldout.targets is None or len(answers := _answer_floors(train, heldout)) < 2:
+        return audit
+    read = np.unique((heldout.targets.numpy() != IGNORED).cumsum(1)[asked.rows, asked.due]).tolist()
+    if len(read) == 1:
+        audit["read_answer"] = read[0]
+    return audit | {"answers": answers}

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from copy import copy
+from dataclasses import replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -11,14 +12,20 @@ from pydantic import Field
 from ...core.errors import InputError
 from ...core.records.audit import Audit
 from ...core.seeding import rng_for
-from ..task import Split, Task
+from ..task import ALL, IGNORED, Restricted, Split, Subtask, Task
 
 SAMPLE = 4096  # the training examples that probes are fitted on
 BLOCK = 4096  # examples are drawn for several steps at once, since a call costs more than a small batch
 HELD_ONE_IN = 10
-MOST_DRAWS = 64
+RAREST = 256  # a side, or a subtask, must have one in so many of the examples that are drawn
 
 HeldoutSize = Annotated[int, Field(ge=16, le=2**16, description="a number of held-out examples, from 16 to 65,536")]
+
+
+def _mixed(sums: np.ndarray) -> np.ndarray:
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's: a plain sum would be learnable
+        sums = (sums ^ (sums >> np.uint64(31))) * np.uint64(multiplier)
+    return sums >> np.uint64(8)
 
 
 class Fresh(Task):
@@ -36,41 +43,58 @@ class Fresh(Task):
         return split.with_shuffled_labels(rng)
 
     def fill(self, n_heldout: int) -> None:
-        self.controls = {}
-        self.splits = {
-            name: self._side(rng_for(self.seed, f"fresh {name}"), size, held=name == "heldout")
-            for name, size in (("train", SAMPLE), ("heldout", n_heldout))
-        }
+        heldout = self._side(rng_for(self.seed, "fresh heldout"), n_heldout, held=True)
+        self.controls, self.splits = {}, {"heldout": heldout}
+        self._held_questions = np.unique(self.question_hashes(heldout))
+        self.splits = {"train": self._side(rng_for(self.seed, "fresh train"), SAMPLE, held=False), "heldout": heldout}
+
+    def _codes(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """Each input as a positive number, and a random weight for each position."""
+        tokens = split.tokens.numpy()
+        codes = (tokens.view(np.uint32) if self.n_features else tokens).astype(np.uint64) + np.uint64(1)
+        return codes, rng_for(self.seed, "holdout").integers(2**64, size=int(codes.shape[1]), dtype=np.uint64)
 
     def question_hashes(self, split: Split) -> np.ndarray:
         """Of what the model has seen when it answers: equal for equal questions, and otherwise as good as random."""
-        tokens = split.tokens.numpy()
-        codes = (tokens.view(np.uint32) if self.n_features else tokens).astype(np.uint64) + np.uint64(1)
+        codes, weights = self._codes(split)
         if split.readouts is not None:
             codes[np.arange(codes.shape[1]) > split.readouts.numpy()[:, None]] = 0
-        mixed = codes @ rng_for(self.seed, "holdout").integers(2**64, size=codes.shape[1], dtype=np.uint64)
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's: a plain sum would be learnable
-            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(multiplier)
-        return mixed >> np.uint64(8)
+        return _mixed(codes @ weights)
 
     def _side(self, rng: np.random.Generator, n: int, *, held: bool) -> Split:
         parts: list[Split] = []
+        n_drawn = 0
         while (missing := n - sum(map(len, parts))) > 0:
-            if len(parts) == MOST_DRAWS:
+            if n_drawn >= BLOCK and (n - missing) * RAREST < n_drawn:
                 raise InputError("task: it has too few different examples to hold a tenth out; make it larger")
             drawn = self.draw(rng, min(BLOCK * 4, (HELD_ONE_IN if held else 1) * (missing + missing // 6 + 16)))
             own = np.flatnonzero((self.question_hashes(drawn) % HELD_ONE_IN == 0) == held)
             parts.append(drawn.take(torch.from_numpy(own[:missing])))
-        return Split.join(parts)
+            n_drawn += len(drawn)
+        return Split.join(parts) if held else self._without_heldout(Split.join(parts))
+
+    def _without_heldout(self, train: Split) -> Split:
+        """Where read-outs differ, a held-out question may be the start of a longer example. It is not scored there."""
+        if train.targets is None or self.shared_readout is not None:
+            return train
+        codes, weights = self._codes(train)
+        is_held = np.isin(_mixed((codes * weights).cumsum(1)), self._held_questions)
+        return replace(train, targets=train.targets.masked_fill(torch.from_numpy(is_held), IGNORED))
+
+    def training_examples(self, rng: np.random.Generator, n: int) -> Split:
+        drawn = self._side(rng, n, held=False)
+        return self.without_law(drawn, rng) if self.labels_shuffled else drawn
 
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
         steps = max(1, BLOCK // size)
         which, place = (seed, size, step // steps), step % steps
         if self._block is None or self._block[0] != which:
             rng = rng_for(seed, f"fresh batches of {size}", step // steps)
-            block = self._side(rng, steps * size, held=False)
-            self._block = which, self.without_law(block, rng) if self.labels_shuffled else block
+            self._block = which, self.training_examples(rng, steps * size)
         return self._block[1].rows(place * size, (place + 1) * size)
+
+    def subtask(self, name: str) -> Subtask:
+        return super().subtask(name) if name == ALL else FreshRestricted(self, name)
 
     def with_shuffled_labels(self) -> Self:
         shuffled = copy(self)
@@ -89,3 +113,26 @@ class Fresh(Task):
             "floor": floor,
             "ceiling": ceiling,
         }
+
+
+class FreshRestricted(Restricted):
+    """Its batches are fresh too: those of the task's new examples that have its latents' values."""
+
+    task: Fresh
+    _block: tuple[tuple[int, int], Split] | None = None
+
+    def __init__(self, task: Fresh, name: str) -> None:
+        super().__init__(task, name)
+        if len(self.train) * RAREST < len(task.train):
+            raise InputError(f"{name!r} has under one in {RAREST} of the examples, too few to draw; use other values")
+
+    def batch(self, step: int, size: int) -> Split:
+        steps = max(1, BLOCK * len(self.train) // len(self.task.train) // size)
+        which, place = (size, step // steps), step % steps
+        if self._block is None or self._block[0] != which:
+            rng = rng_for(self.task.seed, f"fresh batches of {size} of {self.name}", step // steps)
+            parts: list[Split] = []
+            while sum(map(len, parts)) < steps * size:
+                parts.append(self._own(self.task.training_examples(rng, BLOCK + BLOCK // 8)))
+            self._block = which, Split.join(parts)
+        return self._block[1].rows(place * size, (place + 1) * size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from numbers import Real
@@ -20,9 +21,9 @@ from ...core.seeding import rng_for
 from .. import MOST_TOKENS
 from ..examples import Examples
 from ..function_task import described
-from ..task import IGNORED, Split
+from ..task import Split
 from . import checking
-from .floors import best_possible, with_floors
+from .floors import FLOOR, best_possible, with_floors
 from .fresh import SAMPLE, Fresh, HeldoutSize
 
 OFFERED = ("rng", "n")
@@ -99,7 +100,7 @@ class Generator:
             examples = self.definition.function(rng=rng, n=n, **self.own)
         if not isinstance(examples, Examples):
             raise InputError(f"it gave a {type(examples).__name__}; return tasks.Examples(tokens=..., targets=...)")
-        tokens = checking.read_tokens(examples.tokens, self.padding)
+        tokens = checking.as_tokens(checking.read_rows("tokens", examples.tokens, self.padding))
         if len(tokens.values) != n:
             raise InputError(f"it gave {len(tokens.values):,} rows of tokens for n={n}; return n examples")
         return examples, tokens
@@ -166,27 +167,23 @@ class Generated(Fresh):
         return stated if max(self._measured["floor"] - noise, blind - 1e-9) <= stated else None
 
     def audit(self) -> Audit:
-        audit, heldout = self._measured.copy(), self.heldout
+        audit = deepcopy(self._measured)
         if (floor := self._standing_floor) is None:
             return audit
-        if heldout.targets is not None:
-            read = self.at_readout(heldout, (heldout.targets != IGNORED).cumsum(1)).unique().tolist()
-            audit["answers"] = [
-                each | {"floor": floor} if [each["answer"]] == read else each for each in audit["answers"]
-            ]
+        for answer in (each for each in audit.get("answers", ()) if each["answer"] == audit.get("read_answer")):
+            answer["floor"] = floor
         return audit | {"floor": floor, "chance": min(floor, audit["chance"])}
 
     def words(self) -> Words:
         words: Words = {
             "description": f"the examples are drawn by the function {described(self.definition)}",
             "positions": [f"position {at}" for at in range(len(self.alphabets))],
+            "floor": FLOOR,
         }
         if self._standing_floor is not None:
-            words["floor"] = "as the task states it; no rule above is clearly better"
+            words["floor"] = "the accuracy that the task states for its best shortcut; no simple rule clearly beats it"
         elif self.generator.floor is not None:
-            words["floor"] = (
-                f"the best of the rules above and chance, which beats the stated {self.generator.floor:.3g}"
-            )
+            words["floor"] += f"; the task states {self.generator.floor:.3g}, which is too low"
         return words | {"tokens": self.generator.names} if self.generator.names else words
 
 

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, model_validator
 
 from ...core.options import Options
-from ...core.records.audit import Audit
+from ...core.records.audit import AnswerFloor, Audit
 from ...core.records.words import Words
 from ..task import IGNORED, Split
 from .fresh import Fresh, HeldoutSize
@@ -69,7 +69,10 @@ class Recall(Fresh):
         return self.examples(context, keys, _orders(rng, len(split), self.options.pairs))
 
     def audit(self) -> Audit:
-        return self.counts(1 / self.options.pairs, 1.0) | {"chance": 1 / self.n_tokens}
+        """After k answers, a guess is among the values that have not come again."""
+        pairs, n = self.options.pairs, len(self.heldout)
+        answers = [AnswerFloor(answer=k + 1, heldout=n, floor=1 / (pairs - k)) for k in range(pairs)]
+        return self.counts(1 / pairs, 1.0) | {"chance": 1 / self.n_tokens, "read_answer": 1, "answers": answers}
 
     def words(self) -> Words:
         numbers = range(1, self.options.pairs + 1)
@@ -81,4 +84,5 @@ class Recall(Fresh):
             ),
             "positions": [f"{word} {number}" for half in kinds for number in numbers for word in half],
             "floor": "the exact accuracy of a guess among the values in the context",
+            "control": "Here the keys and the values come again in unrelated orders, drawn anew for every batch.",
         }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import combinations
 from math import prod
 
 import numpy as np
@@ -20,6 +21,7 @@ RESERVED = ("context", "a", "b", "answer", "label")
 LONGEST = 20  # characters of a name or a symbol, since figures have room for no more
 SYMBOLS_SHOWN = 5
 SEVERAL = 3
+ALIKE = 0.5  # of two columns' symbols, the share that both have
 CONSTANT = "(start)"
 
 
@@ -47,6 +49,16 @@ class Layout:
                 self._hide(name, column)
         self.slots = [*leading, *self.inputs]
 
+    def tokens(self, *, shared: bool) -> tuple[list[str], tuple[torch.Tensor, ...]]:
+        """Each token's name, and for each position the token of each of its symbols."""
+        numbers: dict[tuple[str | None, str], int] = {}
+        alphabets = []
+        for slot in self.slots:
+            column = self.columns.get(slot.name)
+            owner, symbols = None if shared and column else slot.name, column.symbols if column else [CONSTANT]
+            alphabets.append(torch.tensor([numbers.setdefault((owner, symbol), len(numbers)) for symbol in symbols]))
+        return [_short(symbol) for _, symbol in numbers], tuple(alphabets)
+
     def _hide(self, name: str, latent: Column) -> None:
         """Make it a hidden value of the first constituent whose symbol fixes it, if there is one."""
         for place, slot in enumerate(self.inputs):
@@ -56,6 +68,16 @@ class Layout:
                 hidden = {**slot.hidden, name: torch.from_numpy(values)}
                 self.inputs[place] = Slot(slot.name, slot.position, slot.size, hidden)
                 return
+
+
+def alike_columns(columns: Sequence[Column]) -> list[str]:
+    """The names of those that have most of their symbols in common with another."""
+    symbols = {column: set(column.symbols) for column in columns}
+    pairs = combinations(columns, 2)
+    alike = {
+        each for a, b in pairs if len(symbols[a] & symbols[b]) > ALIKE * len(symbols[a] | symbols[b]) for each in (a, b)
+    }
+    return [_short(column.name) for column in columns if column in alike]
 
 
 def _unused_name(name: str, taken: Collection[str]) -> str:

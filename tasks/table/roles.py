@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from ...core.errors import InputError, suggest
 from ...core.options import Choice, FileName, Names, Options
@@ -31,6 +32,12 @@ class TableOptions(Options):
     heldout: float = Field(0.2, gt=0, lt=1, description="a share of the rows to hold out, between 0 and 1")
     density: Density = 1.0
     allow_leaks: bool = Field(False, description="true (rows may be in both splits) or false")
+    shared_vocabulary: bool = Field(False, description="true (a symbol is one token in every column) or false")
+
+    @model_serializer(mode="wrap")
+    def _as_before(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Some ids hash every option, and were made before there was a shared vocabulary."""
+        return {key: value for key, value in dump(self).items() if key != "shared_vocabulary" or value}
 
 
 @dataclass(frozen=True)

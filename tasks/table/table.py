@@ -17,7 +17,7 @@ from ..grid import encode, share_of
 from ..rows import first_rows, row_ids, seeded_holdout
 from ..shortcuts import audit_composite
 from ..task import Split, Task
-from .layout import Layout, table_words
+from .layout import Layout, alike_columns, table_words
 from .roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, TableOptions, assign_roles, split_words
 from .sheet import Column, Sheet, name_key, on_lines, quoted, read_sheet
 
@@ -88,7 +88,7 @@ def _marked_heldout(sheet: Sheet, split: Column) -> np.ndarray:
 
 
 class Table(Task):
-    """Two inputs, with or without a context, make a composite task. Each column has tokens of its own.
+    """Two inputs, with or without a context, make a composite task. By default each column has its own tokens.
 
     `symbols[name]` spells out the values of `latents[name]`, and `classes` those of the labels.
     """
@@ -111,9 +111,9 @@ class Table(Task):
             self.context, self.constituents = layout.context, (layout.inputs[0], layout.inputs[1])
         else:
             self.usual_probes = ("targets",)
-        sizes = [slot.size for slot in layout.slots]
-        self.n_tokens, self.n_classes, self.readout = sum(sizes), len(roles.label.symbols), len(sizes) - 1
-        self.alphabets = torch.arange(self.n_tokens).split(sizes)
+        self._token_names, self.alphabets = layout.tokens(shared=options.shared_vocabulary)
+        self.n_tokens, self.n_classes = len(self._token_names), len(roles.label.symbols)
+        self.readout = len(self.alphabets) - 1
         self.symbols = {name: tuple(column.symbols) for name, column in layout.columns.items()}
         # Labels are numbered at random, as in the built-in tasks: a probe may take the next one for an unrelated one.
         # With a split of its own, the table is the same task for every seed, so one model fits them all.
@@ -189,6 +189,8 @@ class Table(Task):
         new_symbol = ~torch.isin(self.heldout.tokens, self.train.tokens.unique()).all(1)
         unseen = int((new_symbol | ~torch.isin(self.heldout.labels, self.train.labels.unique())).sum())
         repeated = len(self._sheet.lines) - len(self._labels)
+        if not self.options.shared_vocabulary and (alike := alike_columns(self._roles.shown)):
+            facts["own_tokens"] = alike
         return facts | {"unseen": unseen, "repeated": repeated, "same_answer": self._same_answers()}
 
     def _same_answers(self) -> dict[str, float]:
@@ -205,4 +207,6 @@ class Table(Task):
 
     def words(self) -> Words:
         held_share = len(self.heldout) / len(self._labels)
-        return table_words(self._sheet, self._roles, self._layout, self._examples.leaks, held_share)
+        words = table_words(self._sheet, self._roles, self._layout, self._examples.leaks, held_share)
+        words["description"] += ". A symbol is the same token in every column" * self.options.shared_vocabulary
+        return words | {"tokens": self._token_names}

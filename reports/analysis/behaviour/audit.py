@@ -6,7 +6,7 @@ from .. import Analysis, Finding
 from ..conditions import densest
 from ..evidence import describe, key_word
 from ..verdicts import holds
-from ..words.audit_words import audit_lines
+from ..words.audit_words import SHARE_TOKENS, audit_lines
 from ..words.numbers import TableRow, percent
 from ..words.own_words import in_own_words
 from ..words.sites import hides_values
@@ -15,6 +15,7 @@ SHORTCUT = (
     "A shortcut that ignores some of the inputs already solves this task, so success here is not composition. "
     "The bar is therefore halfway between a blind guess and a perfect score."
 )
+FRESH = "Nor can a fresh batch hold one: a seeded hash of an example's question decides on which side it falls."
 
 
 class SplitAudit(Analysis):
@@ -25,7 +26,7 @@ class SplitAudit(Analysis):
             self.claims.append(self._twins())
         if all("factorises" in run.audit for run in self.runs):
             self.claims.append(self._composition())
-        self.cautions = [each for each in (self._shortcut(), self._partners(), self._unseen()) if each]
+        self.cautions = [each for each in (self._shortcut(), self._partners(), self._unseen(), self._tokens()) if each]
         self.findings += self.claims + self.cautions
 
     def _exact(self) -> Finding:
@@ -33,6 +34,8 @@ class SplitAudit(Analysis):
         notes = dict.fromkeys(run.words.get("leaks") for run in self.runs)
         if leaked and (clean := sum(not run.audit["leaked"] for run in self.runs)):
             notes[f"No example leaked in {clean:,} of the runs."] = None
+        if any(run.audit.get("fresh") for run in self.runs):
+            notes[FRESH] = None
         counted = f"{count(leaked, 'example')} leaked, over {count(len(self.runs), 'run')}."
         claim, summary = "No held-out example is in training.", " ".join([counted, *filter(None, notes)])
         return Finding("holdout/exact", claim, holds(not leaked), self.audited("leaked"), summary)
@@ -88,6 +91,13 @@ class SplitAudit(Analysis):
         )
         claim = "Training shows every symbol and label that is held out."
         return Finding("audit/unseen", claim, holds(not unseen), self._densest.audited("unseen"), summary)
+
+    def _tokens(self) -> Finding | None:
+        if not (names := dict.fromkeys(name for run in self.runs for name in run.audit.get("own_tokens", ()))):
+            return None
+        claim, share = "No two columns give one symbol two tokens.", self.per_run(lambda run: "own_tokens" in run.audit)
+        summary = f"The columns {listed(f'“{name}”' for name in names)} {SHARE_TOKENS}."
+        return Finding("audit/vocabulary", claim, holds(False), share, summary)
 
 
 class Audits(SplitAudit):

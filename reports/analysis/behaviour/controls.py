@@ -12,6 +12,7 @@ from ..words.numbers import Cell, TableRow, plain, share, signed, with_interval
 from ..words.own_words import in_own_words
 from .subtasks import by_subtask
 
+SHUFFLED_ANEW = "The answers are shuffled among the examples, anew for every batch."
 QUERY_CONTROLS = {
     "wrong-context": "with the wrong context",
     "a-only": "with A only (B redrawn at random)",
@@ -55,7 +56,11 @@ class Case(Condition):
         summary = f"Accuracy is {Cell(accuracy, share)}, or {with_interval(excess, signed, f' from {reference}')}."
         if self.first.regime != MAIN:
             details["train_accuracy"] = fit = self.score(TRAIN_ACCURACY).mean
-            summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
+            if self.first.audit.get("fresh") and self.first.regime == "random-labels":
+                summary += f" {self.first.words.get('control', SHUFFLED_ANEW)} So there is nothing to memorise,"
+                summary += f" and its accuracy on such examples is {plain(fit or 0)}."
+            else:
+                summary += f" Its accuracy on the labels that it trained on is {plain(fit or 0)}."
         if by_chance:
             summary += f" It is {signed(details['above_floor'] or 0)} from the floor."
         if same is not None:

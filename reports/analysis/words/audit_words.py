@@ -8,7 +8,12 @@ from ....core.records.audit import Audit
 from ....core.records.words import Words
 from .own_words import in_own_words, own_name
 
+MOST_NAMED = 3
 COLUMNS_HEADER = ("column", "part", "symbols")
+SHARE_TOKENS = (
+    "hold mostly the same symbols, but each has its own tokens, so a model cannot see that two cells are equal; "
+    "if a symbol means the same in each, set task.shared_vocabulary = true"
+)
 FACTS = {
     "train": ("training examples", ""),
     "fresh": ("fresh batches", "every batch is newly drawn, so the training examples are only a sample for probes"),
@@ -23,6 +28,15 @@ FACTS = {
     "predictors.majority": ("majority predictor", "held-out accuracy from the context alone"),
     "predictors.a-only": ("A-only predictor", "held-out accuracy from the context and A"),
     "predictors.b-only": ("B-only predictor", "held-out accuracy from the context and B"),
+    "predictors.commonest": (
+        "commonest answer",
+        "held-out accuracy of the commonest answer at the read-out's position",
+    ),
+    "predictors.one-token": ("one-token rule", "held-out accuracy of the commonest answer for one position's token"),
+    "predictors.one-number": ("one-number rule", "held-out accuracy of the commonest answer for one input's range"),
+    "predictors.copy": ("copying rule", "held-out accuracy of repeating one position's token"),
+    "read_answer": ("answer read", "which of an example's scored positions the accuracy and the floor are about"),
+    "own_tokens": ("same symbols", f"these columns {SHARE_TOKENS}"),
     "same_answer.wrong-context": ("same, wrong context", "share of answers that the other context leaves unchanged"),
     "same_answer.a-only": ("same, B redrawn", "share of answers that a random B leaves unchanged"),
     "same_answer.b-only": ("same, A redrawn", "share of answers that a random A leaves unchanged"),
@@ -74,6 +88,8 @@ def _lines(audit: Mapping[str, Any], prefix: str = "") -> list[tuple[str, str, s
         no_twins = key in ("twin_rate", "hidden_values") and audit.get("hidden_values") == 0
         if key == "identical_operations":
             value = "; ".join(map(" = ".join, value)) or "none"
+        if key == "own_tokens":
+            value = ", ".join([*value[:MOST_NAMED], *["…"] * (len(value) > MOST_NAMED)])
         if isinstance(value, list) or value is None or no_twins:
             continue
         label, meaning = FACTS.get(prefix + key, (prefix + key, ""))

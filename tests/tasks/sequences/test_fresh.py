@@ -74,3 +74,12 @@ def test_shuffling_keeps_each_answer_among_those_of_its_place():
     shuffled = split.with_shuffled_labels(np.random.default_rng(0))
     assert torch.equal(shuffled.targets // 10, targets // 10) and not torch.equal(shuffled.targets, targets)
     assert torch.equal(shuffled.labels, shuffled.targets[torch.arange(60), split.readouts])
+
+
+def test_each_answer_of_recall_has_the_floor_of_a_guess_among_the_values_left():
+    task = tasks.create("recall", pairs=4)
+    values, answers = task.train.tokens[:, 1:8:2], task.train.targets[:, 8::2]
+    for k, each in enumerate(tasks.audit(task)["answers"]):
+        is_left = (values[:, :, None] != answers[:, None, :k]).all(2)
+        guesses = values.gather(1, is_left.int().argmax(1, keepdim=True))[:, 0]
+        assert each["floor"] == 1 / (4 - k) == pytest.approx(float((guesses == answers[:, k]).float().mean()), abs=0.03)

@@ -1,0 +1,96 @@
+"""An example may have several answers, such as the digits of a sum. Each has its own floor, and its own flip."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ....core.phrases import count
+from ....core.records.audit import SMALLEST_ROOM, answer_name
+from .. import Analysis, Band, Condition, Estimate, Finding, RunEvidence, Series, Verdict
+from ..races.flips import flip_step
+from ..verdicts import exceeds
+from ..words.numbers import NOTHING, Cell, share, whole, with_interval
+
+LOSS = Series("heldout_sequence_loss")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The k-th scored position of each example. `flip` is a geometric mean, over the runs that flipped."""
+
+    name: str
+    course: Band
+    floor: float
+    has_room: bool
+    flip: Estimate
+    flipped: int
+
+
+def _floors(run: RunEvidence) -> dict[int, float]:
+    return {each["answer"]: each["floor"] for each in run.audit.get("answers", ())}
+
+
+def _unlogged(logs: Estimate) -> Estimate:
+    def step(value: float) -> float:
+        return float(np.exp(min(value, 50)))  # with two seeds, the interval's far end can pass what a float holds
+
+    per_seed = {seed: step(value) for seed, value in logs.per_seed.items()}
+    interval = logs.interval and (step(logs.interval[0]), step(logs.interval[1]))
+    return replace(logs, per_seed=per_seed, mean=None if logs.mean is None else step(logs.mean), interval=interval)
+
+
+class Answers(Analysis):
+    probe = "behaviour"
+
+    def __post_init__(self) -> None:
+        numbers = sorted({number for run in self.runs for number in _floors(run)})
+        self.read = self.first.audit.get("read_answer")
+        self.answers = [self._judged(number) for number in numbers] if numbers[1:] else []
+        self.loss = self.curves(LOSS) if self.answers else None
+
+    def _judged(self, number: int) -> Answer:
+        name = answer_name(number)
+        series, runs = Series("answer_accuracy", variable=name), self.keep(lambda run: number in _floors(run))
+
+        def room(run: RunEvidence) -> float:
+            return (run.audit["ceiling"] or 1) - _floors(run)[number]
+
+        def bar(run: RunEvidence) -> float:
+            return _floors(run)[number] + room(run) / 2
+
+        floor = runs.per_run(lambda run: _floors(run)[number]).mean or 0
+        has_room = (runs.per_run(room).mean or 0) >= SMALLEST_ROOM
+        curves = {run: self.evidence.curve(run, series) for run in runs.runs} if has_room else {}
+        flips = {run: step for run, curve in curves.items() if curve and (step := flip_step(curve, bar(run)))}
+        flip = _unlogged(runs.per_run(lambda run: np.log(flips[run]) if run in flips else None))
+        answer = Answer(name, runs.curves(series), floor, has_room, flip, len(flips))
+        over_bar = runs.per_run(lambda run: self.evidence.final(run, series) - bar(run))
+        self._state(number, answer, runs, runs.final(series), over_bar)
+        return answer
+
+    def _state(self, number: int, answer: Answer, runs: Condition, final: Estimate, over_bar: Estimate) -> None:
+        summary = f"Its final accuracy is {Cell(final, share)}, and its floor {share(answer.floor)}. "
+        if not answer.has_room:
+            summary += "A shortcut already gives it, so it has no flip."
+        elif answer.flipped:
+            when = with_interval(answer.flip, whole)
+            summary += f"It flipped in {answer.flipped} of {count(len(runs.runs), 'run')}, at step {when}."
+        else:
+            summary += "It flipped in no run."
+        details = {"accuracy": final.mean, "floor": answer.floor, "flipped": answer.flipped}
+        details |= {"flip": answer.flip.mean}
+        claim = f"With {self.label}, {answer.name} ends above its own bar."
+        verdict = exceeds(over_bar) if answer.has_room else Verdict.VOID
+        interval = {"flip_interval": answer.flip.as_json()["interval"]}
+        self.add(Finding(f"answer/{number}/{self.label}", claim, verdict, over_bar, summary, details | interval))
+        self.tabulate(
+            "answers",
+            {
+                "condition": self.label,
+                "answer": number,
+                "floor": Cell(answer.floor, share),
+                "final accuracy": Cell(final, share),
+                "runs that flipped": f"{answer.flipped} of {len(runs.runs)}" if answer.has_room else NOTHING,
+                "flip step": Cell(answer.flip, whole),
+            },
+        )
