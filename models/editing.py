@@ -65,6 +65,12 @@ class Editor(Protocol):
     def run(self, trace: Trace, site: str, value: Tensor, *, everywhere: bool = False) -> Outcome:
         """Unless `everywhere`, the stream may hold the read-out position alone."""
 
+    def attention_outputs(self, trace: Trace, heads: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """For values at sites `attn.hook_z`, what each of those layers would add to the stream. Differentiable."""
+
+    def pattern(self, trace: Trace, layer: int, stream: Tensor) -> Float[Tensor, "example head query key"]:
+        """How a layer would attend, if this stream entered it. Differentiable."""
+
 
 @contextmanager
 def frozen(model: torch.nn.Module, weights: bool = True) -> Iterator[None]:
@@ -146,6 +152,30 @@ class HookEditor:
         edit = target, lambda old, hook: value.to(old, copy=True)
         logits, seen = run_hooked(self._model, trace.split, self._task, [self._last], edit)
         return Outcome(logits, seen[self._last])
+
+    def attention_outputs(self, trace: Trace, heads: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        outputs = {site: site.replace("attn.hook_z", "hook_attn_out") for site in heads}
+        seen = self._follow(trace, heads, outputs.values())
+        return {site: seen[output] for site, output in outputs.items()}
+
+    def pattern(self, trace: Trace, layer: int, stream: Tensor) -> Float[Tensor, "example head query key"]:
+        site = f"blocks.{layer}.attn.hook_pattern"
+        return self._follow(trace, {f"blocks.{layer}.hook_resid_pre": stream}, [site])[site]
+
+    def _follow(self, trace: Trace, values: Mapping[str, Tensor], sites: Iterable[str]) -> dict[str, Tensor]:
+        """The activations at `sites` after some edits, with their gradients."""
+        seen: dict[str, Tensor] = {}
+
+        def write(site: str, old: Tensor, hook: Any) -> Tensor:
+            return values[site].to(old, copy=True)
+
+        def keep(site: str, activation: Tensor, hook: Any) -> Tensor:
+            seen[site] = activation.to("cpu", torch.float32, copy=True)
+            return activation.detach()  # or the later layers would keep their activations for a backward pass
+
+        hooks = [*((site, partial(write, site)) for site in values), *((site, partial(keep, site)) for site in sites)]
+        run_hooked(self._model, trace.split, self._task, (), *hooks)
+        return seen
 
 
 def _written_at(site: str) -> str:

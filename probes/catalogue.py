@@ -36,6 +36,10 @@ _LINEAR_PROBE = (
 )
 _VARIANCE = Metric("variance", "variance of the activations", "activation²", 0, INTERNALS)
 _PAIRS = Metric("pairs", "pairs that differ in the variable alone", "pairs", None, LABELS | HIDDEN)
+_LENS = (
+    Metric("lens_accuracy", "accuracy of the logit lens", "share", "floor", READ | OUTPUTS, QUERY_CONTROLS),
+    Metric("lens_margin", "margin of the logit lens", "logits", 0, READ | OUTPUTS, QUERY_CONTROLS),
+)
 
 PROBES.add("behaviour", ".behaviour:Behaviour", "Accuracy, loss and logit margin (always measured)")
 DECLARED["behaviour"] = (
@@ -114,8 +118,7 @@ DECLARED["directions"] = (
     Metric("smallest_angle", "smallest angle of two subspaces", "degrees", None, INTERNALS, ("random-subspace",)),
     Metric("mean_angle", "mean angle of two subspaces", "degrees", None, INTERNALS, ("random-subspace",)),
     Metric("additivity", "variance explained by one vector per variable", "share", None, INTERNALS, ("shuffled",)),
-    Metric("lens_accuracy", "accuracy of the logit lens", "share", "floor", READ | OUTPUTS, QUERY_CONTROLS),
-    Metric("lens_margin", "margin of the logit lens", "logits", 0, READ | OUTPUTS, QUERY_CONTROLS),
+    *_LENS,
 )
 
 PROBES.add("erasure", ".interventions.erasure:Erasure", "Does the model use a variable? LEACE beside a random subspace")
@@ -163,6 +166,44 @@ PROBES.add("invariance", ".trees.invariance:Invariance", "Sensitivity to a subtr
 DECLARED["invariance"] = (
     Metric("sensitivity", "sensitivity to a subtree redrawn under its symbol", "ratio", 1, INTERNALS | HIDDEN),
     Metric("symbol_change", "squared change when the symbol is redrawn too", "activation²", 0, INTERNALS | HIDDEN),
+)
+
+PROBES.add(
+    "attention", ".circuits.attention:Attention", "Each head's patterns, entropy, previous-token and induction scores"
+)
+DECLARED["attention"] = (
+    Metric("previous_token", "previous-token score", "share of attention", None, INTERNALS, ("uniform",)),
+    Metric("induction", "induction score", "share of attention", None, INTERNALS, ("uniform",)),
+    Metric("attention_entropy", "entropy of attention", "nats", None, INTERNALS, ("uniform",)),
+    Metric("best_previous_token", "highest previous-token score of a layer", "share of attention", None, INTERNALS),
+    Metric("best_induction", "highest induction score of a layer", "share of attention", None, INTERNALS),
+    Metric("previous_token_queries", "positions that have a previous token", "share", None, Uses(0)),
+    Metric("induction_queries", "positions that are scored and repeat a token", "share", None, Uses(0)),
+)
+
+PROBES.add("lens", ".circuits.lens:Lens", "The logit lens: the answer as read from each layer's stream")
+DECLARED["lens"] = (
+    *_LENS,
+    Metric("lens_probability", "probability of a likeliest class under the lens", "probability", None, READ | OUTPUTS),
+)
+
+PROBES.add("attribution", ".circuits.attribution:Attribution", "The answer's logit, as a sum over heads and MLPs")
+DECLARED["attribution"] = (
+    Metric("answer_logit", "logit of the answer", "logits", None, SCORED),
+    Metric("answer_margin", "margin of the answer", "logits", 0, SCORED),
+    Metric("logit_attribution", "a part's share of the answer's logit", "logits", 0, READ | OUTPUTS),
+    Metric("margin_attribution", "a part's share of the answer's margin", "logits", 0, READ | OUTPUTS),
+    Metric("attribution_error", "largest gap between the parts' sum and the whole", "logits", 0, READ | OUTPUTS),
+    Metric("key_advantage", "score of the keys attended to, above the mean key's", "nats", 0, READ | OUTPUTS),
+    Metric("key_attribution", "a part's share of that advantage", "nats", 0, READ | OUTPUTS),
+)
+
+PROBES.add("ablation", ".circuits.ablation:Ablation", "What is lost without each head or MLP: zero, mean and resample")
+DECLARED["ablation"] = (
+    Metric("unablated_accuracy", "held-out accuracy before ablation", "share", "floor", SCORED),
+    Metric("unablated_margin", "logit margin before ablation", "logits", 0, SCORED),
+    Metric("accuracy_lost", "accuracy lost by ablation", "share", 0, READ | OUTPUTS),
+    Metric("margin_lost", "logit margin lost by ablation", "logits", 0, READ | OUTPUTS),
 )
 
 

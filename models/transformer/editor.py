@@ -81,6 +81,13 @@ class TunedEditor:
             stage = "hook_resid_pre"
         return Outcome(self._logits(_at(x, readouts) if everywhere else x), x.cpu())
 
+    def attention_outputs(self, trace: Trace, heads: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        flat = {site: z.to(self._device).flatten(2) for site, z in heads.items()}
+        return {site: self._linear(site.replace("hook_z", "o"), z).cpu() for site, z in flat.items()}
+
+    def pattern(self, trace: Trace, layer: int, stream: Tensor) -> Float[Tensor, "example head query key"]:
+        return self._attend(f"blocks.{layer}", stream.to(self._device), slice(stream.shape[1]))[1]().cpu()
+
     def _readouts(self, split: Split) -> tuple[Asked, int]:
         """And the length of the input that they depend on."""
         readouts = readouts_of(self._task, split)

@@ -14,9 +14,10 @@ from ...core.seeding import rng_for
 from ...tasks.pairs import slots
 from ...tasks.task import Contextual, Split
 from ..checkpoint import Checkpoint, Examples, sample
+from ..circuits.lens import lens_logits, lens_rows
 from ..geometry import group_means
 from ..probe import CostlyOptions, Measurement, Probe, Row, rows_of
-from ..scores import margin, share_positive
+from ..scores import margin
 from .linear import fit_linear
 from .subspaces import AdditiveModel, angles, span
 from .variables import Variable, variables
@@ -137,12 +138,7 @@ class Directions(Probe):
                 yield Row("mean_angle", mean, *place, f"{first}-{second}", control)
 
     def _lens(self, checkpoint: Checkpoint) -> Iterator[Row]:
-        """Each site's activations in place of the last one's, which sends them through the model's own read-out."""
-        editor, last = checkpoint.editor, self.sites[-1]
         for control, queries in ({"none": self.task.heldout} | self.task.controls).items():
             split = sample(queries, MOST_SCORED, self.task.seed)
-            trace, activations = editor.trace(split), checkpoint.read(split).activations
-            for site in self.sites:
-                margins = margin(editor.run(trace, last, activations[site]).logits, split.labels)
-                yield Row("lens_accuracy", share_positive(margins), site, self.task.readout, control=control)
-                yield Row("lens_margin", float(margins.mean()), site, self.task.readout, control=control)
+            for site, logits in lens_logits(checkpoint, split, self.sites).items():
+                yield from lens_rows(margin(logits, split.labels), site, self.task.shared_readout, control)
