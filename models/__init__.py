@@ -14,7 +14,7 @@ __all__ = ["create", "define"]
 MODELS = Registry("model", __name__, adapter=".own.function_model:kind_of")
 MODELS.add("transformer", ".transformer.transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
 MODELS.add("attention-only", ".transformer.transformer:AttentionOnly", "The same without MLPs")
-MODELS.add("mlp", ".baselines.mlp:MLP", "A compact hooked MLP over the embeddings of all positions")
+MODELS.add("mlp", ".baselines.numbers:AnyMLP", "A hooked MLP over numbers, or over the embeddings of all positions")
 MODELS.add(
     "two-path", ".baselines.mlp:TwoPath", "For `routing`: one MLP per output, on the context and that output's symbol"
 )
@@ -31,6 +31,7 @@ def define(function: Callable[..., Any]) -> Definition:
 
     Args:
         function: Returns a TransformerLens model, or an `nn.Sequential` of an embedding, blocks and a read-out.
+            For a task of numbers, the first layer takes its `task.n_features` of them.
 
     Example:
         >>> from reachlens import models

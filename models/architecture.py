@@ -13,7 +13,7 @@ from torch import Tensor
 from ..core import options
 from ..core.errors import InputError
 from ..core.seeding import rng_for
-from ..tasks.task import Task
+from ..tasks.task import IGNORED, Task
 from .editing import Editor, HookEditor
 from .plain import PlainEngine, read_hooked
 from .protocols import EchoEngine, Engine, Execution, Reader, Weights
@@ -32,6 +32,16 @@ def to_device(model: Any, device: str) -> Any:
     return model.to(device, **quietly)
 
 
+def early_targets(task: Task) -> list[int]:
+    """The positions before the last at which some example is scored."""
+    targets = [split.targets[:, :-1] for split in task.splits.values() if split.targets is not None]
+    return (torch.cat(targets) != IGNORED).any(0).nonzero()[:, 0].tolist() if targets else []
+
+
+def _setting(task_options: Mapping[str, bool]) -> str:
+    return "set " + " and ".join(f"task.{key} = {json.dumps(value)}" for key, value in task_options.items())
+
+
 class Architecture(ABC):
     """A kind of model, made from `(options, task)`. It holds no weights. `protocols.py` says what each member is."""
 
@@ -44,6 +54,10 @@ class Architecture(ABC):
     untuned_because: str | None = "this model has no tuned path"
     takes_extras: ClassVar[bool] = False
     """Whether the model takes a task's further inputs, such as keys."""
+    takes_numbers: ClassVar[bool] = False
+    """Whether it takes a task whose inputs are numbers and not tokens."""
+    answers_each_position: ClassVar[bool] = True
+    """Whether each position has logits of its own, which owe nothing to later tokens."""
 
     @abstractmethod
     def initial_weights(self, seed: int) -> Weights: ...
@@ -54,8 +68,20 @@ class Architecture(ABC):
     @classmethod
     def check_inputs(cls, task: Task) -> None:
         if task.train.extras and not cls.takes_extras:
-            mend = " and ".join(f"task.{key} = {json.dumps(value)}" for key, value in task.without_extras.items())
-            raise InputError(f"model.name: this model takes only tokens, and the task gives keys too; set {mend}")
+            mend = _setting(task.without_extras)
+            raise InputError(f"model.name: this model takes only tokens, and the task gives keys too; {mend}")
+        if task.n_features and not cls.takes_numbers:
+            mend = 'use "mlp"' + f", or {_setting(task.without_numbers)}" * bool(task.without_numbers)
+            raise InputError(f"model.name: this model takes only tokens, and the task gives numbers; {mend}")
+        if early_targets(task) and not cls.answers_each_position:
+            raise InputError(
+                "model.name: this model reads a whole sequence for one answer, and the task has targets before "
+                'its end, which later tokens may give away; use "transformer"'
+            )
+
+    def ignored(self) -> dict[str, str]:
+        """The options that the task leaves without effect, each with the reason."""
+        return {}
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         return partial(read_hooked, self._on_device(weights, execution), self.sites, self.task)

@@ -88,6 +88,20 @@ class Split:
             None if self.readouts is None else pick(self.readouts),
         )
 
+    def cut(self, size: int) -> list["Split"]:
+        """Consecutive views of so many examples, without latents. One split costs far less than a slice for each."""
+        tokens, labels = self.tokens.split(size), self.labels.split(size)
+        targets, readouts = (
+            [None] * len(labels) if each is None else each.split(size) for each in (self.targets, self.readouts)
+        )
+        extras = {name: column.split(size) for name, column in self.extras.items()}
+        return [
+            Split(
+                tokens[at], labels[at], {}, {name: each[at] for name, each in extras.items()}, targets[at], readouts[at]
+            )
+            for at in range(len(labels))
+        ]
+
     def with_shuffled_labels(self, rng: np.random.Generator) -> Self:
         """The first answers are shuffled among the examples, and so are the second ones, and so on."""
         if self.targets is None:
@@ -237,12 +251,12 @@ class Subtask:
         return self.task.batch(self.task.seed, step, size)
 
     def noise(self, rng: np.random.Generator, size: int) -> Split:
-        """Uniformly random tokens, which owe nothing to any example. Their labels are 0, and mean nothing."""
-        if self.task.n_features:  # then they are standard normal numbers
-            numbers = rng.standard_normal((size, self.task.n_features), dtype=np.float32)
-            return Split(torch.from_numpy(numbers), torch.zeros(size, dtype=torch.int64))
-        tokens = rng.integers(self.task.n_tokens, size=(size, len(self.task.alphabets)))
-        return Split(torch.from_numpy(tokens), torch.zeros(size, dtype=torch.int64))
+        """Uniform tokens or standard normal numbers, which owe nothing to any example. Their labels mean nothing."""
+        if self.task.n_features:
+            inputs: np.ndarray = rng.standard_normal((size, self.task.n_features), dtype=np.float32)
+        else:
+            inputs = rng.integers(self.task.n_tokens, size=(size, len(self.task.alphabets)))
+        return Split(torch.from_numpy(inputs), torch.zeros(size, dtype=torch.int64))
 
     def shortcuts(self) -> dict[str, float]:
         """The accuracy of each rule that does without the task's law. `floor` is always among them."""

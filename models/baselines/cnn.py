@@ -20,7 +20,7 @@ class CNNOptions(Options):
 
 class CNN(Architecture):
     Options = CNNOptions
-    embedding = EMBEDDING
+    embedding, answers_each_position = EMBEDDING, False
     untuned_because = "the CNN has no tuned path"
 
     def __init__(self, options: CNNOptions, task: Task) -> None:

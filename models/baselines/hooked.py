@@ -1,6 +1,6 @@
 """The MLPs and the CNN as hooked modules. Their sites have a transformer's names, so that the same probes fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -26,11 +26,11 @@ class CNNConfig(Config):
 
 
 class HookedBaseline(HookedRootModule):
-    def __init__(self, cfg: Config, block: type[nn.Module]) -> None:
+    def __init__(self, cfg: Config, embed: nn.Module, blocks: Iterable[nn.Module]) -> None:
         super().__init__()
         self.cfg: Any = cfg
-        self.embed, self.hook_embed = nn.Embedding(cfg.d_vocab, cfg.d_model), HookPoint()
-        self.blocks = nn.Sequential(*(block(cfg) for _ in range(cfg.n_layers)))
+        self.embed, self.hook_embed = embed, HookPoint()
+        self.blocks = nn.Sequential(*blocks)
 
     def holding(self, weights: Weights) -> Self:
         self.load_state_dict({name: weight.clone() for name, weight in weights.items()}, assign=True)
@@ -67,7 +67,7 @@ class HookedMLP(HookedBaseline):
     """With two outputs, a pair's logit is the sum of its parts'. So its loss is the sum of their losses."""
 
     def __init__(self, cfg: MLPConfig) -> None:
-        super().__init__(cfg, MLPBlock)
+        super().__init__(cfg, nn.Embedding(cfg.d_vocab, cfg.d_model), (MLPBlock(cfg) for _ in range(cfg.n_layers)))
         self.unembeds = nn.ModuleList(nn.Linear(cfg.d_model, classes, bias=False) for *_, classes in cfg.paths)
         self.setup()
 
@@ -79,6 +79,31 @@ class HookedMLP(HookedBaseline):
         for other in others:
             logits = (logits[:, :, None] + other[:, None]).flatten(1)
         return logits[:, None].expand(-1, tokens.shape[1], -1)
+
+
+class DenseBlock(nn.Module):
+    """There is no skip path: `hook_resid_post` is just the block's output."""
+
+    def __init__(self, n_inputs: int, n_outputs: int) -> None:
+        super().__init__()
+        self.linear, self.hook_resid_post = nn.Linear(n_inputs, n_outputs), HookPoint()
+
+    def forward(self, x: Stream) -> Stream:
+        return self.hook_resid_post(self.linear(x).relu())
+
+
+class HookedNumberMLP(HookedBaseline):
+    """An example's numbers count as one position, and `hook_embed` shows them as they are."""
+
+    def __init__(self, cfg: Config, n_features: int) -> None:
+        inputs = [n_features, *[cfg.d_model] * (cfg.n_layers - 1)]
+        super().__init__(cfg, nn.Identity(), (DenseBlock(each, cfg.d_model) for each in inputs))
+        self.unembed = nn.Linear(cfg.d_model, cfg.d_vocab_out)
+        self.setup()
+
+    def forward(self, numbers: Float[Tensor, "example feature"]) -> Float[Tensor, "example 1 cls"]:
+        # A copy, or a hook that edits in place would change the task's examples.
+        return self.unembed(self.blocks(self.hook_embed(numbers[:, None].clone())))
 
 
 class CNNBlock(nn.Module):
@@ -97,7 +122,7 @@ class CNNBlock(nn.Module):
 
 class HookedCNN(HookedBaseline):
     def __init__(self, cfg: CNNConfig) -> None:
-        super().__init__(cfg, CNNBlock)
+        super().__init__(cfg, nn.Embedding(cfg.d_vocab, cfg.d_model), (CNNBlock(cfg) for _ in range(cfg.n_layers)))
         self.unembed = nn.Linear(cfg.d_model, cfg.d_vocab_out, bias=False)
         self.setup()
 

@@ -22,8 +22,8 @@ class MLPOptions(Options):
 
 class MLP(Architecture):
     Options: ClassVar[type[Options]] = MLPOptions
-    embedding = EMBEDDING
-    untuned_because = "an MLP has no tuned path"
+    embedding, answers_each_position = EMBEDDING, False
+    untuned_because = "an MLP of tokens has no tuned path"
 
     def __init__(self, options: MLPOptions, task: Task) -> None:
         self.options, self.task, self.width = options, task, options.d_model

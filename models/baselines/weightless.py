@@ -24,7 +24,7 @@ class _IdleEngine(Engine):
 class Weightless(Architecture):
     Options = Options
     sites = editable = ()
-    takes_extras = True
+    takes_extras = takes_numbers = True
     untuned_because = None
 
     def __init__(self, options: Any, task: Task) -> None:

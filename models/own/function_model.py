@@ -13,20 +13,21 @@ from ...core.plugins.parameters import options_of, own_options, wanted
 from ...core.plugins.plugin import Definition
 from ...core.seeding import seeded
 from ...tasks.task import Split, Task
-from ..architecture import EMBEDDING, Architecture
-from ..editing import Editor
+from ..architecture import EMBEDDING, Architecture, early_targets, normal
+from ..editing import Editor, trial_examples
 from ..plain import PlainEngine
 from ..protocols import Engine, Execution, Reader, Weights
 from .user_model import UserModel
 
 OFFERED = ("task",)
+TRIAL_EXAMPLES, TRIAL_POSITIONS, TRIAL_NOISE, ROUNDING = 4, 16, 0.1, 1e-4
 
 
 class FunctionModel(Architecture):
     """What is not trained, such as a frozen layer, is drawn again from the task's seed whenever it is built."""
 
     definition: ClassVar[Definition]
-    takes_extras = True
+    takes_extras = takes_numbers = True
 
     def __init__(self, options: options.Options, task: Task) -> None:
         self.options, self.task = options, task
@@ -36,6 +37,8 @@ class FunctionModel(Architecture):
         self.sites, self.editable = wrapped.sites, wrapped.editable if wrapped.is_standard else ()
         self._trained = self._trained_names(model)
         self._check_state(wrapped)
+        if task.train.targets is not None:
+            self._check_causal()
         if EMBEDDING in self._trained:
             self.embedding = EMBEDDING
 
@@ -105,6 +108,28 @@ class FunctionModel(Architecture):
                 raise self.definition.refusal(
                     f"its buffer {name} changes in training, and checkpoints hold only parameters; "
                     "use a layer without running statistics, such as LayerNorm"
+                )
+
+    @torch.no_grad()
+    def _check_causal(self) -> None:
+        """By a trial in which the tokens after a scored position change. Noise in the weights opens every path."""
+        task, weights = self.task, self.initial_weights(0)
+        noisy = {name: each + normal(0, name, TRIAL_NOISE, *each.shape) for name, each in weights.items()}
+        model, trial = self._wrapped(self.build(noisy)), trial_examples(task, TRIAL_EXAMPLES)
+        logits, early = model(trial.tokens, **trial.extras), early_targets(task)
+        if logits.shape[1] != trial.tokens.shape[1]:
+            raise self.definition.refusal(
+                f"its logits have the shape {tuple(logits.shape)}, and the task has targets by position; "
+                f"give logits at each of its {trial.tokens.shape[1]} positions"
+            )
+        for position in early[:: len(early) // TRIAL_POSITIONS + 1]:
+            tokens = trial.tokens.clone()
+            tokens[:, position + 1 :] = (tokens[:, position + 1 :] + 1) % task.n_tokens
+            moved = (model(tokens, **trial.extras) - logits)[:, position].abs().max()
+            if moved > ROUNDING * logits.abs().max():
+                raise self.definition.refusal(
+                    f"its logits at position {position} depend on later tokens, which may give the target away; "
+                    "make it causal, as with a causal attention mask"
                 )
 
 

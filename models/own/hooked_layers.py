@@ -17,7 +17,7 @@ class Block(nn.Module):
 
 
 class HookedLayers(HookedRootModule):
-    """The first layer embeds the tokens, the last gives the logits, and each one between is a block."""
+    """The first layer takes the tokens or numbers, the last gives the logits, and each one between is a block."""
 
     def __init__(self, layers: Sequence[nn.Module], readout: int) -> None:
         super().__init__()
@@ -27,9 +27,13 @@ class HookedLayers(HookedRootModule):
         self.unembed = layers[-1]
         self.setup()
 
-    def forward(self, tokens: Int[Tensor, "example pos"]) -> Float[Tensor, "example pos cls"]:
+    def forward(
+        self, tokens: Int[Tensor, "example pos"] | Float[Tensor, "example feature"]
+    ) -> Float[Tensor, "example pos cls"]:
+        n_positions = 1 if tokens.is_floating_point() else tokens.shape[1]
+
         def everywhere(x: Tensor) -> Tensor:
-            return repeat(x, "example d -> example pos d", pos=tokens.shape[1]) if x.ndim == 2 else x
+            return repeat(x, "example d -> example pos d", pos=n_positions) if x.ndim == 2 else x
 
         def hooked(hook: HookPoint, x: Tensor) -> Tensor:
             """One vector per example shows at every position, and goes on from the read-out's."""

@@ -40,7 +40,7 @@ class UserModel:
         with blaming(f"{self._name}, on tokens of shape {tuple(tokens.shape)}"):
             logits = self.model(tokens, **extras)
         if isinstance(logits, Tensor) and logits.ndim == 2:
-            logits = logits[:, None].expand(-1, tokens.shape[1], -1)
+            logits = logits[:, None].expand(-1, 1 if task.n_features else tokens.shape[1], -1)
         if not isinstance(logits, Tensor) or logits.ndim != 3 or logits.shape[2] < task.n_classes:
             gave = f"the shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
             raise InputError(f"{self._name}: it gave {gave}; return logits for the task's {task.n_classes} classes")
@@ -50,7 +50,7 @@ class UserModel:
     def read(self, split: Split) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
         logits, seen = run_hooked(self, split, self.task, self.sites)
         # One vector per example counts as that of every position.
-        spread = {site: x[:, None].expand(-1, split.tokens.shape[1], -1) for site, x in seen.items() if x.ndim == 2}
+        spread = {site: x[:, None].expand(-1, len(self.task.alphabets), -1) for site, x in seen.items() if x.ndim == 2}
         return logits, {site: spread.get(site, seen[site]) for site in (*self.sites, LOGITS) if site in seen}
 
     @property
@@ -86,7 +86,7 @@ class UserModel:
         seen = run_hooked(self, trial, self.task, usual or self.hook_dict)[1]
         if missing := [site for site in usual if site not in seen]:
             raise InputError(f"{self._name}: it never calls its hook {missing[0]}; pass the activations through it")
-        shapes = (tuple(trial.tokens.shape), (TRIAL_EXAMPLES,))
+        shapes = ((TRIAL_EXAMPLES, len(self.task.alphabets)), (TRIAL_EXAMPLES,))
         seen.pop(LOGITS, None)
         if stream := {site: seen[site] for site in usual or seen if usual or seen[site].shape[:-1] in shapes}:
             return stream

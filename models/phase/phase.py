@@ -32,6 +32,7 @@ class Phase(Architecture):
 
     Options = PhaseOptions
     takes_extras, stackable, embedding = True, False, EMBEDDING
+    answers_each_position = False
     sites = residual_sites(2)
     untuned_because = None
 

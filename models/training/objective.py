@@ -10,11 +10,12 @@ from torch import Tensor
 
 from ...core.errors import InputError
 from ..protocols import Execution, HasPenalty, Plannable, Rows, Trainable, Weights
+from .optimisers import hidden_matrices
 from .stage import Stage, old_subtasks, stage_key
 
 
 def check_stages(architecture: Plannable, stages: Sequence[Stage]) -> None:
-    """Refuse a subtask that the task lacks, a part that the model lacks, and a retention of nothing."""
+    """Refuse a subtask that the task lacks, a part that the model lacks, and a retention or a Muon of nothing."""
     for place, stage in enumerate(stages):
         where = f"{stage_key(place)}.mix: "
         try:
@@ -23,6 +24,10 @@ def check_stages(architecture: Plannable, stages: Sequence[Stage]) -> None:
             where = f"{stage_key(place)}."
             if stage.freezes:
                 stage.frozen_weights(architecture.shapes())
+            if stage.optimizer == "muon" and not hidden_matrices(architecture.shapes()):
+                raise InputError(
+                    'optimizer: Muon is for real matrices in blocks, and the model trains none; use "adamw"'
+                )
             if place and stage.retention != "none" and not old_subtasks(architecture.task, stages, place):
                 raise InputError("retention: there is nothing to retain; give this stage a mix of its own")
         except InputError as error:

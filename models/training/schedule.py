@@ -18,10 +18,9 @@ from .stage import MAX_BATCH, Retention, Stage, stage_key
 MAX_CHECKPOINTS = 2000
 OFFSET = 10
 LATER_KEY = re.compile(r"stage([2-9]|[1-9][0-9])\.(.+)")
-USED_BY = {"retention": get_args(Retention), "echo_weight": ("echo", "echo-bank"), "bank_size": ("echo-bank",)}
-RETENTION_KEYS = tuple(USED_BY)
-NEWER_KEYS = ("stop", "loss")
-"""The first results folders lack these, so an id that hashes all of `[train]` leaves them out at their defaults."""
+RETENTION_KEYS = {"retention": get_args(Retention), "echo_weight": ("echo", "echo-bank"), "bank_size": ("echo-bank",)}
+"""Each key with the retentions that use it. The next table does the same for the optimisers."""
+OPTIMISER_KEYS = {"beta1": ("adamw", "adam", "muon"), "beta2": ("adamw", "adam", "muon"), "momentum": ("sgd", "muon")}
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
 Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
@@ -116,15 +115,20 @@ class TrainOptions(MeasuredStage):
 
     def ignored(self) -> dict[str, str]:
         later = {f"stage{number}.": stage for number, stage in enumerate(self.stages[1:], 2)}
-        if not later:
-            return dict.fromkeys(RETENTION_KEYS, "there is no later stage")
         ignored: dict[str, str] = {}
-        for key, methods in USED_BY.items():
-            users = [prefix for prefix, stage in later.items() if stage.retention in methods]
-            ignored |= {each + key: "that stage's retention does not use it" for each in later if each not in users}
-            if all(prefix + key in (self.model_extra or {}) for prefix in users):
-                ignored[key] = "the later stages set their own" if users else "no stage's retention uses it"
-        return ignored
+        for choice, used_by, stages in (
+            ("optimizer", OPTIMISER_KEYS, {"": self} | later),
+            ("retention", RETENTION_KEYS, later),
+        ):
+            for key, methods in used_by.items():
+                users = [prefix for prefix, stage in stages.items() if getattr(stage, choice) in methods]
+                ignored |= {each + key: f"that stage's {choice} does not use it" for each in later if each not in users}
+                if all(prefix + key in (self.model_extra or {}) for prefix in users):
+                    ignored[key] = "the later stages set their own" if users else f"no stage's {choice} uses it"
+        if later:
+            return ignored
+        unused = dict.fromkeys(ignored, f'train.optimizer is "{self.optimizer}"')
+        return unused | dict.fromkeys(RETENTION_KEYS, "there is no later stage")
 
     def changed(self) -> dict[str, Any]:
         """A later stage counts by how it differs from the first, however that was written."""
@@ -187,11 +191,6 @@ class TrainOptions(MeasuredStage):
     def _across_stages(self, own: Callable[[MeasuredStage], list[int]]) -> list[int]:
         stages = zip(self.starts, self.stages, strict=True)
         return sorted({start + step for start, stage in stages for step in own(stage)})
-
-
-def without_newer_defaults(train: dict[str, Any]) -> dict[str, Any]:
-    defaults = [(key, TrainOptions.model_fields[key].default) for key in NEWER_KEYS]
-    return {key: value for key, value in train.items() if (key, value) not in defaults}
 
 
 def spread(steps: list[int], count: int) -> list[int]:

@@ -22,10 +22,14 @@ class Stage(Options):
     steps: int = Field(1800, ge=0, le=10**8, description="a number of steps, from 1 to 100,000,000")
     batch_size: int = Field(256, ge=1, le=MAX_BATCH, description="a number of examples, from 1 to 65,536")
     full_batch: bool = Field(False, description="true (every training example at every step) or false")
+    optimizer: Literal["adamw", "adam", "sgd", "muon"] = Field("adamw", description='"adamw", "adam", "sgd" or "muon"')
     lr: float = Field(3e-3, gt=0, description="a positive peak learning rate")
-    beta1: float = Field(0.9, ge=0, lt=1, description="a decay for AdamW's first moment, in [0, 1)")
-    beta2: float = Field(0.98, ge=0, lt=1, description="a decay for AdamW's second moment, in [0, 1)")
-    weight_decay: float = Field(0.3, ge=0, description="a decoupled weight decay, 0 or more")
+    beta1: float = Field(0.9, ge=0, lt=1, description="a decay for Adam's first moment, in [0, 1)")
+    beta2: float = Field(0.98, ge=0, lt=1, description="a decay for Adam's second moment, in [0, 1)")
+    momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = Field(
+        "auto", description='a decay for the momentum, in [0, 1), or "auto": 0 for SGD and 0.95 for Muon'
+    )
+    weight_decay: float = Field(0.3, ge=0, description="a weight decay, 0 or more")
     warmup: int = Field(50, ge=0, description="a number of linear warm-up steps, 0 or more")
     cooldown: float = Field(0.2, ge=0, le=1, description="a last share of steps to decay over, in [0, 1]")
     clip: float = Field(1.0, ge=0, description="a largest gradient norm, or 0 for no clipping")

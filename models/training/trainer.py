@@ -1,24 +1,23 @@
-"""Seeded AdamW training of a stack of runs that share a shape and a recipe, and nothing else."""
+"""Seeded training of a stack of runs that share a shape and a recipe, and nothing else."""
 
 import ctypes
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from math import inf
 from time import monotonic
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from ..protocols import Execution, Trainable, Weights
 from .objective import Objective
+from .optimisers import OPTIMISERS, OptimiserState
 from .retention import RETENTIONS
 from .stage import Stage
 
 STACKING_TRIALS = 8
-ADAMW: dict[str, Any] = {"fused": True, "amsgrad": False, "eps": 1e-8, "maximize": False}
 
 
 @contextmanager
@@ -51,6 +50,7 @@ def stacks_exactly(runs: Sequence[Trainable], stage: Stage, execution: Execution
     """
     if stage.batch_size < 16:  # too few sums: different kernels could agree by chance
         return False
+    execution = replace(execution, loss="cross-entropy")  # a hinge's gradient would hide a difference in the logits
     together = runs[0].engine([run.task for run in runs], stage.batch_size, execution)
     apart = [run.engine([run.task], stage.batch_size, execution) for run in runs]
     like, generator = runs[0].initial_weights(0), torch.Generator().manual_seed(0)
@@ -80,39 +80,31 @@ class Trainer:
         self._layout = self._objectives[0].engine
         starts = starts or [run.initial_weights(run.task.seed) for run in runs]
         self._rows = torch.stack([self._layout.flatten(weights) for weights in starts]).to(execution.device)
-        self._moments = self._rows.new_zeros(2, *self._rows.shape)
-        self._updates = self._rows.new_zeros(len(runs))
+        self._optimisers = [OPTIMISERS[stage.optimizer](stage, self._layout, execution.device) for stage in stages]
+        self._state = OptimiserState(self._rows.new_zeros(2, *self._rows.shape), self._rows.new_zeros(len(runs)))
         self._kept: Tensor | None = None
         """What the stage's retention method keeps of each run: a frozen copy, or a bank's targets."""
 
     def advance(self, until: int, deadline: float = inf) -> None:
         """Train until `until` steps are done, counted across the stages, or a step ends past `monotonic`'s deadline."""
         start = 0
-        for objective in self._objectives:
+        for objective, optimiser in zip(self._objectives, self._optimisers, strict=True):
             stage = objective.stage
             while start <= self.step < min(until, start + stage.steps):
                 if self.step == start:
-                    self._moments.zero_()
-                    self._updates.zero_()
+                    self._state.moments.zero_()
+                    self._state.updates.zero_()
                     self._kept = objective.keep(self._rows)
                 gradients = objective.gradients(self._rows, self._kept, self.step)
-                with objective.holding_frozen(self._rows, gradients):
-                    self._update(gradients, stage, self.step - start)
+                with objective.holding_frozen(self._rows, gradients), torch.inference_mode():
+                    if stage.clip:
+                        norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
+                        gradients.mul_((stage.clip / (norms + 1e-6)).clamp_(max=1))
+                    optimiser.update(self._rows, gradients, self._state, stage.learning_rate(self.step - start))
                 self.step += 1
                 if monotonic() >= deadline:
                     return
             start += stage.steps
-
-    @torch.inference_mode()
-    def _update(self, gradients: Tensor, stage: Stage, step: int) -> None:
-        if stage.clip:
-            norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
-            gradients.mul_((stage.clip / (norms + 1e-6)).clamp_(max=1))
-        # One tensor per run: fused over the whole stack, a weight's rounding depends on its place in it.
-        stacks = self._rows, gradients, self._moments[0], self._moments[1], self._updates
-        rows, grads, first, second, updates = [list(stack.unbind()) for stack in stacks]
-        rates: dict[str, Any] = {"lr": stage.learning_rate(step), "weight_decay": stage.weight_decay}
-        adamw(rows, grads, first, second, [], updates, beta1=stage.beta1, beta2=stage.beta2, **rates, **ADAMW)
 
     def diverged(self, run: int) -> bool:
         """A NaN or infinity never leaves the weights, so it is enough to look at checkpoints."""
@@ -123,7 +115,7 @@ class Trainer:
 
     def state(self, run: int) -> dict[str, Tensor]:
         """What `restore` needs to go on exactly as an unbroken run would."""
-        parts = {"row": self._rows[run], "moments": self._moments[:, run], "updates": self._updates[run]}
+        parts = {"row": self._rows[run], "moments": self._state.moments[:, run], "updates": self._state.updates[run]}
         parts |= {} if self._kept is None else {"kept": self._kept[run]}
         return {name: part.cpu().clone(memory_format=torch.contiguous_format) for name, part in parts.items()}
 
@@ -131,8 +123,8 @@ class Trainer:
         self.step = step
         for run, state in enumerate(states):
             self._rows[run] = state["row"]
-            self._moments[:, run] = state["moments"]
-            self._updates[run] = state["updates"]
+            self._state.moments[:, run] = state["moments"]
+            self._state.updates[run] = state["updates"]
         if "kept" in states[0]:
             self._kept = torch.stack([state["kept"] for state in states]).to(self._rows.device)
 

@@ -11,6 +11,7 @@ from ...core.errors import InputError
 from ...core.phrases import count, listed
 from ...reports.analysis.differences.comparison import Comparison, Side
 from ...reports.analysis.evidence import describe
+from ..planning.spec import NEWER_DEFAULTS
 from ..source.reading import PART
 from .results import Results, load
 
@@ -61,6 +62,7 @@ def _settings(results: Results) -> dict[str, Any]:
     """Of the main experiment, by dotted key. A swept key has its list of values."""
     study = {key: value for key, value in results.study.items() if key not in ("sweep", PART)}
     code = {f"code of {name}": plugin["digest"] for name, plugin in results._stored.plugins.items()}
+    study["train"] = NEWER_DEFAULTS | results.study["train"]
     return dict(_flat(study)) | results.study["sweep"] | code
 
 

@@ -13,9 +13,12 @@ from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED, plugin_metric
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
-from ..planning.spec import is_external, study_toml
+from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
 from .stored import StoredRun, StoredStudy
+
+TRAINING_WORDS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "muon": "Muon (AdamW outside the hidden matrices)"}
+TRAINING_WORDS |= {"cross-entropy": "cross-entropy", "hinge": "the hinge loss", "squared-error": "squared error"}
 
 
 def lacking_probes(stored: StoredStudy) -> list[str]:
@@ -49,6 +52,21 @@ def _changed_in_main(stored: StoredStudy, probe: str) -> dict[str, Any]:
     return {key: value for key, value in stored.added_probes().get(probe, {}).items() if value != written.get(key)}
 
 
+def _training_notes(stored: StoredStudy) -> list[str]:
+    specs = (run.spec for run in stored.runs if ALWAYS_MEASURED in run.probes and not is_external(run.spec.model))
+    settings = [
+        (key.rpartition(".")[2], value) for spec in specs for key, value in (NEWER_DEFAULTS | spec.train).items()
+    ]
+    optimisers, losses = (
+        dict.fromkeys(TRAINING_WORDS[value] for key, value in settings if key == wanted)
+        for wanted in ("optimizer", "loss")
+    )
+    if not losses:
+        return []
+    shown = " The losses in this report are cross-entropy all the same." * ([*losses] != ["cross-entropy"])
+    return [f"Training used {listed([*optimisers])}, and minimised {listed([*losses])}.{shown}"]
+
+
 def _commands(stored: StoredStudy) -> list[str]:
     if any(is_external(run.spec.model) for run in stored.runs):
         call = 'studies.analyse("study.toml", checkpoints, "again")'
@@ -73,6 +91,7 @@ def _plugin_notes(stored: StoredStudy) -> list[str]:
 
 def evidence(stored: StoredStudy) -> Evidence:
     manifest, amounts = stored.manifest, stored.manifest.get("part_amounts", {})
+    notes = budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored)
     return _experiment(
         stored,
         None,
@@ -84,7 +103,7 @@ def evidence(stored: StoredStudy) -> Evidence:
         study=study_toml(stored.study),
         commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-        notes=manifest["notes"] + budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored),
+        notes=_training_notes(stored) + manifest["notes"] + notes,
         parts={part: _experiment(stored, part, amount=amount) for part, amount in amounts.items()},
     )
 

@@ -27,6 +27,8 @@ from .probe_requests import ProbeRequest, study_requests
 from .spec import REGIMES, ResolvedStudy, create_task
 from .study_file import DEFAULT_PRIMARY, Settings, StudyFile, check_run_count, idle_notes, resolve
 
+USUAL_DECAY = TrainOptions.model_fields["weight_decay"].default
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -70,6 +72,11 @@ class Plan:
                 notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
             if run.spec.train["compile"] and (run.untuned_because or not tuned):
                 notes.add("train.compile has no effect on the plain path.")
+            if run.spec.train["optimizer"] in ("adam", "sgd") and run.spec.train["weight_decay"] == USUAL_DECAY:
+                notes.add(
+                    f"Adam and SGD add the weight decay to the gradient, where the default of {USUAL_DECAY} "
+                    "is strong enough to stop most learning; set train.weight_decay."
+                )
             if run.spec.train.get("stop") == "flip":
                 notes.add("A run stops a little after its flip, so its final accuracies are those at the stop.")
         return sorted(notes) + self.remarks
@@ -144,7 +151,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     """The main experiment or one part. Every point is checked before the slow work of making each seed's task."""
     resolved, sweep = resolve(study)
     regimes = [REGIMES.load(control, "controls")() for control in resolved["controls"]]
-    points, signals = [], set()
+    points, signals, ignored = [], set(), []
     for settings in sweep:
         task, kind = create_task(settings.section("task"), 0), MODELS.load(settings.names["model"])
         kind.check_inputs(task)
@@ -155,6 +162,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
             regime.check(architecture)
         values = {key: settings.value(key) for key in study.sweep}
         points.append(sweep_point(settings, values, architecture, training, requests))
+        ignored.append(architecture.ignored())
     check_primary(resolved["primary"], sorted(signals))
     if study.seeds == "auto" and signals.isdisjoint(resolved["primary"]):
         raise InputError(
@@ -165,7 +173,9 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}
     amount = next((key for key in study.sweep if key in amounts), None)
     unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
-    return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep))
+    return Plan(
+        name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep, ignored)
+    )
 
 
 def checked_signals(requests: Sequence[ProbeRequest], model: Probeable, training: TrainOptions) -> set[str]:

@@ -9,12 +9,12 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.records.runs import MAIN
 from ...models.protocols import Plannable
-from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions, without_newer_defaults
+from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ...probes.checkpoint import chunk_size
 from ..source.reading import SECTIONS
 from ..source.task_files import with_paths
 from .probe_requests import ProbeRequest
-from .spec import ResolvedStudy, RunSpec, control_seeds, create_task, digests
+from .spec import ResolvedStudy, RunSpec, control_seeds, create_task, digests, without_newer_defaults
 from .study_file import Settings
 
 NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step")
@@ -80,7 +80,7 @@ def sweep_point(
         n_heldout=len(task.heldout),
         n_classes=task.n_classes,
         n_sites=len(model.sites),
-        shape=(task.n_tokens, task.n_classes, task.readout, *map(len, task.alphabets)),
+        shape=(task.n_tokens, task.n_classes, task.readout, *(task.n_features or len(each) for each in task.alphabets)),
         untuned_because=model.untuned_because,
         stackable=model.stackable,
         width=model.width,

@@ -29,6 +29,9 @@ REGIMES.add("shuffled-transplant", ".planning.regimes:ShuffledTransplant", "The 
 EXTERNAL_MODEL = {"name": "trained-elsewhere"}
 """The `[model]` of a run that reachlens only measured."""
 
+NEWER_DEFAULTS = {"stop": "end", "loss": "cross-entropy", "optimizer": "adamw", "momentum": "auto"}
+"""The keys of `[train]` that the first results folders lack, with the values that their runs had."""
+
 
 class ResolvedStudy(TypedDict, total=False):
     """A study file with every default written out. A part has only the keys that it may set."""
@@ -57,6 +60,11 @@ def study_toml(study: ResolvedStudy) -> str:
 def control_seeds(study: ResolvedStudy) -> list[int]:
     limit = study.get("control_seeds", "all")
     return study["seeds"][: None if limit == "all" else limit] if study["controls"] else []
+
+
+def without_newer_defaults(train: dict[str, Any]) -> dict[str, Any]:
+    """For an id that hashes all of `[train]`, and must stay what it was."""
+    return {key: value for key, value in train.items() if (key, value) not in NEWER_DEFAULTS.items()}
 
 
 def is_external(model: dict[str, Any]) -> bool:

@@ -13,11 +13,11 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 from ...core.errors import InputError
 from ...core.options import Names, Options, parse_options
 from ...core.records.runs import Look
-from ...models import MODELS
 from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED, PROBES
 from ...probes.catalogue import DECLARED
 from ...tasks import TASKS
+from ..source.plugins import REGISTRIES
 from ..source.reading import SECTIONS
 from .looks import ERROR_RATE, LEAST_ERROR_RATE
 from .probe_requests import ProbeRequest
@@ -132,13 +132,20 @@ def _sweep_settings(study: StudyFile) -> list[Settings]:
     return [_settings_at(study, point) for point in points]
 
 
-def idle_notes(points: Sequence[Settings]) -> list[str]:
-    """For options that are set and act at no point. A sweep over one would pass for a null result."""
+def idle_notes(points: Sequence[Settings], by_models: Sequence[dict[str, str]]) -> list[str]:
+    """For options that are set and act at no point. A sweep over one would pass for a null result.
+
+    `by_models` has, for each point, the options of its model that its task leaves without effect.
+    """
     notes = []
     for section in SECTIONS:
         each = [settings.options[section] for settings in points]
+        ignored = [
+            options.ignored() | (more if section == "model" else {})
+            for options, more in zip(each, by_models, strict=True)
+        ]
         for key in dict.fromkeys(key for options in each for key in options.model_dump(exclude_defaults=True)):
-            reasons = [options.ignored().get(key) for options in each if key in options.model_dump()]
+            reasons = [why.get(key) for options, why in zip(each, ignored, strict=True) if key in options.model_dump()]
             if all(reasons):
                 notes.append(f"{section}.{key} has no effect, because {reasons[0]}.")
     return notes
@@ -159,10 +166,11 @@ def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
         raise InputError(f"task.name: missing; set it to one of {', '.join(TASKS.summaries)}")
     usual_model = TASKS.load(written["task"]["name"], "task.name").usual_model_for(written["task"])
     written["model"].setdefault("name", usual_model)
-    if not MODELS.load(written["model"]["name"], "model.name").takes_extras:
-        written["task"] = TASKS.load(written["task"]["name"]).without_extras | written["task"]
+    task, model = (registry.load(written[key]["name"], f"{key}.name") for key, registry in REGISTRIES.items())
+    for takes, without in ((model.takes_extras, task.without_extras), (model.takes_numbers, task.without_numbers)):
+        written["task"] = written["task"] if takes else without | written["task"]
     names, options = {}, {}
-    for section, registry in (("task", TASKS), ("model", MODELS)):
+    for section, registry in REGISTRIES.items():
         names[section] = written[section]["name"]
         kind = registry.load(names[section], f"{section}.name")
         # Where the name is swept, an option is for those of the names that have it.

@@ -18,14 +18,22 @@ from ...core.options import parse_options
 from ...core.plugins.plugin import blaming, short_traceback
 from ...core.records.runs import MAIN, Look
 from ...models.own.user_model import UserModel
-from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions, without_newer_defaults
+from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import DivergedError
 from ..loading.results import Results, publish
 from ..planning.plan import Plan, check_primary, checked_signals
 from ..planning.planned_runs import PlannedRun, hashed_id
 from ..planning.probe_requests import recorder_for, study_requests
-from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, RunSpec, create_task, digests, is_external
+from ..planning.spec import (
+    EXTERNAL_MODEL,
+    ResolvedStudy,
+    RunSpec,
+    create_task,
+    digests,
+    is_external,
+    without_newer_defaults,
+)
 from ..planning.study_file import StudyFile, resolve
 from ..source.plugins import Trust
 from ..source.reading import StudySource, read_study, study_name

@@ -32,7 +32,7 @@ class Fresh(Task):
     """A seeded hash of its question puts an example on one side or the other. `train` is a sample of its side."""
 
     most_scored = 1024
-    _block: tuple[tuple[int, int, int], Split] | None = None
+    _block: tuple[tuple[int, int, int], list[Split]] | None = None
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, n: int) -> Split:
@@ -90,8 +90,8 @@ class Fresh(Task):
         which, place = (seed, size, step // steps), step % steps
         if self._block is None or self._block[0] != which:
             rng = rng_for(seed, f"fresh batches of {size}", step // steps)
-            self._block = which, self.training_examples(rng, steps * size)
-        return self._block[1].rows(place * size, (place + 1) * size)
+            self._block = which, self.training_examples(rng, steps * size).cut(size)
+        return self._block[1][place]
 
     def subtask(self, name: str) -> Subtask:
         return super().subtask(name) if name == ALL else FreshRestricted(self, name)

@@ -66,6 +66,18 @@ def test_a_folder_of_an_earlier_release_extends_under_its_ids(format_1, snapshot
     assert stored.items() < snapshot(format_1 / "runs").items()
 
 
+def test_a_folder_of_an_earlier_release_was_trained_with_the_default_optimiser_and_loss(format_1, tmp_path):
+    old, study = studies.load(format_1), format_1 / "study.toml"
+    assert old._evidence().notes[0] == "Training used AdamW, and minimised cross-entropy."
+    shutil.copytree(format_1, swept := tmp_path / "swept")
+    more = studies.run(study, swept, overrides={"sweep.train.optimizer": ["adamw", "muon"]}, quiet=True)
+    assert set(ids(old)) < set(ids(more))
+    with pytest.warns(UserWarning, match="the same runs"):
+        differing = studies.compare(old, more).attrs["settings"]
+    assert differing["train.optimizer"] == ("adamw", ["adamw", "muon"])
+    assert differing.keys().isdisjoint(["train.loss", "train.momentum", "train.stop"])
+
+
 @pytest.mark.parametrize("file", ["manifest.json", "runs/7c1cb543acdf/run.json"])
 def test_a_newer_format_is_refused_whatever_else_it_changed(file, format_1, cli, snapshot):
     (format_1 / file).write_text('{"format": 2}')
