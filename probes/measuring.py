@@ -7,9 +7,10 @@ import pandas as pd
 
 from ..core.errors import InputError
 from ..core.options import parse_options
+from ..core.records.rows import rows_frame
 from ..models.own.user_model import UserModel
 from ..tasks.task import Task
-from .probe import Probe, ProbeOptions, rows_frame
+from .probe import Probe, ProbeOptions
 from .recorder import DivergedError, Recorder
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, cast
+from typing import Annotated, Any, ClassVar, Generic, Literal, cast
 
 from pydantic import Field
 from torch import Tensor
@@ -14,16 +14,13 @@ from torch import Tensor
 from ..core.errors import InputError, suggest
 from ..core.options import Options, OptionsT
 from ..core.records.measures import Metric, Signal
+from ..core.records.rows import Row as Row
 from ..models.training.schedule import Count, Steps
 from ..tasks.task import Task
 from .catalogue import DECLARED
 from .checkpoint import Checkpoint
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 DECLARE = "add it to probes/catalogue.py"
-DTYPES = {"string": "str", "integer": "Int64", "boolean": "boolean"}  # by pandas's inference; else a float
 
 Checkpoints = Annotated[
     Count | Steps | Literal["all", "stored"],
@@ -40,18 +37,6 @@ class ProbeOptions(Options):
 class CostlyOptions(ProbeOptions):
     checkpoints: Checkpoints = "stored"
     main_only: MainOnly = True
-
-
-class Row(NamedTuple):
-    """One aggregate. A probe with further coordinates (head, dose) names them in `coordinates`."""
-
-    metric: str
-    value: float
-    site: str | None = None
-    position: int | None = None
-    variable: str | None = None
-    control: str = "none"
-    coordinates: dict[str, Any] | None = None
 
 
 def rows_of(values: Mapping[str, float | Tensor], *where: Any, **named: Any) -> list[Row]:
@@ -148,17 +133,3 @@ class Probe(ABC, Generic[OptionsT]):
                 mend = suggest(name, valid) if valid else "this model offers none"
                 raise InputError(f"probe.{self.name}.{key}: {self.name} cannot use {name!r} here; {mend}")
         return list(dict.fromkeys(names))
-
-
-def rows_frame(probe: str, rows: Sequence[Row]) -> pd.DataFrame:
-    import pandas as pd
-
-    frame = pd.DataFrame(rows, columns=Row._fields).assign(probe=probe)
-    further = [coordinates or {} for coordinates in frame.pop("coordinates")]
-    names = dict.fromkeys(name for each in further for name, value in each.items() if value is not None)
-    given = {name: [each.get(name) for each in further] for name in names}
-    kinds = {"probe": "str", "metric": "str", "site": "str", "position": "Int64", "variable": "str"}
-    kinds |= {"control": "str", "value": "float64"}
-    kinds |= {name: DTYPES.get(pd.api.types.infer_dtype(values), "float64") for name, values in given.items()}
-    frame = frame.assign(**given)[list(kinds)].astype(kinds)
-    return frame.astype({name: "category" for name, kind in kinds.items() if kind == "str"})

@@ -68,9 +68,16 @@ class Recorder:
             for name, probe in due.items():
                 measured[name] = probe.checked_measure(checkpoint)
                 self.seconds[name], began = perf_counter() - began, perf_counter()
+        self.keep(step, measured)
+        return measured
+
+    def keep(self, step: int, measured: Mapping[str, Measurement]) -> None:
         for name, found in measured.items():
             self._keep(name, step, found)
-        return measured
+
+    def clear(self) -> None:
+        """Free what is kept, once it is stored elsewhere."""
+        self.rows, self.arrays = {name: [] for name in self.probes}, {}
 
     def _keep(self, name: str, step: int, found: Measurement) -> None:
         rows = self.rows[name]

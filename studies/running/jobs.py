@@ -9,8 +9,8 @@ from safetensors.torch import save
 
 from ...core.errors import InputError
 from ...core.plugins.plugin import digest_of
+from ...core.records.rows import rows_frame
 from ...models.training.trainer import keep_freed_memory, one_thread
-from ...probes.probe import rows_frame
 from ...probes.recorder import AtWeights, Recorder
 from ..planning.probe_requests import ProbeRequest, recorder_for
 from ..planning.spec import RunSpec

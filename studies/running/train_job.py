@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import monotonic
@@ -23,6 +23,7 @@ from ..planning.spec import RunSpec
 from ..store.damage import needs_training
 from ..store.files import ADVICE, is_out_of_memory
 from ..store.folder import Folder
+from ..store.journal import Journal, heading_of
 from ..store.records import RunRecord, StageEntry
 from ..store.run_files import RunFiles
 from ..store.training_state import FirstStage, ResumeState, claiming, load_resume_state
@@ -43,12 +44,16 @@ class TrainJob(Job):
         return {name for name in names if not FirstStage(self.folder, name, spec.training()).is_trained}
 
     def work(self) -> None:
+        with ExitStack() as held:
+            self._train(held)
+
+    def _train(self, held: ExitStack) -> None:
         by_step = defaultdict(list)
         for spec in self.specs:
             if needs_training(self.folder, spec, self.probes):
                 run = TrainingRun(self.folder, spec, self.probes, self.first_stages.get(spec.id))
                 with failing([run]):
-                    run.begin()
+                    run.begin(held)
                     by_step[run.resumed_at].append(run)
         for runs in by_step.values():
             with failing(runs):
@@ -68,20 +73,29 @@ class TrainingRun:
         self._files, self._regime = RunFiles(self._folder), spec.load_regime()
         self.course = AS_PLANNED
         self._watch: FlipWatch | None = None
+        self._opened = ExitStack()
         self.resumed_at: int | None = None
         self.seconds, self.ended = 0.0, False
 
-    def begin(self) -> None:
-        """Take up what an interrupted command saved, if anything."""
+    def begin(self, held: ExitStack) -> None:
+        """Take up what an interrupted command saved, if anything. The journal stays open as long as `held`."""
         saved = load_resume_state(self._folder, self._spec, self._probes)
+        if saved is None:
+            self._folder.resume_file.unlink(missing_ok=True)  # one of other probes, whose journal is about to go
+        heading = heading_of(self._spec, self._recorder, self._audit)
+        self._journal = Journal(self._folder, heading, saved.mark if saved else None)
+        held.enter_context(self._opened).callback(self._journal.close)
         if saved is None or saved.start is None:
             self.start, self._start_facts = self._regime.start(self.architecture, self.training)
         else:  # the saved weights replace these, and a regime may have to train to find its own
             self.start, self._start_facts = self.architecture.initial_weights(0), saved.start
         if saved is not None:
             self.resumed_at, self.saved_state, self._files = saved.step, saved.trainer, saved.files
-            self._recorder.rows |= saved.rows
-            self._recorder.arrays, self.seconds = saved.arrays, saved.seconds
+            self.seconds = saved.seconds
+            for entry in saved.entries:
+                self._recorder.keep(entry.step, entry.measured())
+                if saved.mark is None:
+                    self._journal.append(entry.step, entry.measured())
         by_loss = "validation" in self.architecture.task.splits  # its accuracy's flip is not what is judged
         if len(self.training.stages) == 1 and ALWAYS_MEASURED in self._recorder.probes and not by_loss:
             self._watch, rows = FlipWatch(accuracy_bar(self._audit)), self._recorder.rows[ALWAYS_MEASURED]
@@ -116,6 +130,7 @@ class TrainingRun:
 
     def _measure(self, step: int, weights: Weights) -> None:
         measured = self._recorder.observe(step, AtWeights(self.architecture, weights, self.training.execution))
+        self._journal.append(step, measured)
         if self._watch:
             for row in measured[ALWAYS_MEASURED].rows:
                 self._watch.see(step, row)
@@ -132,8 +147,8 @@ class TrainingRun:
             self._measure(step, replay.weights(0))
 
     def save(self, trainer: Trainer, row: int) -> None:
-        measured = self._recorder.rows, self._recorder.arrays
-        state = ResumeState(trainer.step, self.seconds, trainer.state(row), *measured, self._files, self._start_facts)
+        mark = self._journal.sync()
+        state = ResumeState(trainer.step, self.seconds, trainer.state(row), mark, self._files, self._start_facts)
         state.save(self._spec, self._probes)
 
     def finish(self) -> None:
@@ -169,8 +184,10 @@ class TrainingRun:
 
     def _end(self, outcome: RunRecord) -> None:
         self._files.write_record(self._spec, self.seconds, outcome)
+        self._opened.close()
         if outcome["state"] == "done" or outcome["diverged"]:  # any other failure is tried again, from where it was
             self._folder.resume_file.unlink(missing_ok=True)
+            self._folder.journal_file.unlink(missing_ok=True)
         self.ended = True
 
 

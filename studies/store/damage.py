@@ -102,4 +102,6 @@ def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
     is_due = needs_training(results, run.spec, run.probes)
     if not is_due or _is_damaged(tell, load_resume_state, folder, run.spec, run.probes):
         folder.resume_file.unlink(missing_ok=True)
+    if not is_due:
+        folder.journal_file.unlink(missing_ok=True)
     RunFiles(folder, folder.record().get("files")).settle()

@@ -28,6 +28,8 @@ class RunFolder:
         self.record_file = path / "run.json"
         """Written last: a run without one is unfinished."""
         self.resume_file = path / "resume.safetensors"
+        self.journal_file = path / "journal.bin"
+        """Its measurements, until it has a record."""
         self.audit_file = path / "audit.json"
         self.words_file = path / "words.json"
 

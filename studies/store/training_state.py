@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -21,6 +22,7 @@ from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from .files import CHECKSUM, reading, write_file
 from .folder import Folder, RunFolder
+from .journal import Entry, Mark, read_whole
 from .run_files import RunFiles
 
 OLDER_NOTES = {"step", "seconds", "probes", "rows"}
@@ -51,25 +53,25 @@ def _read_sealed(path: Path, owner: str, older: set[str] | None = None) -> tuple
 
 @dataclass(frozen=True)
 class ResumeState:
-    """An unfinished run's. One file holds the optimiser and the measurements, so that they stay in step."""
+    """An unfinished run's. It names a place in the journal, so that the optimiser and the measurements stay in step."""
 
     step: int
     """Training has come this far, and every checkpoint up to it is measured."""
     seconds: float
     trainer: dict[str, Tensor]
-    rows: dict[str, list[tuple[int, Row]]]
-    arrays: dict[tuple[str, str], dict[int, Tensor]]
+    mark: Mark | None
+    """None in an earlier release's, which held the measurements itself."""
     files: RunFiles
     """Of the checkpoints that are stored so far."""
     start: StartFacts | None
     """What the regime said of the first weights. An earlier release did not save it."""
+    entries: Sequence[Entry] = ()
+    """What is measured so far. Loading fills it in."""
 
     def save(self, spec: RunSpec, probes: Sequence[ProbeRequest]) -> None:
         tensors = {json.dumps([key]): value for key, value in self.trainer.items()}
-        for (probe, key), by_step in self.arrays.items():
-            tensors |= {json.dumps([probe, key, at]): array.contiguous() for at, array in by_step.items()}
-        notes = {"step": self.step, "seconds": self.seconds, "rows": self.rows, "start": self.start}
-        notes |= {"files": self.files.checksums, "arrays": list(self.arrays)}
+        notes: dict[str, Any] = {"step": self.step, "seconds": self.seconds, "mark": self.mark, "start": self.start}
+        notes |= {"files": self.files.checksums}
         texts = {key: json.dumps(value) for key, value in notes.items()} | {"probes": _purpose(spec, probes)}
         _write_sealed(self.files.folder.resume_file, spec.id, tensors, texts)
 
@@ -90,20 +92,28 @@ def load_resume_state(folder: RunFolder, spec: RunSpec, probes: Sequence[ProbeRe
         return None
     with reading(folder.resume_file):
         notes = {key: json.loads(text) for key, text in texts.items()}
-        rows = {probe: [(step, Row(*row)) for step, row in each] for probe, each in notes["rows"].items()}
-        # In the order of an unbroken run, which is the order of `run.arrays`.
-        arrays: dict[tuple[str, str], dict[int, Tensor]] = {(probe, key): {} for probe, key in notes.get("arrays", ())}
-        trainer = {}
-        for address in sorted(map(json.loads, tensors)):
-            tensor = tensors[json.dumps(address)]
-            if len(address) == 1:
-                trainer[address[0]] = tensor
-            else:
-                arrays.setdefault((address[0], address[1]), {})[address[2]] = tensor.clone()
+        by_address = {tuple(json.loads(name)): tensor for name, tensor in tensors.items()}
+        trainer = {address[0]: by_address.pop(address) for address in sorted(by_address) if len(address) == 1}
+        mark = Mark(*notes["mark"]) if "mark" in notes else None
+        so_far = mark and read_whole(folder, mark)
+        entries = so_far.entries if so_far else _older_entries(notes, by_address)
     files = RunFiles(folder, notes.get("files"))
     for step in (step for step in spec.training().stored_steps() if step <= notes["step"]):
         files.adopt(folder.checkpoint(step))
-    return ResumeState(notes["step"], notes["seconds"], trainer, rows, arrays, files, notes.get("start"))
+    return ResumeState(notes["step"], notes["seconds"], trainer, mark, files, notes.get("start"), entries)
+
+
+def _older_entries(notes: Mapping[str, Any], arrays: Mapping[tuple[Any, ...], Tensor]) -> list[Entry]:
+    """An earlier release saved every row among the notes, and each array under its probe, name and step."""
+    steps = {step for rows in notes["rows"].values() for step, _ in rows} | {step for *_, step in arrays}
+    entries = {step: Entry(step, {}, {}, {}) for step in sorted(steps)}
+    for probe, rows in notes["rows"].items():
+        for step, row in rows:
+            entries[step].rows.setdefault(probe, []).append(Row(*row))
+    order = {(probe, key): place for place, (probe, key) in enumerate(notes.get("arrays", ()))}
+    for probe, key, step in sorted(arrays, key=lambda address: order.get(address[:2], 0)):
+        entries[step].arrays.setdefault(probe, {})[key] = arrays[probe, key, step].clone()
+    return list(entries.values())
 
 
 class FirstStage:

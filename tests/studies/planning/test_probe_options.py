@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from reachlens import probes, studies
+from reachlens.core.records.rows import Row, rows_frame
 from reachlens.models.training.schedule import TrainOptions
-from reachlens.probes.probe import Row, rows_frame
 from reachlens.studies import InputError
 from reachlens.studies.planning.plan import plan
 

@@ -232,7 +232,7 @@ def test_an_interrupted_run_goes_on_to_the_same_result(tiny, tiny_file, tmp_path
     monkeypatch.setattr(train_job, "SAVE_EVERY_SECONDS", 1000)
     assert_same_runs(studies.run(tiny_file, tmp_path, overrides=overrides), tiny)
     assert asked[15] == asked[14] > 0
-    assert not list(tmp_path.rglob("resume*"))
+    assert not [*tmp_path.rglob("resume*"), *tmp_path.rglob("journal*")]
 
 
 def test_probes_can_be_added_later(tiny, tiny_file, tmp_path, cli, snapshot):

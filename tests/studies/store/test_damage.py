@@ -80,7 +80,9 @@ def test_a_record_or_a_measurement_that_still_parses_is_found_out(name, run, tmp
     assert stored(out) == sound
 
 
-@pytest.mark.parametrize("pattern", ["runs/*/resume.*", "runs/*/checkpoints/0.*", "stages/*/checkpoints/2.*"])
+@pytest.mark.parametrize(
+    "pattern", ["runs/*/resume.*", "runs/*/journal.*", "runs/*/checkpoints/0.*", "stages/*/checkpoints/2.*"]
+)
 def test_an_unfinished_run_does_not_go_on_from_a_damaged_file(pattern, run, tmp_path, monkeypatch):
     def until_step_3(trainer, until, deadline):
         if trainer.step == 3:
