@@ -173,7 +173,7 @@ PROBES.add(
 )
 DECLARED["attention"] = (
     Metric("previous_token", "previous-token score", "share of attention", None, INTERNALS, ("uniform",)),
-    Metric("induction", "induction score", "share of attention", None, INTERNALS, ("uniform",)),
+    Metric("induction", "induction score", "share of attention", None, INTERNALS, ("uniform", "other-example")),
     Metric("attention_entropy", "entropy of attention", "nats", None, INTERNALS, ("uniform",)),
     Metric("best_previous_token", "highest previous-token score of a layer", "share of attention", None, INTERNALS),
     Metric("best_induction", "highest induction score of a layer", "share of attention", None, INTERNALS),

@@ -7,6 +7,7 @@ class Words(TypedDict, total=False):
     description: Required[str]
     positions: Required[list[str]]
     tokens: list[str]  # each token's name, where the task has names
+    classes: list[str]  # each class's name, where the classes are not tokens
     slots: list[str]  # the latent at each position, where that is not the position's word in lower case
     variables: dict[str, str]  # a latent's own name
     contexts: int

@@ -1,10 +1,12 @@
 """Where each head looks: at the previous token, or at what followed its own token before (Olsson et al. 2022)."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from ...core.errors import InputError
@@ -17,6 +19,7 @@ from .parts import ATTENTION, HEADS, ExampleCount, Part, PartProbe, lengths, sco
 
 MOST_DRAWN = 128  # positions of the example whose patterns are stored
 SCORES = {"previous_token": "previous-token score", "induction": "induction score"}
+ENTROPY, OTHER = ("attention_entropy", "none"), "other-example"
 
 Keys = Bool[Tensor, "example query key"]
 
@@ -40,8 +43,18 @@ def induction_keys(task: Task, split: Split) -> Keys:
 KEYS = {"previous_token": previous_token_keys, "induction": induction_keys}
 
 
+class Asked(NamedTuple):
+    """Some examples, and the cells of their patterns that each score adds up."""
+
+    split: Split
+    live: Bool[Tensor, "example query"]
+    cells: dict[tuple[str, str], Int[Tensor, "3 cell"]]
+    """By score and control: the example, the query and the key."""
+    queries: dict[tuple[str, str], int]
+
+
 class Attention(PartProbe[AttentionOptions]):
-    """A score is the mean attention on some keys, over the queries that have any. Even attention is its control."""
+    """A score is the mean attention on some keys, over the queries that have any."""
 
     name = "attention"
     Options = AttentionOptions
@@ -51,61 +64,70 @@ class Attention(PartProbe[AttentionOptions]):
 
     def signals(self) -> list[Signal]:
         layers = {site.split(".")[1] for site in self.sites_of(HEADS, ATTENTION)}
-        scores = [s for s in SCORES if any(KEYS[s](self.task, chunk).any() for chunk in chunks(self.examples))]
         return [
             Signal(f"{score}@{name}", f"{SCORES[score]} in {words}", "scale", f"best_{score}", site)
-            for score in scores
+            for score in SCORES
             for layer, (_, name, words) in enumerate(self.site_names()[1:])
-            if str(layer) in layers and (site := f"blocks.{layer}.attn.hook_pattern")
+            if self._queries[score, "none"] and str(layer) in layers and (site := f"blocks.{layer}.attn.hook_pattern")
         ]
 
+    @cached_property
+    def _asked(self) -> list[Asked]:
+        """A head that attends by position alone scores as much on another example's keys as on its own."""
+        others, found = self.examples.take(torch.arange(len(self.examples)).roll(1)), []
+        for chunk, other in zip(chunks(self.examples), chunks(others), strict=True):
+            live = torch.arange(chunk.tokens.shape[1]) < lengths(self.task, chunk)[:, None]
+            keys = {(score, "none"): find(self.task, chunk) for score, find in KEYS.items()}
+            keys["induction", OTHER] = induction_keys(self.task, other) & live[..., None]
+            queries = {name: int(each.any(2).sum()) for name, each in keys.items()} | {ENTROPY: int(live.sum())}
+            found.append(Asked(chunk, live, {name: each.nonzero().T for name, each in keys.items()}, queries))
+        return found
+
+    @cached_property
+    def _queries(self) -> Counter[tuple[str, str]]:
+        return sum((Counter(asked.queries) for asked in self._asked), Counter())
+
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        found = Measurement()
-        queries: dict[str, int] = defaultdict(int)
-        sums: dict[tuple[str, str], Tensor] = defaultdict(lambda: torch.zeros((), dtype=torch.float64))
-        for chunk in chunks(self.examples):
-            trace = checkpoint.editor.trace(chunk)
+        queries, sums = self._queries, defaultdict(list)
+        found = Measurement([Row(f"{score}_queries", queries[score, "none"] / queries[ENTROPY]) for score in SCORES])
+        for asked in self._asked:
+            trace = checkpoint.editor.trace(asked.split)
             if not trace.patterns:
                 raise InputError("model: attention reads the hooks blocks.N.attn.hook_pattern; give it those")
             if checkpoint.stored and not found.arrays:
                 found.arrays.update(self._first_example(trace))
-            keys = {score: find(self.task, chunk) for score, find in KEYS.items()}
-            live = torch.arange(chunk.tokens.shape[1]) < lengths(self.task, chunk)[:, None]
-            for measure, asking in {"entropy": live, **{score: each.any(2) for score, each in keys.items()}}.items():
-                queries[measure] += int(asking.sum())
             for site, pattern in trace.patterns.items():
-                for measure, total in _totals(pattern, keys, live):
-                    sums[measure, site] = sums[measure, site] + total
-        found.rows.extend(Row(f"{score}_queries", queries[score] / queries["entropy"]) for score in SCORES)
-        for (measure, site), total in sums.items():
+                for measure, total in _totals(pattern, asked):
+                    sums[measure, site].append(total.double())
+        for (measure, site), totals in sums.items():
             if queries[measure]:
-                found.rows.extend(_rows(measure, site, *(total / queries[measure]).tolist()))
+                found.rows.extend(_rows(*measure, site, *(torch.stack(totals).sum(0) / queries[measure]).tolist()))
         return found
 
     def _first_example(self, trace: Trace) -> dict[str, Tensor]:
-        end = int(lengths(self.task, trace.split)[0])
+        first = trace.split.rows(0, 1)
+        end = int(lengths(self.task, first))
         drawn = torch.arange(max(0, end - MOST_DRAWN), end)
-        patterns = {f"patterns/{site}": each[0][:, drawn][..., drawn].half() for site, each in trace.patterns.items()}
-        return {"positions": drawn, "tokens": trace.split.tokens[0, drawn], **patterns}
+        squares = {f"patterns/{site}": each[0].half() for site, each in trace.patterns.items()}
+        squares |= {f"keys/{score}": find(self.task, first)[0] for score, find in KEYS.items()}
+        cut = {name: each[..., drawn, :][..., drawn] for name, each in squares.items()}
+        return {"positions": drawn, "tokens": first.tokens[0, drawn], **cut}
 
 
-def _totals(
-    pattern: Float[Tensor, "example head query key"], keys: dict[str, Keys], live: Bool[Tensor, "example query"]
-) -> Iterator[tuple[str, Tensor]]:
+def _totals(pattern: Float[Tensor, "example head query key"], asked: Asked) -> Iterator[tuple[tuple[str, str], Tensor]]:
     """Each measure summed over its queries: for even attention, and then for each head."""
     visible = torch.ones(pattern.shape[2:])
     visible = visible if pattern[0].triu(1).any() else visible.tril()
-    n_visible, weights = visible.sum(1), live.float()
+    n_visible, weights = visible.sum(1), asked.live.float()
     entropy = -(pattern * pattern.clamp(min=1e-30).log()).sum(3)
-    yield "entropy", torch.cat([(weights @ n_visible.log()).sum()[None], torch.einsum("ehq,eq->h", entropy, weights)])
-    for score, wanted in keys.items():
-        example, query, key = wanted.nonzero().T
-        yield score, torch.cat([(1 / n_visible[query]).sum()[None], pattern[example, :, query, key].sum(0)])
+    yield ENTROPY, torch.cat([(weights @ n_visible.log()).sum()[None], torch.einsum("ehq,eq->h", entropy, weights)])
+    for measure, (example, query, key) in asked.cells.items():
+        yield measure, torch.cat([(1 / n_visible[query]).sum()[None], pattern[example, :, query, key].sum(0)])
 
 
-def _rows(measure: str, site: str, uniform: float, *heads: float) -> Iterator[Row]:
-    metric = measure if measure in SCORES else "attention_entropy"
-    yield Row(metric, uniform, site, control="uniform")
-    yield from (Part.at(site, head).row(metric, value) for head, value in enumerate(heads))
-    if measure in SCORES:
-        yield Row(f"best_{measure}", max(heads), site)
+def _rows(metric: str, control: str, site: str, uniform: float, *heads: float) -> Iterator[Row]:
+    yield from (Part.at(site, head).row(metric, value)._replace(control=control) for head, value in enumerate(heads))
+    if control == "none":
+        yield Row(metric, uniform, site, control="uniform")
+        if metric in SCORES:
+            yield Row(f"best_{metric}", max(heads), site)

@@ -57,7 +57,8 @@ class Lens(Probe[LensOptions]):
                     margins[site].append(margin(logits, chunk.labels))
             for site, each in margins.items():
                 found.rows.extend(lens_rows(torch.cat(each), site, task.shared_readout, control))
-        found.arrays["labels"] = shown.labels.clone()
+        are_tokens = shown.targets is not None and task.n_classes == task.n_tokens
+        found.arrays.update(labels=shown.labels.clone(), labels_are_tokens=torch.tensor([are_tokens]))
         if not task.n_features:
             readouts = torch.full_like(shown.labels, task.readout) if shown.readouts is None else shown.readouts
             found.arrays.update(tokens=shown.tokens.clone(), readouts=readouts.clone())

@@ -209,4 +209,4 @@ class Table(Task):
         held_share = len(self.heldout) / len(self._labels)
         words = table_words(self._sheet, self._roles, self._layout, self._examples.leaks, held_share)
         words["description"] += ". A symbol is the same token in every column" * self.options.shared_vocabulary
-        return words | {"tokens": self._token_names}
+        return words | {"tokens": self._token_names, "classes": list(self.classes)}
