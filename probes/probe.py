@@ -106,6 +106,8 @@ class Probe(ABC, Generic[OptionsT]):
             if control not in ("none", *self.declaration(metric).controls):
                 raise ValueError(f"probe {self.name}: the control {control!r} of {metric} is not declared; {DECLARE}")
         for row in found.rows:
+            if taken := TAKEN_COLUMNS.intersection(row.coordinates or ()):
+                raise ValueError(f"probe {self.name}: the measurements have a column {min(taken)!r}; use another name")
             further = frozenset((row.coordinates or {}).items())
             if (key := (row.metric, row.site, row.position, row.variable, row.control, further)) in seen:
                 raise ValueError(f"probe {self.name}: it gave {row} twice; tell the two apart by `coordinates`")

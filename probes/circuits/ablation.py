@@ -16,7 +16,7 @@ from ...tasks.task import Split
 from ..checkpoint import Checkpoint, chunks
 from ..probe import CostlyOptions, Measurement, rows_of
 from ..scores import margin, share_positive
-from .parts import ATTENTION, HEADS, MLP, ExampleCount, Part, PartProbe, lengths
+from .components import ATTENTION, HEADS, MLP, Component, ComponentProbe, ExampleCount, lengths
 
 METHODS = ("zero", "mean", "resample")
 
@@ -27,20 +27,20 @@ class AblationOptions(CostlyOptions):
     methods: Choice = Field("auto", description='"auto" (all), or a list of "zero", "mean" and "resample"')
 
 
-def _ablated(editor: Editor, trace: Trace, site: str, stand_in: Tensor) -> Iterator[tuple[Part, Tensor]]:
+def _ablated(editor: Editor, trace: Trace, site: str, stand_in: Tensor) -> Iterator[tuple[Component, Tensor]]:
     """Each part at a site, and the logits when its output is replaced at every position."""
     own = trace.activations[site]
     stand_in = stand_in.expand_as(own)
     if not site.endswith(HEADS):
-        yield Part.at(site), editor.run(trace, site, stand_in).logits
+        yield Component.at(site), editor.run(trace, site, stand_in).logits
         return
     for head in range(own.shape[2]):
         value = own.clone()
         value[:, :, head] = stand_in[:, :, head]
-        yield Part.at(site, head), editor.run(trace, site, value).logits
+        yield Component.at(site, head), editor.run(trace, site, value).logits
 
 
-class Ablation(PartProbe[AblationOptions]):
+class Ablation(ComponentProbe[AblationOptions]):
     """A part's output becomes zero, its mean at that position, or what it is there in another example."""
 
     name = "ablation"

@@ -15,7 +15,7 @@ from ...models.editing import Trace
 from ...tasks.task import Split, Task
 from ..checkpoint import Checkpoint, chunks
 from ..probe import Measurement, ProbeOptions, Row
-from .parts import ATTENTION, HEADS, ExampleCount, Part, PartProbe, lengths, scored_positions
+from .components import ATTENTION, HEADS, Component, ComponentProbe, ExampleCount, lengths, scored_positions
 
 MOST_DRAWN = 128  # positions of the example whose patterns are stored
 SCORES = {"previous_token": "previous-token score", "induction": "induction score"}
@@ -53,7 +53,7 @@ class Asked(NamedTuple):
     queries: dict[tuple[str, str], int]
 
 
-class Attention(PartProbe[AttentionOptions]):
+class Attention(ComponentProbe[AttentionOptions]):
     """A score is the mean attention on some keys, over the queries that have any."""
 
     name = "attention"
@@ -126,7 +126,9 @@ def _totals(pattern: Float[Tensor, "example head query key"], asked: Asked) -> I
 
 
 def _rows(metric: str, control: str, site: str, uniform: float, *heads: float) -> Iterator[Row]:
-    yield from (Part.at(site, head).row(metric, value)._replace(control=control) for head, value in enumerate(heads))
+    yield from (
+        Component.at(site, head).row(metric, value)._replace(control=control) for head, value in enumerate(heads)
+    )
     if control == "none":
         yield Row(metric, uniform, site, control="uniform")
         if metric in SCORES:

@@ -17,13 +17,13 @@ from ...core.errors import InputError
 from ...models.editing import Editor, Trace
 from ..checkpoint import Checkpoint, chunks
 from ..probe import CostlyOptions, Measurement, Row, rows_of
-from .parts import ATTENTION, HEADS, MLP, ExampleCount, Part, PartProbe
+from .components import ATTENTION, HEADS, MLP, Component, ComponentProbe, ExampleCount
 
 TOLERANCE = 1e-4
 ROUNDING = 2e-6  # of the parts' total size: float32 cannot keep the tolerance once that is in the hundreds
 KEY_TOLERANCE = 1e-3  # of that size; attention scores are recovered from the logarithms of patterns
 SMALLEST_ATTENTION = 1e-30
-EMBEDDINGS, BIASES = Part("embeddings", "hook_embed"), Part("biases", None)
+EMBEDDINGS, BIASES = Component("embeddings", "hook_embed"), Component("biases", None)
 
 
 class AttributionOptions(CostlyOptions):
@@ -34,7 +34,7 @@ class Sum(NamedTuple):
     """A number for each example, and the parts that should add up to it."""
 
     total: Float[Tensor, " example"]
-    parts: dict[Part, Float[Tensor, " example"]]
+    parts: dict[Component, Float[Tensor, " example"]]
 
     @classmethod
     def join(cls, sums: Sequence["Sum"]) -> "Sum":
@@ -98,20 +98,20 @@ class Writers:
         direction = reader.linearised()
         return [Sum(_dot(reader.outputs, each), self._along(*direction(each))) for each in weights]
 
-    def _along(self, direction: Tensor, biases: Tensor) -> dict[Part, Tensor]:
+    def _along(self, direction: Tensor, biases: Tensor) -> dict[Component, Tensor]:
         seen = self._trace.activations
         parts = {EMBEDDINGS: _dot(direction, seen.get("blocks.0.hook_resid_pre", seen.get("hook_embed")))}
         for site in self._sites:
             if site not in self._zeros:
-                parts[Part.at(site)] = _dot(direction, seen[site])
+                parts[Component.at(site)] = _dot(direction, seen[site])
                 continue
             by_head = _dot(*_gradients(self._at_zero[site] * direction, [self._zeros[site]]), seen[site])
-            parts |= {Part.at(site, head): each for head, each in enumerate(by_head.T)}
+            parts |= {Component.at(site, head): each for head, each in enumerate(by_head.T)}
             biases = biases + _dot(direction, self._at_zero[site].detach())
         return parts | {BIASES: biases}
 
 
-class Attribution(PartProbe[AttributionOptions]):
+class Attribution(ComponentProbe[AttributionOptions]):
     """Of the answer's logit and of its margin; and, for the head that adds most, of its choice among the keys."""
 
     name = "attribution"
@@ -160,7 +160,7 @@ class Attribution(PartProbe[AttributionOptions]):
         answer, rival = (one_hot(each, n_classes)[:, None].float() for each in (labels, rivals))
         return self._writers(editor, trace).split(reader, [answer, answer - rival])
 
-    def _key_rows(self, editor: Editor, head: Part) -> list[Row]:
+    def _key_rows(self, editor: Editor, head: Component) -> list[Row]:
         """None for a head of the first layer, or where the parts do not add up, as with a norm on the keys."""
         layer, sums = int(str(head.site).split(".")[1]), []
         if not layer or f"blocks.{layer}.hook_resid_pre" not in self.editable:

@@ -11,7 +11,7 @@ from ...tasks.task import Split
 from ..checkpoint import Checkpoint, chunks, sample
 from ..probe import CostlyOptions, Measurement, Probe, Row
 from ..scores import margin, share_positive
-from .parts import ExampleCount
+from .components import ExampleCount
 
 SHOWN_EXAMPLES, SHOWN_CLASSES = 3, 3
 

@@ -37,6 +37,7 @@ def test_declared_rows_pass_if_any_coordinate_tells_them_apart():
     [
         ([Row("los", 1.0)], "behaviour: the metric 'los' is not declared"),
         ([Row("train_loss", 1.0, control="a-only")], "the control 'a-only' of train_loss is not declared"),
+        ([LOSS._replace(coordinates={"part": "a"})], "have a column 'part'"),
         ([LOSS, LOSS._replace(value=2.0)], "heldout_loss.* twice"),
         ([LOSS._replace(coordinates=each) for each in ({"a": 1, "b": 2}, {"b": 2, "a": 1})], "twice"),
     ],

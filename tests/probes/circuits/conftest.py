@@ -44,6 +44,6 @@ def by_part():
         rows = rows[(rows.metric == metric) & (rows.control == "none")]
         for column, value in where.items():
             rows = rows[rows[column] == value]
-        return dict(zip(rows.part, rows.value, strict=True))
+        return dict(zip(rows.component, rows.value, strict=True))
 
     return pick

@@ -19,7 +19,7 @@ HEADS, ATTENTION, MLP = "attn.hook_z", "hook_attn_out", "hook_mlp_out"
 ExampleCount = Annotated[int, Field(ge=2, le=2**16, description="a number of held-out examples, from 2 to 65,536")]
 
 
-class Part(NamedTuple):
+class Component(NamedTuple):
     """Something that writes to the residual stream, with the name that a report gives it."""
 
     name: str
@@ -27,13 +27,15 @@ class Part(NamedTuple):
     head: int | None = None
 
     @classmethod
-    def at(cls, site: str, head: int | None = None) -> "Part":
+    def at(cls, site: str, head: int | None = None) -> "Component":
         layer = site.split(".")[1]
         whole = f"MLP {layer}" if site.endswith(MLP) else f"attention {layer}"
         return cls(whole if head is None else f"L{layer}H{head}", site, head)
 
     def row(self, metric: str, value: float | Tensor, **coordinates: Any) -> Row:
-        return Row(metric, float(value), self.site, coordinates={"part": self.name, "head": self.head, **coordinates})
+        return Row(
+            metric, float(value), self.site, coordinates={"component": self.name, "head": self.head, **coordinates}
+        )
 
 
 def scored_positions(task: Task, split: Split) -> Bool[Tensor, "example pos"]:
@@ -48,7 +50,7 @@ def lengths(task: Task, split: Split) -> Int[Tensor, " example"]:
     return (scored * torch.arange(1, scored.shape[1] + 1)).amax(1)
 
 
-class PartProbe(Probe[OptionsT]):
+class ComponentProbe(Probe[OptionsT]):
     """A probe of a transformer's parts. Its options have `examples`."""
 
     edits = True
