@@ -1,6 +1,7 @@
 """The report's topics, in the order of the page. Each module's `section` takes the evidence, and may return None."""
 
 from .page.behaviour import answers, audit, bridge, controls, effects, forgetting, losses, parts, provenance, subtasks
+from .page.circuits import ablation, attention, attribution, lens
 from .page.mechanisms import ancestors, directions, erasure, heads, own_probes, patching, steering
 from .page.races import examples, layers, loss_steps, order, questions, sweep, transplant
 from .papers import grokking
@@ -11,6 +12,7 @@ from .papers.retrieval_theory import alarms, ladder, proof, rounds, scorecard, s
 OPENING = [scorecard, forgetting, phase_keys, ladder, proof, order, questions, twinless, alarms, examples, sweep]
 FOR_EACH_PART = [parts, forgetting]
 # These are asked of the main experiment, and again of each part.
-PROBES = [answers, effects, bridge, subtasks, patching, heads, steering, erasure, directions, grokking, rounds, support]
+PROBES = [answers, effects, bridge, subtasks, attention, attribution, ablation, lens]
+PROBES += [patching, heads, steering, erasure, directions, grokking, rounds, support]
 PROBES += [transplant, learning, sensitivity, text, ancestors, loss_steps, losses, correlations, own_probes]
 CLOSING = [controls, layers, audit, provenance]

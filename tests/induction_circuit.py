@@ -30,6 +30,16 @@ class InductionCircuit(NamedTuple):
         """The TransformerLens model. `architecture.editor(weights, Execution())` is quicker to make."""
         return self.architecture.build(self.weights)
 
+    def attend_to_every_value(self, head):
+        """Make a spare head of layer 1 attend evenly to the context's values, by their positions alone."""
+        q, k, bias = (
+            self.weights[f"blocks.1.attn.{n}"].chunk(N_HEADS)[head] for n in ("q.weight", "k.weight", "q.bias")
+        )
+        for each in (q, k, bias):
+            each.zero_()
+        k[0, 3 * self.task.n_tokens + torch.arange(1, self.task.readout, 2)] = 1
+        bias[0] = SHARPNESS * len(bias) ** 0.5
+
 
 def induction_circuit(seed=0, *, norm="none", previous_token_head=1, induction_head=2, **task_options):
     task = tasks.create("recall", seed=seed, **task_options)

@@ -83,6 +83,8 @@ class LinePanel(Panel):
     log_y: bool = False
     marks: dict[str, float] = field(default_factory=dict)
     """Labelled vertical lines."""
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Labelled, shaded stretches of the horizontal axis."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,16 @@ class HeatPanel(Panel):
 
     note: str
     grid: Grid
+
+
+@dataclass(frozen=True)
+class PatternPanel(Panel):
+    """Shares from 0 to 1, from each of some tokens to each."""
+
+    note: str
+    tokens: Sequence[str]
+    values: np.ndarray
+    outlined: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
-"""Panels that are no plots of curves: heat maps, phase diagrams, symbol geometry and trees."""
+"""Panels that are no plots of curves: heat maps, attention, phase diagrams, symbol geometry and trees."""
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import FancyBboxPatch
+from matplotlib.patches import FancyBboxPatch, Rectangle
 
-from ..blocks import COLOURS, GREY, HeatPanel, PhasePanel, ScatterPanel, TreePanel, colour
+from ..blocks import COLOURS, GREY, HeatPanel, PatternPanel, PhasePanel, ScatterPanel, TreePanel, colour
 from .frames import WIDTH, frame
 from .shading import Shade, shade
 
 MARKERS = "os^Dv"
+MOST_LABELS, LONGEST_LABEL = 40, 12  # of a pattern's tokens
 
 
 def heat(panel: HeatPanel) -> Figure:
@@ -27,6 +30,29 @@ def heat(panel: HeatPanel) -> Figure:
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
+    return figure
+
+
+def pattern(panel: PatternPanel) -> Figure:
+    """A long input has a label on every few tokens, counting back from the last."""
+    size = len(panel.tokens)
+    ticks = range(size - 1, -1, -size // MOST_LABELS)
+    names = [panel.tokens[tick] for tick in ticks]
+    labels = [name if len(name) <= LONGEST_LABEL else f"{name[: LONGEST_LABEL - 1]}…" for name in names]
+    letters, font = max(map(len, labels)), min(8.5, 165 / len(labels))
+    room, upright = letters * font / 115, letters > 2
+    left = 0.45 + room
+    figure, axes = frame(panel, min(WIDTH - left - 0.18, 0.4 * size + 0.4), left, room * upright, panel.note)
+    shades = LinearSegmentedColormap.from_list("", [shade(0).background, shade(1).background])
+    axes.imshow(panel.values, cmap=shades, vmin=0, vmax=1, interpolation="none", aspect="auto")
+    if panel.outlined is not None:
+        cells = [Rectangle((across - 0.5, down - 0.5), 1, 1) for down, across in np.argwhere(panel.outlined)]
+        axes.add_collection(PatchCollection(cells, facecolor="none", edgecolor=colour(1), lw=min(0.8, 20 / size)))
+    axes.set_xticks(ticks, labels, fontsize=font, rotation=90 * upright)
+    axes.set_yticks(ticks, labels, fontsize=font)
+    axes.set_ylabel("token that attends")
+    axes.tick_params(length=0)
+    axes.spines[:].set(visible=True, color="#cccccc")
     return figure
 
 

@@ -11,7 +11,18 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from ..blocks import BLACK, GREY, HeatPanel, IntervalPanel, LinePanel, Panel, PhasePanel, ScatterPanel, TreePanel
+from ..blocks import (
+    BLACK,
+    GREY,
+    HeatPanel,
+    IntervalPanel,
+    LinePanel,
+    Panel,
+    PatternPanel,
+    PhasePanel,
+    ScatterPanel,
+    TreePanel,
+)
 from . import pictures
 from .frames import STYLE, frame
 
@@ -83,6 +94,9 @@ def _lines(panel: LinePanel) -> Figure:
         axes.axvline(mark, color=GREY, lw=0.6, ls="--", zorder=0)
         top: dict[str, Any] = {"xy": (mark, 1), "xycoords": axes.get_xaxis_transform(), "va": "top"}
         axes.annotate(label, xytext=(2, 0), textcoords="offset points", color="#555555", fontsize=8, **top)
+    for label, (start, end) in panel.spans.items():
+        axes.axvspan(start, end, color=GREY, alpha=0.1, lw=0, zorder=0)
+        axes.text(start, 0.99, f" {label}", transform=axes.get_xaxis_transform(), va="top", color="#555555", fontsize=8)
     for place, (label, level) in enumerate(panel.levels.items()):
         axes.axhline(level, color=GREY, lw=0.6, zorder=0)
         # Levels can be close, so their labels take turns above and below, and then on the left.
@@ -147,6 +161,7 @@ PAINTERS: dict[type[Panel], Callable[[Any], Figure]] = {
     LinePanel: _lines,
     IntervalPanel: _intervals,
     HeatPanel: pictures.heat,
+    PatternPanel: pictures.pattern,
     ScatterPanel: pictures.scatter,
     TreePanel: pictures.tree,
     PhasePanel: pictures.phases,

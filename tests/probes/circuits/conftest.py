@@ -40,8 +40,8 @@ def shaken():
 
 @pytest.fixture(scope="session")
 def by_part():
-    def pick(rows, metric, **where):
-        rows = rows[(rows.metric == metric) & (rows.control == "none")]
+    def pick(rows, metric, control="none", **where):
+        rows = rows[(rows.metric == metric) & (rows.control == control)]
         for column, value in where.items():
             rows = rows[rows[column] == value]
         return dict(zip(rows.component, rows.value, strict=True))

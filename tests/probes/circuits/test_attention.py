@@ -85,3 +85,13 @@ def test_a_model_without_heads_or_mlp_hooks_is_refused(probe):
     task = tasks.create("fixed")
     with pytest.raises(InputError, match=f"{probe} needs a transformer.*use lens"):
         probes.measure(probe, models.create("mlp", task), task)
+
+
+def test_a_head_that_attends_to_the_values_by_position_scores_as_much_on_another_example(by_part):
+    circuit = induction_circuit()
+    circuit.attend_to_every_value(head=0)
+    rows = probes.measure("attention", circuit.model(), circuit.task, examples=64)
+    own, other = by_part(rows, "induction"), by_part(rows, "induction", "other-example")
+    assert own["L1H0"] > value(rows, "induction", "uniform") + 0.1
+    assert (own["L1H0"], other["L1H0"]) == pytest.approx((1 / 6, 1 / 6), abs=1e-3)
+    assert other["L1H2"] == pytest.approx(1 / 6, abs=0.06)

@@ -1,0 +1,1 @@
+"""Sections on what each head and MLP does."""
