@@ -3,6 +3,13 @@
 from typing import Required, TypedDict
 
 
+class SpeltExample(TypedDict):
+    question: str  # the inputs up to the read-out
+    answer: str  # what is due there
+    later: str  # the tokens after it, up to the last scored position
+    answers: str  # what is due at every scored position
+
+
 class Words(TypedDict, total=False):
     description: Required[str]
     positions: Required[list[str]]
@@ -18,4 +25,5 @@ class Words(TypedDict, total=False):
     leaks: str  # why examples are in both splits
     context: int  # the tokens that the model sees
     cut: bool  # those are fewer than a sentence has
+    examples: list[SpeltExample]  # a few of the held-out ones
     columns: list[list[str]]  # of a table: each one's name, part and symbols

@@ -42,6 +42,8 @@ def read_rows(name: str, given: Any, fill: int = 0) -> Rows:
     try:
         try:
             values, lengths = _array(given), None
+            if values.dtype == object:  # as is a data frame with columns of several types
+                values = np.asarray(given := values.tolist())
         except ValueError:  # NumPy takes no rows of different lengths
             values = np.empty(1, dtype=object)
         if values.dtype == object:
@@ -132,7 +134,9 @@ def number_split(examples: Examples, numbers: Rows) -> Split:
     _refuse_any("inputs", numbers.values, np.abs(numbers.values) > np.finfo(np.float32).max, "scale them down")
     labels = _targets(examples, len(numbers.values)).values
     if labels.ndim != 1 or examples.readouts is not None:
-        raise InputError("inputs are floats, which have no positions; give one label for each example, or integers")
+        given = "readouts are given" if labels.ndim == 1 else f"targets have the shape {labels.shape}"
+        mend = "give a flat list with one label for each example, or integers as inputs"
+        raise InputError(f"{given}, but inputs are floats, which have no positions; {mend}")
     inputs = torch.from_numpy(numbers.values.astype(np.float32, order="C") + np.float32(0))  # −0 is the same input as 0
     return Split(inputs, torch.from_numpy(labels), _latents(examples.latents, len(labels), 1))
 

@@ -25,9 +25,11 @@ from ..task import Split
 from . import checking
 from .floors import FLOOR, best_possible, with_floors
 from .fresh import SAMPLE, Fresh, HeldoutSize
+from .spelling import spelt
 
 OFFERED = ("rng", "n")
 SMALL_TRIAL = 257
+FEWEST_QUESTIONS = 64  # with fewer, some seeds would hold out one or none
 STANDARD_ERRORS = 3  # by which a rule must beat a stated floor, to take its place
 
 
@@ -66,6 +68,7 @@ class Generator:
         self.readout = int(trial.readouts[0]) if is_shared and trial.readouts is not None else self.width - 1
         self._check_rng()
         checking.check_shifted(trial)
+        _check_variety(trial)
 
     def _setting(self, name: str) -> Any:
         """A setting may be a function of the task's options."""
@@ -86,14 +89,14 @@ class Generator:
         return float(given)
 
     def _check_rng(self) -> None:
-        first, again, other = (_contents(self.draw(rng_for(0, "trial", index), SMALL_TRIAL)) for index in (1, 1, 2))
-        if first != again:
+        first, again, other = (self.draw(rng_for(0, "trial", index), SMALL_TRIAL) for index in (1, 1, 2))
+        if _contents(first) != _contents(again):
             raise InputError(
                 "it gave other examples for the same rng, so a run could not be repeated; "
                 "draw only from rng, and not from np.random, random or torch"
             )
-        if first == other:
-            raise InputError("it ignores its rng, and gave the same examples for another; draw them from rng")
+        if torch.equal(first.tokens, other.tokens):
+            raise InputError("it ignores its rng, and gave the same tokens for another; draw them from rng")
 
     def _called(self, rng: np.random.Generator, n: int) -> tuple[Examples, checking.Rows]:
         with self.definition.blamed(f"(rng, n={n})"):
@@ -121,6 +124,17 @@ class Generator:
             mend = "keep to one, or if rows vary give tasks.define_sequences the longest, as length="
             raise InputError(f"its shape changed between calls, from {self.form} to {found}; {mend}")
         return split
+
+
+def _check_variety(trial: Split) -> None:
+    questions = trial.tokens
+    if trial.readouts is not None:
+        questions = questions.masked_fill(torch.arange(questions.shape[1]) > trial.readouts[:, None], -1)
+    if (found := len({row.tobytes() for row in questions.numpy()})) < FEWEST_QUESTIONS:
+        raise InputError(
+            f"it has too few different examples to hold a tenth out: up to their read-outs, {len(trial):,} draws gave "
+            f"{found}; make it give at least {FEWEST_QUESTIONS}, or split them yourself with tasks.from_tensors"
+        )
 
 
 def _contents(split: Split) -> list[bytes]:
@@ -179,6 +193,7 @@ class Generated(Fresh):
             "description": f"the examples are drawn by the function {described(self.definition)}",
             "positions": [f"position {at}" for at in range(len(self.alphabets))],
             "floor": FLOOR,
+            "examples": spelt(self.heldout, self.generator.names),
         }
         if self._standing_floor is not None:
             words["floor"] = "the accuracy that the task states for its best shortcut; no simple rule clearly beats it"

@@ -12,6 +12,7 @@ from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..task import Split
 from .fresh import Fresh, HeldoutSize
+from .spelling import spelt
 
 
 class ParityOptions(Options):
@@ -63,4 +64,5 @@ class Parity(Fresh):
             "description": f"the answer is the product of {self.options.relevant} of {bits} bits, each −1 or 1",
             "positions": [f"bit {at + 1}" for at in range(bits)] if self.options.as_tokens else ["input"],
             "floor": "the exact accuracy of any rule that leaves out one of the bits that count",
+            "examples": spelt(self.heldout),
         }

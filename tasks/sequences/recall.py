@@ -11,6 +11,7 @@ from ...core.records.audit import AnswerFloor, Audit
 from ...core.records.words import Words
 from ..task import IGNORED, Split
 from .fresh import Fresh, HeldoutSize
+from .spelling import spelt
 
 
 class RecallOptions(Options):
@@ -84,5 +85,6 @@ class Recall(Fresh):
             ),
             "positions": [f"{word} {number}" for half in kinds for number in numbers for word in half],
             "floor": "the exact accuracy of a guess among the values in the context",
+            "examples": spelt(self.heldout),
             "control": "Here the keys and the values come again in unrelated orders, drawn anew for every batch.",
         }

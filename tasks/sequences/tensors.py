@@ -26,6 +26,7 @@ from ..rows import row_ids
 from ..task import IGNORED, Split, Task
 from . import checking
 from .floors import FLOOR, best_possible, with_floors
+from .spelling import spelt
 
 SIDES = ("train", "heldout")
 MOST_BYTES = 2**29
@@ -222,5 +223,6 @@ class Tensors(Task):
             "description": f"the examples were given as tensors, in {checking.form(self.train)}",
             "positions": ["input"] if self.n_features else [f"position {at}" for at in range(len(self.alphabets))],
             "floor": FLOOR,
+            "examples": spelt(self.heldout, self._names),
         }
         return words | {"tokens": self._names} if self._names else words

@@ -2,7 +2,7 @@
 
 from ....core.phrases import count, listed
 from ....core.records.audit import accuracy_base
-from .. import Analysis, Finding
+from .. import Analysis, Finding, RunEvidence
 from ..conditions import densest
 from ..evidence import describe, key_word
 from ..verdicts import holds
@@ -111,6 +111,7 @@ class Audits(SplitAudit):
             extremes = [end(runs.by_key(amount)) for end in (min, max)]
             runs = runs.keep(lambda run: run.point[amount] in extremes)
             self.which += f" at the lowest and highest {key_word(amount)}"
+        self._examples(runs.first)
         values: dict[str, TableRow] = {}
         meanings = {}
         for run in runs.runs:
@@ -121,3 +122,12 @@ class Audits(SplitAudit):
         self.tables["audit"] = [
             {"fact": fact, **columns, **row, "meaning": meanings[fact]} for fact, row in values.items()
         ]
+
+    def _examples(self, run: RunEvidence) -> None:
+        examples = run.words.get("examples", [])
+        has_several = any(each["answers"] != each["answer"] for each in examples)
+        has_later = any(each["later"] for each in examples)
+        for each in examples:
+            row: TableRow = {"question": each["question"], "answer": each["answer"]}
+            row |= {"later tokens": each["later"]} if has_later else {}
+            self.tabulate("examples", row | ({"every answer": each["answers"]} if has_several else {}))

@@ -19,5 +19,8 @@ def section(found: Audits) -> Section:
     for run in (each.first for each in readings.values()):
         caption = f"The file's columns, as they were read{f' ({describe(run.point)})' * (len(readings) > 1)}."
         tables.append(Table(caption, [dict(zip(COLUMNS_HEADER, row, strict=True)) for row in run.words["columns"]]))
+    if rows := found.tables.get("examples"):
+        caption = "Held-out examples of the first run. Accuracy is about the answer that is due after the question."
+        tables.append(Table(caption, rows))
     audit = Table(f"The audit of {found.which}, from the data alone.", found.tables["audit"])
     return Section("audit", "Audit", [laws, *tables, *findings, audit])

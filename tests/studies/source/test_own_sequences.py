@@ -31,7 +31,8 @@ def test_the_example_of_addition_is_short_adds_rightly_and_reports_each_digit(tm
     )
     assert torch.equal(a + b, total) and torch.equal(held.labels, total // 100 % 10)
     assert capsys.readouterr().out.count("It flipped in no run") == 4
-    assert "## Each answer" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    report, digits = (tmp_path / "report.md").read_text(encoding="utf-8"), " ".join(f"{a[0]:03}"[::-1])
+    assert "## Each answer" in report and f"| {digits} + " in report
     assert len(ADDITION.read_text(encoding="utf-8").splitlines()) <= 30
 
 

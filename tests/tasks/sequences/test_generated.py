@@ -180,6 +180,7 @@ MALFORMED = {
     ),
     "shape changed between calls.*latents n4096": lambda x: Examples(x, x[:, 0], {f"n{len(x)}": x[:, 0]}),
     "ignores its rng": lambda x: Examples(np.random.default_rng(0).integers(10, size=x.shape), np.arange(len(x)) % 10),
+    "ignores its rng.*same tokens": lambda x: Examples(np.random.default_rng(0).integers(10, size=x.shape), x[:, 0]),
     "other examples for the same rng.*np.random": lambda x: Examples(np.random.randint(10, size=x.shape), x[:, 0]),
     "other examples for the same rng.*torch": lambda x: Examples(x, torch.randint(10, [len(x)])),
     "other examples for the same rng": lambda x: Examples(x, x[:, 0], {"z": [random.random() for _ in x]}),
@@ -211,8 +212,9 @@ def test_a_bad_setting_is_refused(settings, cause):
 
 
 def test_too_few_different_examples_are_refused():
-    with pytest.raises(InputError, match="too few different examples"):
-        made(lambda x: Examples(x[:, :1] * 0, x[:, 0]))
+    with pytest.raises(InputError, match=r"too few different examples.* gave 10;"):
+        made(lambda x: Examples(x, x[:, 1], readouts=0))
+    assert tasks.audit(made(lambda x: Examples(x, x[:, 2], readouts=1)))["distinct_heldout"] > 1
 
 
 def test_a_bad_example_in_a_later_batch_fails_in_the_same_words():

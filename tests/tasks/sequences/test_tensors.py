@@ -1,6 +1,7 @@
 """`tasks.from_tensors`: the examples as they were given, an exact audit, and what is refused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -103,3 +104,9 @@ def test_malformed_tensors_are_refused(train, cause):
 def test_unshifted_targets_are_refused():
     with pytest.raises(InputError, match="shift them"):
         halves(X, X)
+
+
+def test_a_data_frame_with_columns_of_several_types_gives_its_rows():
+    frame = pd.DataFrame({"size": [0.5, 2.0], "is_red": [True, False]})
+    task = tasks.from_tensors((frame, pd.Series([0, 1])), (frame, pd.Series([0, 1])))
+    assert task.train.tokens.tolist() == [[0.5, 1], [2, 0]]
