@@ -41,5 +41,6 @@ def _panels(found: Answers) -> list[Panel]:
         panels.append(IntervalPanel(f"answer flips {label}", label, "step of the flip", rows, limits=(0, last)))
     if found.loss:
         loss = Line("all scored positions", found.loss, BLACK)
-        panels.append(LinePanel(f"sequence loss {label}", label, STEP, "held-out loss (nats)", [loss]))
+        limits = (0, 1.1 * float(found.loss.mean.max()))  # with few seeds, the band would reach below zero
+        panels.append(LinePanel(f"sequence loss {label}", label, STEP, "held-out loss (nats)", [loss], {}, limits))
     return panels
