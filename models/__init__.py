@@ -7,9 +7,11 @@ from ..core.plugins.plugin import Definition, short_traceback
 from ..core.plugins.registry import Registry
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ..tasks.task import Task
 
-__all__ = ["create", "define"]
+__all__ = ["create", "define", "sites"]
 
 MODELS = Registry("model", __name__, adapter=".own.function_model:kind_of")
 MODELS.add("transformer", ".transformer.transformer:Transformer", "A tiny pre-norm TransformerLens transformer")
@@ -66,3 +68,24 @@ def create(name: str | Definition, task: "Task", seed: int = 0, **options: Any) 
     kind.check_inputs(task)
     architecture = kind(parse_options(kind.Options, options, "model"), task)
     return architecture.build(architecture.initial_weights(seed))
+
+
+@short_traceback
+def sites(model: Any, task: "Task", forward: Callable[..., Any] | None = None) -> "pd.DataFrame":
+    """The modules whose outputs can be read, in the order of their computation. `default` marks those that are.
+
+    Args:
+        model: Any `nn.Module`. It is left as it was.
+        task: Its examples give the model a trial run.
+        forward: As in `studies.watch`.
+
+    Example:
+        >>> from reachlens import models, tasks
+        >>> from torch import nn
+        >>> model = nn.Sequential(nn.Embedding(200, 8), nn.Flatten(), nn.Linear(24, 16), nn.ReLU(), nn.Linear(16, 20))
+        >>> models.sites(model, tasks.create("fixed")).query("default").site.tolist()
+        ['0', '3']
+    """
+    from .own.user_model import site_table
+
+    return site_table(model, task, forward)

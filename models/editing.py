@@ -1,6 +1,6 @@
 """Running a model with one activation replaced, and doing so through the hooks of any hooked model."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -33,9 +33,13 @@ def key_site(key: str) -> str:
     return f"keys.{key}.hook_angles"
 
 
+class ModuleName(str):
+    """A site that is the output of a module of a user's model. Its sites are taken as that model's stream."""
+
+
 def is_residual(site: str) -> bool:
     """Whether everything after the site depends on the input through it alone."""
-    return site == "hook_embed" or ".hook_resid_" in site
+    return isinstance(site, ModuleName) or site == "hook_embed" or ".hook_resid_" in site
 
 
 @dataclass(frozen=True)
@@ -117,13 +121,15 @@ def run_hooked(
 class HookEditor:
     """Offers the sites at which a trial shows that an edit reaches the logits. The model's own hooks stay on."""
 
-    def __init__(self, model: Any, task: Task) -> None:
+    def __init__(self, model: Any, task: Task, sites: Sequence[str] | None = None, last: str | None = None) -> None:
+        """`sites` are those to try, and `last` the end of the stream. By default they are a transformer's."""
         self._model, self._task = model, task
         layers, points = model.cfg.n_layers, model.hook_dict
-        self._last = f"blocks.{layers - 1}.hook_resid_post"
+        self._last = last or f"blocks.{layers - 1}.hook_resid_post"
         self._patterns = [site for n in range(layers) if (site := f"blocks.{n}.attn.hook_pattern") in points]
         keys = [key_site(name.removesuffix("_key")) for name in task.train.extras]
-        self.sites = tuple(site for site in (*keys, *block_sites(layers)) if site in points)
+        tried = (*keys, *block_sites(layers)) if sites is None else sites
+        self.sites = tuple(site for site in tried if site in points)
         trial = self.trace(trial_examples(task, 4))
         self.sites = tuple(site for site in trial.activations if self._takes_edits(site, trial))
 

@@ -46,9 +46,9 @@ def measure(name: str | Definition, model: Any, task: Task, **options: Any) -> p
 
     Args:
         name: A built-in probe's name, `"module:function"`, or what `define` returned.
-        model: A hooked model. It is left as it was.
+        model: Any `nn.Module`. It is left as it was.
         task: What `tasks.create` returned, or a run's `.task`.
-        **options: The keys of `[probe.NAME]`.
+        **options: The keys of `[probe.NAME]`; and `sites` and `forward`, as `studies.watch` takes them.
 
     Example:
         >>> from reachlens import models, probes, tasks

@@ -8,7 +8,8 @@ import pandas as pd
 from ..core.errors import InputError
 from ..core.options import parse_options
 from ..core.records.rows import rows_frame
-from ..models.own.user_model import UserModel
+from ..models.own.hooked_modules import unwrapped
+from ..models.own.user_model import UserModel, is_hooked
 from ..tasks.task import Task
 from .probe import Probe, ProbeOptions
 from .recorder import DivergedError, Recorder
@@ -17,10 +18,15 @@ from .recorder import DivergedError, Recorder
 def measure_model(name: str, kind: type[Probe], model: Any, task: Task, options: Mapping[str, Any]) -> pd.DataFrame:
     for key in set(options) & set(ProbeOptions.model_fields):
         raise InputError(f"probe.{name}.{key}: it chooses among a study's checkpoints and runs; leave it out here")
-    parsed = parse_options(kind.Options, options, f"probe.{name}")
+    own = dict(options)
+    forward, sites = own.pop("forward", None), None
+    # A probe's own option `sites` chooses among the hooks of a TransformerLens model.
+    if "sites" not in kind.Options.model_fields or forward or not is_hooked(unwrapped(model)):
+        sites = own.pop("sites", None)
+    parsed = parse_options(kind.Options, own, f"probe.{name}")
     if not isinstance(task, Task):
         raise InputError(f"task: got {task!r}; give what tasks.create returns, or a run's .task")
-    seen = UserModel(model, task)
+    seen = UserModel(model, task, sites=None if sites == "auto" else sites, forward=forward)
     recorder = Recorder(task, {name: kind(task, seen.sites, seen.editable if kind.edits else (), parsed)}, stored=[0])
     try:
         return rows_frame(str(name), recorder.observe(0, seen)[name].rows)

@@ -15,6 +15,7 @@ from ..core.errors import InputError, suggest
 from ..core.options import Options, OptionsT
 from ..core.records.measures import Metric, Signal
 from ..core.records.rows import Row as Row
+from ..models.editing import ModuleName
 from ..models.training.schedule import Count, Steps
 from ..tasks.task import Task
 from .catalogue import DECLARED
@@ -122,6 +123,9 @@ class Probe(ABC, Generic[OptionsT]):
         """Each residual site, with its name in a signal and its words."""
         inner = [(f"layer{layer}", f"layer {layer}") for layer in range(len(self.sites) - 2)]
         names = [("embedding", "the embedding"), *inner, ("last", "the last layer")]
+        if self.sites and isinstance(self.sites[0], ModuleName):
+            places = [place for place, _ in names[-len(self.sites) :]]  # a lone one is the last
+            return [(site, place, f"module {site}") for site, place in zip(self.sites, places, strict=True)]
         return [(site, *name) for site, name in zip(self.sites, names, strict=False)]
 
     def names_from_option(self, key: str, valid: Sequence[str], default: Sequence[str] | None = None) -> list[str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..models.editing import frozen
+from ..models.own.untouched import untouched
 from ..models.own.user_model import UserModel
 from ..models.protocols import Execution, Runnable, Weights
 from ..tasks.task import Task
@@ -98,5 +98,5 @@ class Recorder:
             reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
             yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
         else:
-            with frozen(model.model, weights=any(probe.edits for probe in self.probes.values())):
+            with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
                 yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model)

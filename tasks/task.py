@@ -138,6 +138,8 @@ class Task(ABC):
     n_classes: int
     n_features: int = 0
     """If its inputs are numbers and not tokens, how many an example has. Together they count as one position."""
+    input_shape: tuple[int, ...]
+    """Of those numbers, as a user's own model takes them. A split holds them in flat rows."""
     readout: int
     """Where the examples have `readouts` of their own, the latest that is possible."""
     most_scored: int | None = None
@@ -177,6 +179,7 @@ class Task(ABC):
         return values[torch.arange(len(split)), split.readouts]
 
     def read_numbers(self, n_features: int) -> None:
+        self.input_shape = (n_features,)
         self.n_features, self.n_tokens, self.alphabets, self.readout = n_features, 0, (torch.arange(0),), 0
 
     @property

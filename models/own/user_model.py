@@ -1,10 +1,11 @@
-"""Any hooked model, seen as the probes expect one: with sites to read, and one logit per class."""
+"""Any model, seen as the probes expect one: with sites to read, and one logit per class."""
 
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from itertools import count, takewhile
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from jaxtyping import Float
@@ -13,32 +14,52 @@ from torch import Tensor
 from ...core.errors import InputError
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
-from ..editing import LOGITS, Editor, HookEditor, frozen, residual_sites, run_hooked, trial_examples
+from ..editing import LOGITS, Editor, HookEditor, residual_sites, run_hooked, trial_examples
 from ..transformer.editor import tuned_editor_for
+from .hooked_modules import Forward, HookedModules, unwrapped
+from .untouched import untouched
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TRIAL_EXAMPLES = 5
 COMPARED_EXAMPLES = 64
 
 
 class UserModel:
-    """It stands in for the model, which it does not change. Of a larger vocabulary, class k is logit k."""
+    """It stands in for the model, which it does not change. Of a larger vocabulary, class k is logit k.
 
-    def __init__(self, model: Any, task: Task, name: str = "model") -> None:
+    A TransformerLens model is read at its hooks. Any other, and any that is given `sites` or `forward`, is read at
+    the outputs of its modules.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        task: Task,
+        name: str = "model",
+        sites: Sequence[str] | None = None,
+        forward: Forward | None = None,
+    ) -> None:
+        model = unwrapped(model)
         _check_fits(model, task, name)
         self.model, self.task, self._name = model, task, name
-        self.hook_dict, self.hooks = model.hook_dict, model.hooks
         self.parameters, self.state_dict = model.parameters, model.state_dict
-        with frozen(model):
-            stream = self._stream()
+        with untouched(model, task.seed):
+            by_hooks = is_hooked(model) and sites is None and forward is None
+            self.modules = None if by_hooks else HookedModules(model, task, name, forward)
+            self._hooked = self.modules or model
+            self.hook_dict, self.hooks = self._hooked.hook_dict, self._hooked.hooks
+            stream = self._stream() if self.modules is None else dict.fromkeys(self.modules.chosen(sites))
         self.sites = tuple(stream)
-        by_position = all(each.ndim == 3 for each in stream.values())
+        by_position = all(each is not None and each.ndim == 3 for each in stream.values())
         self.is_standard = by_position and len(stream) > 1 and self.sites == residual_sites(len(stream) - 1)
         self.cfg = SimpleNamespace(n_layers=len(self.sites) - 1)
 
     def __call__(self, tokens: Tensor, **extras: Tensor) -> Float[Tensor, "example pos cls"]:
         task = self.task
         with blaming(f"{self._name}, on tokens of shape {tuple(tokens.shape)}"):
-            logits = self.model(tokens, **extras)
+            logits = self._hooked(tokens, **extras)
         if isinstance(logits, Tensor) and logits.ndim == 2:
             logits = logits[:, None].expand(-1, 1 if task.n_features else tokens.shape[1], -1)
         if not isinstance(logits, Tensor) or logits.ndim != 3 or logits.shape[2] < task.n_classes:
@@ -46,6 +67,7 @@ class UserModel:
             raise InputError(f"{self._name}: it gave {gave}; return logits for the task's {task.n_classes} classes")
         return logits[..., : task.n_classes]
 
+    @torch.inference_mode(False)  # a tensor that the model caches must stay fit for training
     @torch.no_grad()
     def read(self, split: Split) -> tuple[Float[Tensor, "example cls"], dict[str, Tensor]]:
         logits, seen = run_hooked(self, split, self.task, self.sites)
@@ -60,17 +82,22 @@ class UserModel:
     @cached_property
     def editor(self) -> HookEditor:
         """It finds its sites by trial runs, so it is made only when asked for."""
+        if self.modules:
+            layouts = self.modules.layouts
+            whole = [site for site in layouts if site in self.sites and not layouts[site].is_averaged]
+            with untouched(self.model, self.task.seed):
+                return HookEditor(copy(self), self.task, whole, self.sites[-1])
         if not self.is_standard:
             raise InputError(
                 f"{self._name}: this probe edits the hooks hook_embed and blocks.N.hook_resid_post; "
-                "give it those, with a vector at each position, or use probes that only read"
+                "give it those with a vector at each position, name modules in `sites`, or use probes that only read"
             )
-        with frozen(self.model):
+        with untouched(self.model, self.task.seed):
             return HookEditor(copy(self), self.task)  # a copy, or a circle of references would keep the model alive
 
     def fastest_editor(self) -> Editor:
         """The transformer's tuned editor, if it fits the model and gives the same activations in a trial."""
-        hooked, tuned = self.editor, tuned_editor_for(self.model, self.task)
+        hooked, tuned = self.editor, None if self.modules else tuned_editor_for(self.model, self.task)
         if tuned is None or tuned.sites != hooked.sites:
             return hooked
         traces = (editor.trace(trial_examples(self.task, COMPARED_EXAMPLES)) for editor in (tuned, hooked))
@@ -96,16 +123,33 @@ class UserModel:
         )
 
 
+def site_table(model: Any, task: Task, forward: Forward | None) -> "pd.DataFrame":
+    import pandas as pd
+
+    seen = UserModel(model, task, forward=forward)
+    with untouched(seen.model, task.seed):
+        modules = seen.modules or HookedModules(seen.model, task, "model")
+    usual = {seen.hook_dict[site]: site for site in seen.sites}
+    rows = [
+        (str(usual.get(module, site)), type(module).__name__, modules.layouts[site].shape, module in usual)
+        for site, module in modules.hook_dict.items()
+    ]
+    return pd.DataFrame(rows, columns=["site", "module", "shape", "default"])
+
+
+def is_hooked(model: Any) -> bool:
+    return hasattr(model, "hook_dict") and hasattr(model, "hooks")
+
+
 def _check_fits(model: Any, task: Task, name: str) -> None:
-    """Refuse a model without hooks or weights, or whose config says that it is too small for the task."""
-    if not (isinstance(model, torch.nn.Module) and hasattr(model, "hook_dict") and hasattr(model, "hooks")):
-        raise InputError(
-            f"{name}: a {type(model).__name__} has no TransformerLens hooks; give a TransformerBridge, "
-            "or a HookedRootModule that has called setup()"
-        )
+    """Refuse a model without weights, or whose config says that it is too small for the task."""
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"{name}: a {type(model).__name__} is no torch.nn.Module; give the model itself")
+    if any(map(torch.nn.parameter.is_lazy, model.parameters())):
+        raise InputError(f"{name}: its lazy layers have no weights yet; run it on one batch first")
     if next(model.parameters(), None) is None:
         raise InputError(f"{name}: it has no weights; give it some")
     needs = {"d_vocab": task.n_tokens, "d_vocab_out": task.n_classes, "n_ctx": len(task.alphabets)}
-    for key, needed in needs.items():
+    for key, needed in needs.items() if is_hooked(model) else ():
         if 0 < (size := getattr(getattr(model, "cfg", None), key, None) or needed) < needed:
             raise InputError(f"{name}: its cfg.{key} is {size}, and the task needs {needed}; give the model's own task")

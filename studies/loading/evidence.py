@@ -15,6 +15,7 @@ from ...probes.catalogue import DECLARED, plugin_metric
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
+from .module_sites import with_sites_by_depth
 from .stored import StoredRun, StoredStudy
 
 TRAINING_WORDS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "muon": "Muon (AdamW outside the hidden matrices)"}
@@ -112,7 +113,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
     own = rows[~rows.probe.isin(DECLARED)].groupby("probe", observed=True).metric.unique()
     declared = DECLARED | {probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()}
-    return Evidence(
+    found = Evidence(
         name=part or stored.manifest["name"],
         measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
         runs=[_run_evidence(run, points[run.spec.id], declared) for run in stored.runs_of(part)],
@@ -123,6 +124,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
         looks=stored.manifest["looks"],
         **more,
     )
+    return with_sites_by_depth(found, stored.runs_of(part))
 
 
 def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:

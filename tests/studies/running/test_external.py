@@ -86,8 +86,6 @@ def test_a_hooked_root_module_is_read_at_its_own_hooks():
     assert value(random, "retrieval_accuracy", "hook_symbols") < 0.6
     with pytest.raises(InputError, match="this probe edits the hooks hook_embed and"):
         probes.measure("patching", Planted(task, True, True), task)
-    with pytest.raises(InputError, match="a Linear has no TransformerLens hooks"):
-        probes.measure("behaviour", nn.Linear(2, 2), task)
 
 
 def test_checkpoints_go_through_probes_precedence_and_report(tmp_path, cli):
@@ -146,7 +144,7 @@ def test_models_that_do_not_fit_the_task_are_pointed_out(tmp_path):
         (STUDY, [1, 2], "checkpoints: .*{seed: {step: model}}"),
         (STUDY, {0: {10: None, 20: None}}, "seed 0 has no step 0"),
         (STUDY, {0: {0: None, "10": None}}, "the step '10'"),
-        (STUDY, {0: {0: "model.pt", 1: "model.pt"}}, "seed 0, step 0: a str has no TransformerLens hooks"),
+        (STUDY, {0: {0: "model.pt", 1: "model.pt"}}, "seed 0, step 0: a str is no torch.nn.Module"),
         (STUDY, {0: {0: lambda: 1 / 0, 1: None}}, "seed 0, step 0: ZeroDivisionError"),
         (STUDY, {0: dict.fromkeys((0, 5), planted(0)[0])}, "the same weights at its first and last step"),
         (STUDY, dict.fromkeys((0, 1), planted(0)), "seed 1 has the weights of"),
@@ -186,3 +184,21 @@ def test_an_analysis_with_more_seeds_is_a_further_look(tmp_path):
 
     assert rates(STUDY, 1) == [0.05]
     assert rates(STUDY, 2) == rates(tmp_path / "study.toml", 2) == [0.05, 0.025]
+
+
+def test_an_ordinary_module_is_stored_under_its_own_names_and_reported_by_depth(tmp_path):
+    def model(seed, step):
+        torch.manual_seed(seed + step)
+        return nn.Sequential(nn.Embedding(40, 8), nn.Flatten(), nn.Linear(24, 8), nn.ReLU(), nn.Linear(8, 5))
+
+    checkpoints = {0: {step: model(0, step) for step in (0, 10)}}
+    study = STUDY | {"probes": ["reachability", "erasure"], "probe": {"erasure": {"variables": "answer"}}}
+    results = studies.analyse(study, checkpoints, tmp_path, quiet=True)
+    assert set(results.measurements.site.dropna()) == {"0", "3"}
+    assert "modules 0 (“embedding”) and 3 (“after layer 0”)" in (tmp_path / "report.md").read_text()
+    evidence = results._evidence()
+    assert set(evidence.measurements.site.dropna()) == {"hook_embed", "blocks.0.hook_resid_post"}
+    (run,), name = evidence.runs, "target_margin@last"
+    margins = run.arrays[run.signals[name].array]
+    assert (margins == results.runs[0].arrays["reachability/target_margin/3"]).all()
+    assert evidence.signal_curve(run, name).values == pytest.approx((margins > 0).mean(1))

@@ -1,0 +1,81 @@
+"""Running someone's model in the middle of its training, so that the training cannot tell."""
+
+import random
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...core.seeding import seeded
+from ..editing import frozen
+
+
+@contextmanager
+def untouched(model: nn.Module, seed: int, weights: bool = True) -> Iterator[None]:
+    """As `frozen`, eagerly and without autocast. Whatever a forward pass or a probe changes is then put back.
+
+    Even in eval mode a module may count its calls, fill a cache, draw noise or clip its weights.
+    """
+    devices = {each.device for each in chain(model.parameters(), model.buffers())}
+    with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(seeded(seed))
+        for kind in {each.type for each in devices} - {"cpu", "meta"}:
+            indices = [each.index or 0 for each in devices if each.type == kind]
+            undo.enter_context(torch.random.fork_rng(indices, device_type=kind))
+        for kind in {each.type for each in devices} - {"meta"}:
+            # Autocast would keep our casts of the weights, which have no gradient, for the next step.
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        _restore_on_exit(model, undo)
+        for parameter in model.parameters():
+            undo.callback(setattr, parameter, "grad", parameter.grad)
+            parameter.grad = None
+        undo.enter_context(frozen(model, weights))
+        yield
+
+
+def _restore_on_exit(model: nn.Module, undo: ExitStack) -> None:
+    """Each module's attributes, among them its weights, buffers and hooks, and the contents of those one level down."""
+    held = [vars(module) for module in model.modules()]
+    values = [value for attributes in held for value in attributes.values()]
+    values += [inner for value in values if isinstance(value, dict) and value for inner in value.values()]
+    containers: list[tuple[Any, Any]] = []
+    for value in {id(each): each for each in (*held, *values)}.values():
+        if isinstance(value, dict | list):
+            containers.append((value, dict(value) if isinstance(value, dict) else list(value)))
+        elif isinstance(value, Tensor):
+            if value.layout == torch.strided and not value.is_meta:
+                undo.callback(_put_back, value, value.detach().clone())
+        elif isinstance(value, torch.Generator):
+            undo.callback(value.set_state, value.get_state())
+        elif isinstance(value, np.random.Generator):
+            undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
+        elif isinstance(value, np.random.RandomState):
+            undo.callback(value.set_state, value.get_state())
+        elif type(value) is random.Random:
+            undo.callback(value.setstate, value.getstate())
+    undo.callback(_refill, containers)
+
+
+def _put_back(tensor: Tensor, before: Tensor) -> None:
+    """Through `.data`, so that a graph which awaits its backward pass stays valid."""
+    if tensor.shape != before.shape:
+        tensor.data = before
+    elif not torch.equal(tensor, before):
+        tensor.data.copy_(before)
+
+
+def _refill(containers: list[tuple[Any, Any]]) -> None:
+    for container, before in containers:
+        if isinstance(container, list):
+            if [*map(id, container)] != [*map(id, before)]:
+                container[:] = before
+        elif [*container] != [*before] or any(container[key] is not value for key, value in before.items()):
+            container.clear()
+            for key, value in before.items():
+                container[key] = value
