@@ -22,6 +22,7 @@ from .catalogue import DECLARED
 from .checkpoint import Checkpoint
 
 DECLARE = "add it to probes/catalogue.py"
+TAKEN_COLUMNS = frozenset({*Row._fields, "run", "seed", "regime", "step", "probe", "part"})
 
 Checkpoints = Annotated[
     Count | Steps | Literal["all", "stored"],
