@@ -74,7 +74,8 @@ class TunedEngine(Engine):
         return self._views
 
     def _differentiate(self, weights: Weights, batch: Routed) -> tuple[Tensor, Tensor]:
-        weights = {name: weight.to(self._dtype) for name, weight in weights.items()}
+        if self._dtype != torch.float32:
+            weights = {name: weight.to(self._dtype) for name, weight in weights.items()}
         tape = Tape(weights, *self._constants, batch.routes, {})
         losses, gradients = self._network.loss_and_gradients(tape, batch, self._loss)
         gradients = _transposed(gradients, self._swapped_in_tape)

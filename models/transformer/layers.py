@@ -22,6 +22,8 @@ AttendBackward = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 NORM_EPS = 1e-5  # TransformerLens's default
 QUERY_BLOCK = 32
 
+softmax_backward = torch.ops.aten._softmax_backward_data.default
+
 # Views in this file are plain `view` calls: einops would add a tenth to a step's time.
 
 
@@ -39,12 +41,15 @@ class Routes(Protocol):
     def entry_position(self) -> Int[Tensor, " run_entry"]: ...
 
     @property
-    def node_entry(self) -> Int[Tensor, " run_node"] | None:
-        """None if each node is an entry of its own."""
+    def has_entries(self) -> bool:
+        """False if each node is an entry of its own."""
 
     @property
     def scored(self) -> Int[Tensor, " run_row"] | slice:
         """The nodes whose logits are wanted. A slice is of each run's nodes."""
+
+    def expand(self, table: Rows, scored_only: bool) -> tuple[Rows, Backward]:
+        """From a row for each entry to one for each node, or for each scored one."""
 
     def attend(
         self, tape: "Tape", queries: Rows, keys: Rows, values: Rows, from_entries: bool, scored_only: bool
@@ -71,9 +76,11 @@ class Tape(NamedTuple):
     gradients: dict[str, Tensor]
 
 
-def take(table: Rows, index: Int[Tensor, " run_row"] | None) -> tuple[Rows, Backward]:
-    if index is None:
-        return table, lambda gradient: gradient
+def unchanged(x: Rows) -> tuple[Rows, Backward]:
+    return x, lambda gradient: gradient
+
+
+def take(table: Rows, index: Int[Tensor, " run_row"]) -> tuple[Rows, Backward]:
     runs, rows, width = table.shape
 
     def backward(gradient: Tensor) -> Tensor:
@@ -98,7 +105,7 @@ def add_at(total: Rows, rows: Int[Tensor, " run_row"] | slice, part: Rows) -> Ro
 
 def rotate(tape: Tape, x: Rows, positions: Positions) -> tuple[Rows, Backward]:
     if (rotary := tape.rotary) is None:
-        return x, lambda gradient: gradient
+        return unchanged(x)
     return rotary.turn(x, positions), lambda gradient: rotary.turn(gradient, positions, -1)
 
 
@@ -117,7 +124,7 @@ def linear(tape: Tape, name: str, x: Rows) -> tuple[Rows, Backward]:
 
 def norm(tape: Tape, name: str, x: Rows, kind: str | None) -> tuple[Rows, Backward]:
     if kind is None:
-        return x, lambda gradient: gradient
+        return unchanged(x)
     gain, bias = tape.weights[f"{name}.weight"], tape.weights.get(f"{name}.bias")
     width = x.shape[-1:]
     if kind == "LN":
@@ -186,36 +193,38 @@ def attend_in_blocks(
     is faster than torch's fused attention, by half for short sequences.
     """
     (runs, _, width), (n_queries, n_keys) = queries.shape, mask.shape[-2:]
-    d_head, mask = width // n_heads, mask.unsqueeze(-3)
+    d_head = width // n_heads
 
     def by_head(x: Rows, length: int) -> Tensor:
-        return x.view(-1, length, n_heads, d_head).transpose(1, 2).contiguous().view(-1, length, d_head)
+        """`head·run·example pos d_head`. With the heads outermost, both this copy and the one back are fast."""
+        return x.view(-1, n_heads, d_head).transpose(0, 1).contiguous().view(-1, length, d_head)
 
     def by_row(*parts: Tensor) -> Rows:
         x = parts[0] if len(parts) == 1 else torch.cat(parts[::-1], 1)
-        return x.view(-1, n_heads, x.shape[1], d_head).transpose(1, 2).contiguous().view(runs, -1, width)
+        return torch.cat(x.view(n_heads, runs, -1, d_head).unbind(), 2)
 
     queries = by_head(queries, n_queries).mul_(d_head**-0.5)
     keys, values, blocks = by_head(keys, n_keys), by_head(values, n_keys), []
     for end in range(n_queries, 0, -QUERY_BLOCK):
         own, seen = slice(max(end - QUERY_BLOCK, 0), end), slice(n_keys - n_queries + end)
-        scores = torch.bmm(queries[:, own], keys[:, seen].mT)
-        scores.view(-1, n_heads, *scores.shape[1:]).add_(mask[..., own, seen])
-        blocks.append((own, seen, scores.softmax(-1)))
+        q, k, v = queries[:, own], keys[:, seen], values[:, seen]
+        scores = torch.bmm(q, k.mT)
+        scores.view(n_heads, -1, *scores.shape[1:]).add_(mask[..., own, seen])
+        blocks.append((own, seen, q, k, v, scores.softmax(-1)))
 
     def backward(gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gradient = by_head(gradient, n_queries)
         d_queries: list[Tensor] = []
-        for own, seen, pattern in blocks:
-            d_pattern = torch.bmm(gradient[:, own], values[:, seen].mT)
-            d_scores = torch.ops.aten._softmax_backward_data.default(d_pattern, pattern, -1, pattern.dtype)
-            to_keys, to_values = torch.bmm(d_scores.mT, queries[:, own]), torch.bmm(pattern.mT, gradient[:, own])
+        for own, seen, q, k, v, pattern in blocks:
+            part = gradient[:, own]
+            d_scores = softmax_backward(torch.bmm(part, v.mT), pattern, -1, pattern.dtype)
+            to_keys, to_values = torch.bmm(d_scores.mT, q), torch.bmm(pattern.mT, part)
             if not d_queries:  # the first block sees every key
                 d_keys, d_values = to_keys, to_values
             else:
                 d_keys[:, seen].add_(to_keys)
                 d_values[:, seen].add_(to_values)
-            d_queries.append(torch.bmm(d_scores, keys[:, seen]))
+            d_queries.append(torch.bmm(d_scores, k))
         return by_row(*d_queries).mul_(d_head**-0.5), by_row(d_keys), by_row(d_values)
 
-    return by_row(*(torch.bmm(pattern, values[:, seen]) for _, seen, pattern in blocks)), backward
+    return by_row(*(torch.bmm(pattern, v) for *_, v, pattern in blocks)), backward

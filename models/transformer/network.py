@@ -67,7 +67,7 @@ class Network(Config):
     def activations(self, tape: Tape) -> tuple[Float[Tensor, "run row cls"], list[Float[Tensor, "run node d"]]]:
         """The scored nodes' logits, and every node's token embedding and residual stream after each block."""
         tokens, stream, _ = self._embed(tape)
-        streams = [take(tokens, tape.routes.node_entry)[0]]
+        streams = [tape.routes.expand(tokens, scored_only=False)[0]]
         for layer in range(self.n_layers):
             stream = self._block(tape, layer, stream, scored_only=False)[0]
             streams.append(stream)
@@ -103,25 +103,24 @@ class Network(Config):
     def _attention(self, tape: Tape, name: str, x: Rows, first: bool, scored_only: bool) -> tuple[Rows, Backward]:
         """`x` has a row per entry in the first block and per node after it. The output is per node."""
         routes = tape.routes
-        entries, asking = routes.node_entry if first else None, routes.scored if scored_only else slice(None)
+        from_entries, asking = first and routes.has_entries, routes.scored if scored_only else slice(None)
         normed, norm_back = norm(tape, f"{name}.ln1", x, self.normalization_type)
-        if entries is not None:
-            own_rows = pick(entries.view(len(x), -1, 1), asking).flatten()
+        if from_entries:
             queries, q_back = linear(tape, f"{name}.attn.q", normed)
-            queries, own_back = take(queries, own_rows)
-            skip = take(x, own_rows)[0]
+            queries, own_back = routes.expand(queries, scored_only)
+            skip = routes.expand(x, scored_only)[0]
         else:
             queries, q_back = linear(tape, f"{name}.attn.q", pick(normed, asking))
             skip = pick(x, asking)
         keys, k_back = linear(tape, f"{name}.attn.k", normed)
         values, v_back = linear(tape, f"{name}.attn.v", normed)
-        mixed, attend_back = routes.attend(tape, queries, keys, values, entries is not None, scored_only)
+        mixed, attend_back = routes.attend(tape, queries, keys, values, from_entries, scored_only)
         out, o_back = linear(tape, f"{name}.attn.o", mixed)
 
         def backward(gradient: Tensor) -> Tensor:
             d_queries, d_keys, d_values = attend_back(o_back(gradient))
             d_normed = k_back(d_keys).add_(v_back(d_values))
-            if entries is not None:
+            if from_entries:
                 return norm_back(d_normed.add_(q_back(own_back(d_queries)))).add_(own_back(gradient))
             return add_at(norm_back(add_at(d_normed, asking, q_back(d_queries))), asking, gradient)
 

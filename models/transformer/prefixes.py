@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ...tasks.task import Split, Task
-from .layers import AttendBackward, Routed, Rows, Tape, attend, rotate, take
+from .layers import AttendBackward, Backward, Routed, Rows, Tape, attend, rotate, take
 
 MOST_POSITIONS = 16  # attention here holds a vector for each pair of positions, and loses to plain products past this
 
@@ -32,13 +32,18 @@ class TreeRoutes(NamedTuple):
 
     entry_token: Int[Tensor, " run_entry"]
     entry_position: Int[Tensor, " run_entry"]
-    node_entry: Int[Tensor, " run_node"]
     scored: slice
+    node_entry: Int[Tensor, " run_node"]
     node_position: Int[Tensor, " node"]
     node_keys: Int[Tensor, " run_key_node"]
     """The node at each position along a node's own prefix."""
     readout_keys: Int[Tensor, " run_key_example"]
     causal_mask: Float[Tensor, "key node 1"]
+    has_entries: bool = True
+
+    def expand(self, table: Rows, scored_only: bool) -> tuple[Rows, Backward]:
+        rows = self.node_entry.view(len(table), -1)[:, self.scored].flatten() if scored_only else self.node_entry
+        return take(table, rows)
 
     def attend(
         self, tape: Tape, queries: Rows, keys: Rows, values: Rows, from_entries: bool, scored_only: bool
@@ -122,4 +127,4 @@ class PrefixTree:
         node_entry = self._index(entries + self._run * self._first_entry[-1])
         scored = slice(-self._n_examples, None)
         key_rows = self._index(keys), self._index(keys[..., scored])
-        return TreeRoutes(*self._embedded, node_entry, scored, self._node_position, *key_rows, self._mask)
+        return TreeRoutes(*self._embedded, scored, node_entry, self._node_position, *key_rows, self._mask)

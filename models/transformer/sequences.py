@@ -11,12 +11,21 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from ...tasks.task import IGNORED, Split, Task
-from .layers import AttendBackward, Routed, Rows, Tape, attend_in_blocks, rotate, take
+from .layers import AttendBackward, Backward, Routed, Rows, Tape, attend_in_blocks, rotate, take, unchanged
 from .network import Network
 
 VECTOR = 8  # floats in a register: rows of 24 keys take less time than rows of 23
+
+
+class Entries(NamedTuple):
+    of_node: Int[Tensor, " run_node"]
+    nodes: Int[Tensor, " run_node"]
+    """In the order of their entries."""
+    starts: Int[Tensor, " run_entry"]
+    """Where each entry's are in `nodes`."""
 
 
 class SequenceRoutes(NamedTuple):
@@ -24,16 +33,32 @@ class SequenceRoutes(NamedTuple):
 
     entry_token: Int[Tensor, " run_entry"]
     entry_position: Int[Tensor, " run_entry"]
-    node_entry: Int[Tensor, " run_node"] | None
     scored: Int[Tensor, " run_row"] | slice
     scored_positions: Int[Tensor, "run_example row"] | slice
+    entries: Entries | None
     causal_mask: Float[Tensor, "query key"]
+
+    @property
+    def has_entries(self) -> bool:
+        return self.entries is not None
+
+    def expand(self, table: Rows, scored_only: bool) -> tuple[Rows, Backward]:
+        if (entries := self.entries) is None:
+            return unchanged(table)
+        if scored_only and not isinstance(self.scored, slice):
+            return take(table, entries.of_node[self.scored])
+
+        def backward(gradient: Tensor) -> Tensor:  # a quarter of the time of `take`'s scattered sums
+            return embedding_bag(entries.nodes, gradient.flatten(0, 1), entries.starts, mode="sum").view(table.shape)
+
+        return take(table, entries.of_node)[0], backward
 
     def attend(
         self, tape: Tape, queries: Rows, keys: Rows, values: Rows, from_entries: bool, scored_only: bool
     ) -> tuple[Rows, AttendBackward]:
-        rows = self.node_entry if from_entries else None
-        (keys, rows_back), values = take(keys, rows), take(values, rows)[0]
+        (keys, rows_back), (values, _) = (
+            self.expand(x, False) if from_entries else unchanged(x) for x in (keys, values)
+        )
         every = slice(len(self.causal_mask))
         asking = self.scored_positions if scored_only else every
         queries, queries_back = rotate(tape, queries, asking)
@@ -100,19 +125,21 @@ class Sequences:
     ) -> SequenceRoutes:
         """An example's `scored` positions rise. None stands for all."""
         network, (n_runs, n_examples, length) = self._network, tokens.shape
-        run, positions, node_entry = np.arange(n_runs)[:, None, None], np.arange(length), None
+        run, positions, entries = np.arange(n_runs)[:, None, None], np.arange(length), None
         if count := n_entries(network, length, n_examples):
-            entries = tokens if network.is_rotary else tokens * length + positions
-            node_entry = self.tensor((entries + run * count).ravel())
+            of_node = ((tokens if network.is_rotary else tokens * length + positions) + run * count).ravel()
+            nodes = of_node.astype(np.min_scalar_type(n_runs * count)).argsort(kind="stable")  # short keys sort faster
+            sizes = np.bincount(of_node, minlength=n_runs * count)
+            entries = Entries(*map(self.tensor, (of_node, nodes, sizes.cumsum() - sizes)))
             tokens, positions = np.arange(network.d_vocab)[:, None], positions[: count // network.d_vocab]
         embedded = np.broadcast_arrays(tokens + run * network.d_vocab, positions + run * network.n_ctx)
         entry_token, entry_position = (self.tensor(each.flatten()) for each in embedded)
         mask = self._mask[:length, :length]
         if scored is None:
-            return SequenceRoutes(entry_token, entry_position, node_entry, slice(None), slice(length), mask)
+            return SequenceRoutes(entry_token, entry_position, slice(None), slice(length), entries, mask)
         scored = scored.reshape(n_runs * n_examples, -1)
-        nodes = self.tensor((scored + length * np.arange(len(scored))[:, None]).ravel())
-        return SequenceRoutes(entry_token, entry_position, node_entry, nodes, self.tensor(scored), mask)
+        rows = (scored + length * np.arange(len(scored))[:, None]).ravel()
+        return SequenceRoutes(entry_token, entry_position, self.tensor(rows), self.tensor(scored), entries, mask)
 
 
 class SequenceBatches:
