@@ -18,6 +18,7 @@ Rows = Float[Tensor, "run row d"]
 KeyRows = Float[Tensor, "run key_row d"]
 Backward = Callable[[Tensor], Tensor]
 AttendBackward = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
+MixBackward = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 NORM_EPS = 1e-5  # TransformerLens's default
 QUERY_BLOCK = 32
@@ -47,6 +48,9 @@ class Routes(Protocol):
     @property
     def scored(self) -> Int[Tensor, " run_row"] | slice:
         """The nodes whose logits are wanted. A slice is of each run's nodes."""
+
+    def few_queries(self, tape: "Tape") -> Float[Tensor, "*run_example query key"] | None:
+        """The scored nodes' causal mask, if they are few enough for `attend_to_stream` to pay."""
 
     def expand(self, table: Rows, scored_only: bool) -> tuple[Rows, Backward]:
         """From a row for each entry to one for each node, or for each scored one."""
@@ -228,3 +232,38 @@ def attend_in_blocks(
         return by_row(*d_queries).mul_(d_head**-0.5), by_row(d_keys), by_row(d_values)
 
     return by_row(*(torch.bmm(pattern, v) for *_, v, pattern in blocks)), backward
+
+
+def attend_to_stream(
+    tape: Tape, name: str, queries: Rows, stream: Rows, mask: Float[Tensor, "*run_example query key"]
+) -> tuple[Rows, MixBackward]:
+    """Attention that computes no key or value, for a few queries in each example and positions that are not rotary.
+
+    As q·(x W) = (q Wᵀ)·x, the keys' matrix can act on the queries, and the values' on what each head has gathered.
+    The keys' bias adds the same to all of a query's scores, and so does nothing.
+    """
+    (runs, rows, width), (n_queries, n_keys), n_heads = queries.shape, mask.shape[-2:], tape.heads.shape[1]
+    of_keys, of_values = tape.heads[..., None] * (n_heads / width) ** 0.5, tape.heads.T[:, None]
+    to_stream = (tape.weights[f"{name}.k.weight"].mT[:, :, None] * of_keys).reshape(runs, width, -1)
+    from_stream = (tape.weights[f"{name}.v.weight"][:, None] * of_values).reshape(runs, -1, width)
+    stream = stream.view(-1, n_keys, width)
+    sought = torch.bmm(queries, to_stream).view(len(stream), -1, width)
+    scores = torch.bmm(sought, stream.mT)
+    scores.view(-1, n_queries, n_heads, n_keys).add_(mask.unsqueeze(-2))
+    pattern = scores.softmax(-1)
+    gathered = torch.bmm(pattern, stream).view(runs, rows, -1)
+
+    def backward(gradient: Tensor) -> tuple[Tensor, Tensor]:
+        d_gathered = torch.bmm(gradient, from_stream.mT).view(sought.shape)
+        d_scores = softmax_backward(torch.bmm(d_gathered, stream.mT), pattern, -1, pattern.dtype)
+        d_sought = torch.bmm(d_scores, stream).view(gathered.shape)
+        d_stream = torch.bmm(pattern.mT, d_gathered).baddbmm_(d_scores.mT, sought)
+        d_to_stream = torch.bmm(queries.mT, d_sought).view(runs, width, n_heads, width)
+        d_from_stream = torch.bmm(gathered.mT, gradient).view(runs, n_heads, width, width)
+        tape.gradients[f"{name}.k.weight"] = d_to_stream.mul_(of_keys).sum(2).mT
+        tape.gradients[f"{name}.v.weight"] = d_from_stream.mul_(of_values).sum(1)
+        tape.gradients[f"{name}.k.bias"] = gradient.new_zeros(runs, width)
+        tape.gradients[f"{name}.v.bias"] = gradient.sum(1)
+        return torch.bmm(d_sought, to_stream.mT), d_stream.view(runs, -1, width)
+
+    return torch.bmm(gathered, from_stream).add_(tape.weights[f"{name}.v.bias"]), backward

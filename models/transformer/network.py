@@ -8,7 +8,20 @@ from torch import Tensor
 
 from ..losses import Loss
 from ..protocols import Config, Weights
-from .layers import Backward, Routed, Rows, Tape, activation, add_at, linear, norm, pick, take
+from .layers import (
+    Backward,
+    MixBackward,
+    Routed,
+    Rows,
+    Tape,
+    activation,
+    add_at,
+    attend_to_stream,
+    linear,
+    norm,
+    pick,
+    take,
+)
 from .rotary import Rotary
 
 
@@ -112,14 +125,11 @@ class Network(Config):
         else:
             queries, q_back = linear(tape, f"{name}.attn.q", pick(normed, asking))
             skip = pick(x, asking)
-        keys, k_back = linear(tape, f"{name}.attn.k", normed)
-        values, v_back = linear(tape, f"{name}.attn.v", normed)
-        mixed, attend_back = routes.attend(tape, queries, keys, values, from_entries, scored_only)
+        mixed, mix_back = _mix(tape, f"{name}.attn", queries, normed, from_entries, scored_only)
         out, o_back = linear(tape, f"{name}.attn.o", mixed)
 
         def backward(gradient: Tensor) -> Tensor:
-            d_queries, d_keys, d_values = attend_back(o_back(gradient))
-            d_normed = k_back(d_keys).add_(v_back(d_values))
+            d_queries, d_normed = mix_back(o_back(gradient))
             if from_entries:
                 return norm_back(d_normed.add_(q_back(own_back(d_queries)))).add_(own_back(gradient))
             return add_at(norm_back(add_at(d_normed, asking, q_back(d_queries))), asking, gradient)
@@ -130,3 +140,20 @@ class Network(Config):
         normed, norm_back = norm(tape, "ln_final", x, self.normalization_type)
         logits, unembed_back = linear(tape, "unembed", normed)
         return logits, lambda gradient: norm_back(unembed_back(gradient))
+
+
+def _mix(
+    tape: Tape, name: str, queries: Rows, normed: Rows, from_entries: bool, scored_only: bool
+) -> tuple[Rows, MixBackward]:
+    """What the heads gather for the queries. The way back leads to `queries` and `normed`."""
+    if scored_only and not from_entries and (mask := tape.routes.few_queries(tape)) is not None:
+        return attend_to_stream(tape, name, queries, normed, mask)
+    keys, k_back = linear(tape, f"{name}.k", normed)
+    values, v_back = linear(tape, f"{name}.v", normed)
+    mixed, attend_back = tape.routes.attend(tape, queries, keys, values, from_entries, scored_only)
+
+    def backward(gradient: Tensor) -> tuple[Tensor, Tensor]:
+        d_queries, d_keys, d_values = attend_back(gradient)
+        return d_queries, k_back(d_keys).add_(v_back(d_values))
+
+    return mixed, backward

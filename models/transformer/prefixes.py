@@ -41,6 +41,9 @@ class TreeRoutes(NamedTuple):
     causal_mask: Float[Tensor, "key node 1"]
     has_entries: bool = True
 
+    def few_queries(self, tape: Tape) -> None:
+        return None
+
     def expand(self, table: Rows, scored_only: bool) -> tuple[Rows, Backward]:
         rows = self.node_entry.view(len(table), -1)[:, self.scored].flatten() if scored_only else self.node_entry
         return take(table, rows)

@@ -42,6 +42,13 @@ class SequenceRoutes(NamedTuple):
     def has_entries(self) -> bool:
         return self.entries is not None
 
+    def few_queries(self, tape: Tape) -> Float[Tensor, "run_example query key"] | None:
+        if tape.rotary is not None or isinstance(self.scored_positions, slice):
+            return None
+        (width, n_heads), n_queries, n_keys = tape.heads.shape, self.scored_positions.shape[1], len(self.causal_mask)
+        has_fewer_products = n_queries * n_heads * (width + n_keys) < n_keys * (width + n_queries)
+        return self.causal_mask[self.scored_positions] if has_fewer_products else None
+
     def expand(self, table: Rows, scored_only: bool) -> tuple[Rows, Backward]:
         if (entries := self.entries) is None:
             return unchanged(table)
