@@ -1,6 +1,6 @@
 """Measure reachlens against what users write today, in turn and in one process, on one thread.
 
-python benchmarks/speed.py [--only training opt-in probing profile patching phase sampling scaling] [--device cpu]
+python benchmarks/speed.py [--only training sequences opt-in probing ...] [--device cpu]
 """
 
 import argparse
@@ -9,6 +9,7 @@ import platform
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stderr
+from copy import deepcopy
 from functools import partial
 from io import StringIO
 from itertools import count
@@ -25,18 +26,26 @@ from torch.utils.flop_counter import FlopCounterMode
 from reachlens import models, probes, studies, tasks
 from reachlens.models.protocols import Execution
 from reachlens.models.training.schedule import Stage
-from reachlens.models.training.trainer import Trainer, keep_freed_memory, one_thread
+from reachlens.models.training.trainer import Trainer, keep_freed_memory, one_thread, stacks_exactly
 from reachlens.probes.interventions.patching import Patching, logit_difference
 from reachlens.probes.recorder import AtWeights, Recorder
 from reachlens.studies.planning.plan import plan
 from reachlens.studies.planning.probe_requests import ProbeRequest
 from reachlens.studies.running.stacking import stacks
+from reachlens.tasks.sequences.fresh import BLOCK
 
 ROUNDS = 15
 RECIPE = Stage(steps=10**6)
 SMALL = {"seeds": 10, "controls": [], "probes": ["reachability"], "task.density": 1.0}
 SMALL |= {"train.steps": 450, "train.checkpoints": 10}
 TENFOLD = {"task.n_a": 202, "task.n_b": 203}
+RECALL = {
+    "seeds": 20,
+    "controls": [],
+    "task": {"name": "recall"},
+    "model": {"d_model": 32, "n_layers": 2, "n_heads": 2, "attn_only": True},
+    "train": {"steps": 10**6, "batch_size": 64, "lr": 3e-3, "beta2": 0.98, "weight_decay": 0.1},
+}
 Work = tuple[Callable[[], object], float]  # a function, and the units of work in one call
 
 
@@ -83,8 +92,8 @@ def default_stack(width: int, layers: int, device: str, precision: str = "float3
     return [run.spec.architecture() for run in stacks(plan("quickstart", settings).runs, 1, None)[0]]
 
 
-def product(runs: list, execution: Execution, steps: int = 10) -> Work:
-    trainer = Trainer(runs, [RECIPE], execution)
+def product(runs: list, execution: Execution, steps: int = 10, stage: Stage = RECIPE) -> Work:
+    trainer = Trainer(runs, [stage], execution)
     return lambda: trainer.advance(trainer.step + steps), steps * len(runs)
 
 
@@ -113,6 +122,44 @@ def training(device: str) -> None:
             f"| {1e3 * median(times['default']):.2f} | {ratio(times['baseline'], times['default'])} "
             f"| {ratio(times['baseline'], times['alone'])} | {flops / 1e6:.0f} "
             f"| {1e-9 / median(times['peak']):.0f} | {share:.0%} |"
+        )
+
+
+def sequence_baseline(run, stage: Stage, device: str, steps: int) -> Work:
+    """It gets reachlens's batches, which cost less than drawing one at a time."""
+    model, clock = run.build(run.initial_weights(0)).to(device, print_details=False), count()
+    optimiser = torch.optim.AdamW(model.parameters(), stage.lr, (stage.beta1, stage.beta2), 1e-8, stage.weight_decay)
+
+    def work() -> None:
+        for _ in range(steps):
+            batch = run.task.batch(0, next(clock), stage.batch_size)
+            optimiser.zero_grad()
+            cross_entropy(model(batch.tokens.to(device)).flatten(0, 1), batch.targets.to(device).flatten()).backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), stage.clip)
+            optimiser.step()
+
+    return work, steps
+
+
+def sequences(device: str, rounds: int = 5) -> None:
+    """`recall`, in the stacks of two workers. A round is a whole block of fresh batches, so each pays for drawing."""
+    print("| tokens | positions | baseline, ms | stack | default, ms | ratio | unstacked |")
+    for settings in ({}, {"model.positions": "rotary"}, {"task.pairs": 32, "task.vocabulary": 128}):
+        planned = stacks(plan(RECALL, settings | {"train.device": device}).runs, 2, None)[0]
+        runs, stage = [run.spec.architecture() for run in planned], planned[0].spec.training()
+        if device == "cpu" and not stacks_exactly(runs, stage, stage.execution):
+            runs = runs[:1]  # as a worker would
+        steps = BLOCK // stage.batch_size
+        contenders = {  # copies, since a task keeps its last block
+            "baseline": sequence_baseline(deepcopy(runs[0]), stage, device, steps),
+            "default": product(runs, stage.execution, steps, stage),
+            "alone": product([deepcopy(runs[0])], stage.execution, steps, stage),
+        }
+        times = in_turn(contenders, device, rounds)
+        print(
+            f"| {len(runs[0].task.alphabets)} | {runs[0].options.positions} | {1e3 * median(times['baseline']):.1f} "
+            f"| {len(runs)} | {1e3 * median(times['default']):.2f} | {ratio(times['baseline'], times['default'])} "
+            f"| {ratio(times['baseline'], times['alone'])} |"
         )
 
 
@@ -272,7 +319,7 @@ def scaling(device: str) -> None:
 
 
 def main() -> None:
-    parts = {"training": training, "opt-in": opt_in, "profile": profile, "probing": probing}
+    parts = {"training": training, "sequences": sequences, "opt-in": opt_in, "profile": profile, "probing": probing}
     parts |= {"patching": patching, "phase": phase, "sampling": sampling, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
