@@ -24,6 +24,8 @@ SHAPES = {
     "plain-path": {"model.d_model": 128, "train.batch_size": 16384, "train.tuned": False},
     "large-task": {"task.n_a": 256, "task.n_b": 256, "task.modulus": 64, "probes": ["reachability"]},
     "long-input": {"task.name": "hierarchy", "model.d_model": 64, "train.batch_size": 4096},
+    "recall": {"seeds": 10, "task.name": "recall", "model.attn_only": True, "train.batch_size": 64},
+    "long-recall": {"task.name": "recall", "task.pairs": 64, "task.vocabulary": 1024, "train.batch_size": 128},
     "cnn": {"task.name": "hierarchy", "model.name": "cnn", "model.channels": 256, "train.batch_size": 8192},
     "mlp": {"model.name": "mlp", "model.d_hidden": 4096, "model.n_layers": 4, "train.batch_size": 8192},
     "phase": {"task.name": "syntax", "model.name": "phase", "train.batch_size": 4096},

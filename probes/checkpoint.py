@@ -18,6 +18,7 @@ from ..tasks.task import IGNORED, Split, Task
 from .scores import margin
 
 CHUNK_PAIRS = 4096 * 3**2  # examples × positions², which is what attention holds
+READ_TOKENS = 3072  # in one pass over sequences, which keeps no attention; a smaller one is mostly overhead
 LARGE_SAMPLE = 8192
 SAMPLE_PER_TOKEN = 8
 SMALLEST_SAMPLE = 1024
@@ -27,9 +28,14 @@ def chunk_size(n_positions: int) -> int:
     return min(4096, max(16, CHUNK_PAIRS // max(n_positions, 1) ** 2))
 
 
-def chunks(split: Split) -> Iterator[Split]:
+def reading_size(split: Split) -> int:
+    """The fewest examples to read at once. A chunk's size sets the rounding, so tasks of one answer keep theirs."""
+    return 0 if split.targets is None else READ_TOKENS // split.tokens.shape[1]
+
+
+def chunks(split: Split, at_least: int = 0) -> Iterator[Split]:
     size = chunk_size(1 if split.tokens.is_floating_point() else split.tokens.shape[1])
-    return (split.take(rows, latents=False) for rows in torch.arange(len(split)).split(size))
+    return (split.take(rows, latents=False) for rows in torch.arange(len(split)).split(max(size, at_least)))
 
 
 def sample(split: Split, most: int, seed: int) -> Split:
@@ -138,7 +144,7 @@ class Checkpoint:
 
     def read(self, split: Split, *, at_readout: bool = False) -> Reading:
         logits, streams, answers = [], [], []
-        for chunk in chunks(split):
+        for chunk in chunks(split, reading_size(split)):
             chunk_logits, activations = self.reader(chunk)
             logits.append(chunk_logits)
             if chunk.targets is not None:

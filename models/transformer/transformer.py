@@ -92,8 +92,11 @@ class Transformer(Architecture):
 
     def layer_floats(self, n_examples: int, execution: Execution) -> int:
         hidden, n_positions = self.network.d_mlp or 0, self.network.n_ctx
-        if not is_tuned(self, execution) or not suits_a_tree(self.task):
-            return n_examples * n_positions * (20 * self.width + 3 * hidden + 8 * n_positions)
+        scores = self.network.n_heads * n_positions
+        if not is_tuned(self, execution):
+            return n_examples * n_positions * (20 * self.width + 3 * hidden + 2 * scores)
+        if not suits_a_tree(self.task):  # it leaves out most of the masked scores
+            return n_examples * n_positions * (12 * self.width + 2 * hidden + 2 * scores // 3)
         # Examples share their prefixes, and attention holds a vector for each pair of positions.
         prefixes = accumulate(map(len, self.task.alphabets[:-1]), mul)
         nodes = n_examples + sum(min(count, n_examples) for count in prefixes)

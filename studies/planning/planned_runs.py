@@ -10,7 +10,7 @@ from ...core.errors import InputError
 from ...core.records.runs import MAIN
 from ...models.protocols import Plannable
 from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
-from ...probes.checkpoint import chunk_size
+from ...probes.checkpoint import chunk_size, reading_size
 from ..source.reading import SECTIONS
 from ..source.task_files import with_paths
 from .probe_requests import ProbeRequest
@@ -42,9 +42,13 @@ class PlannedRun:
     """What its id is the hash of."""
     width: int = 0
     training_floats: int = 0
-    """The activations of a step, at its largest batch."""
+    """The activations and logits of a step, at its largest batch."""
     probing_floats: int = 0
-    """Those of one layer, on the examples that probes run at once."""
+    """Those of one layer, and the logits, on the examples that probes run at once."""
+
+    @property
+    def n_positions(self) -> int:
+        return len(self.shape[3:])
 
     @property
     def is_tuned(self) -> bool:
@@ -70,6 +74,8 @@ def sweep_point(
     """What the runs at one point of a sweep share. It keeps no task, since a sweep may have thousands."""
     task, sections = model.task, (settings.section("task"), settings.section("model"))
     batch, execution = max(stage.batch_size for stage in training.stages), training.execution
+    chunk = max(chunk_size(len(task.alphabets)), reading_size(task.train))
+    logits = 3 * task.n_classes * (1 if task.train.targets is None else len(task.alphabets))  # the loss makes copies
     return PlannedRun(
         RunSpec("", 0, MAIN, *sections, training.model_dump(), "", digests(*sections)),
         point=values,
@@ -84,8 +90,8 @@ def sweep_point(
         untuned_because=model.untuned_because,
         stackable=model.stackable,
         width=model.width,
-        training_floats=max(len(model.sites) - 1, 0) * model.layer_floats(batch, execution),
-        probing_floats=model.layer_floats(chunk_size(len(task.alphabets)), execution),
+        training_floats=max(len(model.sites) - 1, 0) * model.layer_floats(batch, execution) + batch * logits,
+        probing_floats=model.layer_floats(chunk, execution) + chunk * logits,
     )
 
 

@@ -39,8 +39,7 @@ def worker_bytes(run: PlannedRun, n_runs: int) -> int:
     """The peak resident memory of a worker that trains a stack of runs like this one."""
     weights, on_cpu = FLOAT * run.n_weights, run.spec.train["device"] == "cpu"
     held = held_bytes(run) + weights * (4 if on_cpu else 1)
-    batch = max(stage.batch_size for stage in run.spec.training().stages)
-    step = FLOAT * (run.training_floats + 3 * batch * run.n_classes)
+    step = FLOAT * run.training_floats
     is_plain = bool(run.n_weights) and not run.is_tuned
     training = n_runs * 4 * weights + (1 if is_plain else n_runs) * step
     resume_file = 3 * weights + array_bytes(run)  # the weights and AdamW's two moments, with the arrays so far

@@ -12,9 +12,9 @@ from ..store.folder import Folder
 from .footprint import held_bytes
 from .train_job import TrainJob
 
-# Weights × batch size in one stack, and runs in one. On a CPU, a larger stack outgrows the cache.
-CPU_LIMITS = (150e6, 10)
-GPU_LIMITS = (20e9, 256)
+# Of one stack: weights × batch size, tokens in a step, and runs. On a CPU, a larger stack outgrows the cache.
+CPU_LIMITS = (150e6, 20_000, 10)
+GPU_LIMITS = (20e9, 2**20, 256)
 HELD_BYTES = 800 * 2**20  # by one stack's tasks and probes
 OVERHEAD_WEIGHTS = 25_000  # a step's fixed cost, as the weights that would take as long
 
@@ -29,10 +29,11 @@ def _largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
     if not (run.is_tuned and run.n_weights and run.stackable):
         return 1
-    size, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
+    size, tokens, count = CPU_LIMITS if train["device"] == "cpu" else GPU_LIMITS
     if train["precision"] == "bfloat16":
         size *= 2
-    return max(1, min(count, int(size / (run.n_weights * train["batch_size"])), HELD_BYTES // held_bytes(run)))
+    examples = min(size / run.n_weights, tokens / run.n_positions)
+    return max(1, min(count, int(examples / train["batch_size"]), HELD_BYTES // held_bytes(run)))
 
 
 def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[list[PlannedRun]]:
@@ -58,7 +59,8 @@ def training_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stac
     staged, jobs = shared_first_stages(runs), []
     for stacked, work in with_work(stacks(runs, workers, stack)):
         first = stacked[0]
-        cost = len(stacked) * sum(work) * first.spec.train["batch_size"] * (first.n_weights + OVERHEAD_WEIGHTS)
+        tokens = first.spec.train["batch_size"] * first.n_positions
+        cost = len(stacked) * sum(work) * tokens * (first.n_weights + OVERHEAD_WEIGHTS)
         shared = {run.spec.id: run.first_stage for run in stacked if run.first_stage in staged}
         job = TrainJob(folder, tuple(run.spec for run in stacked), first.probes, max(cost, 1), shared)
         jobs.append((bool(work[0]), job))

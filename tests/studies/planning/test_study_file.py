@@ -159,6 +159,8 @@ def test_stacks_shrink_as_tasks_grow():
     assert largest(name="fixed") == 10
     assert largest(name="fixed", n_a=256, n_b=256, modulus=256) <= 5
     assert largest({"checkpoints": 2000, "keep": "all"}, name="fixed") <= 5
+    assert largest({"batch_size": 64}, name="recall") == 10
+    assert largest({"batch_size": 64}, name="recall", pairs=32, vocabulary=65) == 2
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,18 @@ def test_a_study_is_refused_only_if_the_disk_cannot_hold_what_it_lacks(machine, 
     assert (refused.exit_code, list(tmp_path.iterdir())) == (2, [])
 
 
+@pytest.mark.parametrize("tuned", [True, False])
+def test_a_long_sequences_estimate_counts_each_heads_attention_and_each_positions_logits(tuned):
+    def estimate(heads=1, vocabulary=300):
+        task = {"name": "recall", "pairs": 128, "vocabulary": vocabulary, "heldout": 16}
+        study = {"seeds": 1, "controls": [], "task": task, "model": {"n_heads": heads}, "train": {"tuned": tuned}}
+        return footprint.worker_bytes(plan(study).runs[0], 1)
+
+    least, layers, batch, length = estimate(), 2, 256, 512
+    assert estimate(heads=8) - least > 4 * 7 * layers * batch * length**2 / 2
+    assert estimate(vocabulary=1300) - least > 4 * 1000 * batch * length
+
+
 def test_the_probes_know_the_size_of_their_arrays(tiny, tiny_file):
     held = sum(array.nbytes for array in tiny.runs[0].arrays.values())
     assert footprint.array_bytes(plan(tiny_file).runs[0]) == held
