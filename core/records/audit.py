@@ -1,6 +1,6 @@
 """A task's audit: what its split gives away, found without training. It is stored as audit.json."""
 
-from typing import Required, TypedDict
+from typing import NotRequired, Required, TypedDict
 
 SMALLEST_ROOM = 0.05  # between the accuracy that a flip starts from and the best possible
 MOST_ANSWERS = 128  # of an example, that are audited and measured one by one
@@ -12,6 +12,7 @@ class AnswerFloor(TypedDict):
     answer: int
     heldout: int
     floor: float
+    chance: NotRequired[float]
 
 
 class Plateau(TypedDict):

@@ -90,9 +90,9 @@ def _answer_floors(train: Split, heldout: Split) -> list[AnswerFloor]:
     floors, trained = [], _in_turn(train)
     for number, asked in enumerate(_in_turn(heldout), 1):
         fitted = next(trained, None)
-        found = [_chance(fitted, asked), *_rules(fitted, asked, False).values()] if fitted else []
-        floor = max(found, default=1 / len(np.unique(asked.answers)))
-        floors.append(AnswerFloor(answer=number, heldout=len(asked.rows), floor=floor))
+        chance = _chance(fitted, asked) if fitted else 1 / len(np.unique(asked.answers))
+        floor = max(chance, *_rules(fitted, asked, False).values()) if fitted else chance
+        floors.append(AnswerFloor(answer=number, heldout=len(asked.rows), floor=floor, chance=chance))
     return floors
 
 

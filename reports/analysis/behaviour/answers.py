@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....core.phrases import count
-from ....core.records.audit import SMALLEST_ROOM, answer_name
+from ....core.records.audit import SMALLEST_ROOM, Audit, accuracy_bar, accuracy_base, answer_name
 from .. import Analysis, Band, Condition, Estimate, Finding, RunEvidence, Series, Verdict
 from ..races.flips import flip_step
 from ..verdicts import exceeds
@@ -21,13 +21,18 @@ class Answer:
     name: str
     course: Band
     floor: float
+    bar: float
     has_room: bool
     flip: Estimate
     flipped: int
 
 
-def _floors(run: RunEvidence) -> dict[int, float]:
-    return {each["answer"]: each["floor"] for each in run.audit.get("answers", ())}
+def _audits(run: RunEvidence) -> dict[int, Audit]:
+    """The audit as it would be if each answer were the one that is read, so that all have the same rule for a bar."""
+    return {
+        each["answer"]: run.audit | {"floor": each["floor"], "chance": each.get("chance", each["floor"])}
+        for each in run.audit.get("answers", ())
+    }
 
 
 def _unlogged(logs: Estimate) -> Estimate:
@@ -43,33 +48,37 @@ class Answers(Analysis):
     probe = "behaviour"
 
     def __post_init__(self) -> None:
-        numbers = sorted({number for run in self.runs for number in _floors(run)})
+        self._audits = {run: _audits(run) for run in self.runs}
+        numbers = sorted({number for audits in self._audits.values() for number in audits})
         self.read = self.first.audit.get("read_answer")
         self.answers = [self._judged(number) for number in numbers] if numbers[1:] else []
         self.loss = self.curves(LOSS) if self.answers else None
 
     def _judged(self, number: int) -> Answer:
         name = answer_name(number)
-        series, runs = Series("answer_accuracy", variable=name), self.keep(lambda run: number in _floors(run))
+        audits = {run: each[number] for run, each in self._audits.items() if number in each}
+        series, runs = Series("answer_accuracy", variable=name), self.keep(lambda run: run in audits)
 
         def room(run: RunEvidence) -> float:
-            return (run.audit["ceiling"] or 1) - _floors(run)[number]
+            return (run.audit["ceiling"] or 1) - accuracy_base(audits[run])
 
         def bar(run: RunEvidence) -> float:
-            return _floors(run)[number] + room(run) / 2
+            return accuracy_bar(audits[run])
 
-        floor = runs.per_run(lambda run: _floors(run)[number]).mean or 0
+        floor = runs.per_run(lambda run: audits[run]["floor"]).mean or 0
         has_room = (runs.per_run(room).mean or 0) >= SMALLEST_ROOM
         curves = {run: self.evidence.curve(run, series) for run in runs.runs} if has_room else {}
         flips = {run: step for run, curve in curves.items() if curve and (step := flip_step(curve, bar(run)))}
         flip = _unlogged(runs.per_run(lambda run: np.log(flips[run]) if run in flips else None))
-        answer = Answer(name, runs.curves(series), floor, has_room, flip, len(flips))
+        answer = Answer(name, runs.curves(series), floor, runs.per_run(bar).mean or 0, has_room, flip, len(flips))
         over_bar = runs.per_run(lambda run: self.evidence.final(run, series) - bar(run))
         self._state(number, answer, runs, runs.final(series), over_bar)
         return answer
 
     def _state(self, number: int, answer: Answer, runs: Condition, final: Estimate, over_bar: Estimate) -> None:
         summary = f"Its final accuracy is {Cell(final, share)}, and its floor {share(answer.floor)}. "
+        if answer.has_room and answer.bar < answer.floor:
+            summary += f"A shortcut gives it, so its bar of {share(answer.bar)} is halfway from a blind guess. "
         if not answer.has_room:
             summary += "A shortcut already gives it, so it has no flip."
         elif answer.flipped:
@@ -78,7 +87,7 @@ class Answers(Analysis):
         else:
             summary += "It flipped in no run."
         details = {"accuracy": final.mean, "floor": answer.floor, "flipped": answer.flipped}
-        details |= {"flip": answer.flip.mean}
+        details |= {"bar": answer.bar if answer.has_room else None, "flip": answer.flip.mean}
         claim = f"With {self.label}, {answer.name} ends above its own bar."
         verdict = exceeds(over_bar) if answer.has_room else Verdict.VOID
         interval = {"flip_interval": answer.flip.as_json()["interval"]}
@@ -89,6 +98,7 @@ class Answers(Analysis):
                 "condition": self.label,
                 "answer": number,
                 "floor": Cell(answer.floor, share),
+                "bar": Cell(answer.bar, share) if answer.has_room else NOTHING,
                 "final accuracy": Cell(final, share),
                 "runs that flipped": f"{answer.flipped} of {len(runs.runs)}" if answer.has_room else NOTHING,
                 "flip step": Cell(answer.flip, whole),

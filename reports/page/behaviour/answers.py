@@ -9,7 +9,8 @@ MOST_DRAWN = 2 * len(COLOURS)
 OPENING = (
     "An example has several scored positions, and answer 1 is the first of them. Each is predicted from the true "
     "tokens before it. An answer's floor is what a shortcut scores on it, and it flips where its held-out accuracy "
-    "passes halfway from there to the ceiling. One that a shortcut already gives has no flip."
+    "passes its bar, halfway from there to the ceiling. Where a shortcut gives it outright, the bar is halfway from a "
+    "blind guess, and one that leaves nothing to guess has no flip."
 )
 TABLE = (
     "Each answer, with 95% intervals over seeds. A flip step is the geometric mean over the runs that flipped, so it "

@@ -111,7 +111,7 @@ def test_a_rule_may_count_back_from_the_read_out_and_never_sees_past_it():
 def test_each_answer_has_its_own_floor():
     audit = tasks.audit(tasks.create(sums))
     assert [each["floor"] for each in audit["answers"]] == pytest.approx([1, *[1 / 7] * 5], abs=0.03)
-    assert audit["read_answer"] == 6
+    assert (audit["read_answer"], audit["answers"][0]["chance"]) == (6, pytest.approx(1 / 7, abs=0.03))
 
 
 @pytest.mark.parametrize(
