@@ -64,6 +64,19 @@ def last_tokens(task: Task, split: Split) -> Int[Tensor, "example position"]:
     return split.tokens.gather(1, places.clamp(min=0)).masked_fill(places < 0, task.n_tokens)
 
 
+def usual_answers(logits: Float[Tensor, "example cls"], labels: Int[Tensor, " example"]) -> Int[Tensor, "cls 4"]:
+    """For each class: the model's usual answer, how often it gives that, how often it is right, and of how many.
+
+    It is the part of a confusion matrix that shows whether the model numbers the classes in another order.
+    """
+    n_classes, answers = logits.shape[1], logits.argmax(1)
+    pairs, counts = (labels * n_classes + answers).unique(return_counts=True)
+    ranked = counts * n_classes + pairs % n_classes
+    best = labels.new_zeros(n_classes).scatter_reduce(0, pairs // n_classes, ranked, "amax")
+    right, examples = (each.bincount(minlength=n_classes) for each in (labels[answers == labels], labels))
+    return torch.column_stack([best % n_classes, best // n_classes, right, examples]).int()
+
+
 def _sequence_rows(checkpoint: Checkpoint) -> list[Row]:
     """The loss over every scored position, and the accuracy of each example's first answer, its second, and so on."""
     train, queries, targets = (
@@ -105,6 +118,7 @@ class Behaviour(Probe):
             Row("train_accuracy", share_positive(margin(logits, labels)), position=readout),
             Row("train_loss", float(cross_entropy(logits, labels)), position=readout),
         ]
+        further = {"usual_answers": usual_answers(logits, labels)} if checkpoint.handed_over else {}
         if validation := self.task.splits.get("validation"):
             loss = cross_entropy(checkpoint.read(validation, at_readout=True).logits, validation.labels)
             rows.append(Row("validation_loss", float(loss), position=readout))
@@ -124,4 +138,4 @@ class Behaviour(Probe):
         rows.extend(Row(f"top{k}_accuracy", float((above < k).double().mean()), position=readout) for k in TOP_K)
         rows.extend(_sequence_rows(checkpoint))
         outputs = outputs_by_example(heldout, labels, last_tokens(self.task, self.task.heldout))
-        return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs})
+        return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs} | further)

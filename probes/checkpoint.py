@@ -106,6 +106,8 @@ class Checkpoint:
     """Whether its weights are kept. Bulky arrays are worth returning only then."""
     make_editor: Callable[[], Editor]
     make_model: Callable[[], Any] | None = None
+    handed_over: bool = False
+    """Whether a user trained the model, and so may have numbered the classes otherwise."""
 
     @cached_property
     def model(self) -> Any:

@@ -99,4 +99,4 @@ class Recorder:
             yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
         else:
             with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
-                yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model)
+                yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model, True)

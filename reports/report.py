@@ -7,6 +7,7 @@ from .analysis import Evidence
 from .analysis.words.numbers import Cell, TableRow
 from .contents import CLOSING, FOR_EACH_PART, OPENING, PROBES
 from .page.behaviour.parts import within_part
+from .page.behaviour.soundness import with_warnings
 from .page.races.answer import with_first_screen
 
 
@@ -21,7 +22,7 @@ class Report:
             found = (topic.section(part) for topic in FOR_EACH_PART + PROBES)
             sections += [within_part(name, section) for section in found if section]
         sections += [section for topic in CLOSING if (section := topic.section(evidence))]
-        self._name, self.sections = evidence.name, with_first_screen(evidence, sections)
+        self._name, self.sections = evidence.name, with_warnings(evidence, with_first_screen(evidence, sections))
 
     def findings(self) -> list[dict[str, Any]]:
         return [finding.as_json() for section in self.sections for finding in section.findings]

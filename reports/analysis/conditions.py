@@ -12,7 +12,7 @@ import numpy as np
 
 from .estimates import Band, Curve, Estimate
 from .evidence import ACCURACY, Evidence, RunEvidence, Series, describe
-from .findings import Finding
+from .findings import Finding, Reason, Verdict
 from .selection import Rows
 from .statistics import LEVEL, band_over_training, over_seeds
 from .words.numbers import TableRow
@@ -44,6 +44,12 @@ class Condition:
     @property
     def bar(self) -> float:
         return float(np.mean([run.bar for run in self.runs]))
+
+    def against_untrained(self, verdict: Verdict) -> tuple[Verdict, Reason | None]:
+        """For a claim to beat every control, which is not shown while the untrained model is missing."""
+        if verdict in (Verdict.SUPPORTED, Verdict.INCONCLUSIVE) and any(run.first_step for run in self.runs):
+            return Verdict.INCONCLUSIVE, Reason.NO_UNTRAINED
+        return verdict, None
 
     def keep(self, wanted: Callable[[RunEvidence], object]) -> Condition:
         return Condition(self.label, self.evidence, [run for run in self.runs if wanted(run)])

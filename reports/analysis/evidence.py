@@ -15,6 +15,7 @@ from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN, Look, StartFacts
 from ...core.records.words import Words
 from .estimates import Curve
+from .findings import Finding
 from .statistics import LEVEL, bonferroni
 
 
@@ -106,6 +107,11 @@ class RunEvidence:
     """What it would have trained for, had it not stopped at its flip."""
     added_steps: Sequence[int] = ()
     """Checkpoints that it filled in after it had seen its flip. That they exist gives the flip away."""
+    trained_elsewhere: bool = False
+    first_step: int = 0
+    """Any other than 0 leaves it without an untrained model."""
+    weights: Mapping[int, str] = field(default_factory=dict)
+    """A hash of each checkpoint, by step, where one was stored."""
 
     def knew(self, step: int, by: float) -> bool:
         """Whether it had measured this checkpoint when it reached the step `by`."""
@@ -147,6 +153,8 @@ class Evidence:
     commands: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    warnings: Sequence[Finding] = ()
+    """Faults of the runs themselves, which put every other finding in doubt."""
     scorecard: bool = False
     looks: Sequence[Look] = ()
     """Each time that the study has been judged, the present one last."""
@@ -223,9 +231,9 @@ class Evidence:
         return self._curves[series].get(run.id)
 
     def final(self, run: RunEvidence, series: Series = ACCURACY, checkpoint: int = -1) -> float:
-        """The value at the last checkpoint, or at another. NaN where the run lacks the series."""
+        """The value at the last checkpoint, or at another, of which 0 is untrained. NaN where the run lacks it."""
         curve = self.curve(run, series)
-        return np.nan if curve is None else float(curve.values[checkpoint])
+        return np.nan if curve is None or (checkpoint == 0 and run.first_step) else float(curve.values[checkpoint])
 
     def accuracy(self, run: RunEvidence) -> Curve:
         curve = self.curve(run, ACCURACY)

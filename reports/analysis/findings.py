@@ -42,6 +42,7 @@ class Reason(StrEnum):
     FEW_EXAMPLES = "too few examples turn right"
     EARLY_FLIPS = "flips before the first landmark"
     NO_CONTROL = "no control run"
+    NO_UNTRAINED = "no untrained model"
     OLD_FOLDER = "not stored by an earlier release"
 
 
@@ -57,6 +58,7 @@ REMEDIES = {
     Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",
     Reason.EARLY_FLIPS: "Lower train.steps, of which the landmarks are shares.",
     Reason.NO_CONTROL: 'Measure the probe on controls = ["random-labels"], with control_seeds = "all".',
+    Reason.NO_UNTRAINED: "Save or measure each model before its first update, as step 0.",
     Reason.OLD_FOLDER: "Run its study.toml into a new folder.",
 }
 

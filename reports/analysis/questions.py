@@ -6,7 +6,7 @@ from ...core.phrases import count, listed
 from ...core.records.measures import Signal
 from .behaviour.falls import falls
 from .conditions import Analysis
-from .findings import Finding, Verdict
+from .findings import Finding, Reason, Verdict
 from .forecasting.information import Information
 from .races.onset import onset_finding
 from .races.precedence import Lead, leads
@@ -156,6 +156,10 @@ class Questions(Analysis):
             rival = void("rival", is_soft) if signal.loss_step else rival_finding(self.evidence, lead, blank["rival"])
             found = {"precedence": lead.finding(), "rival": rival}
         found["onset"] = onset_finding(self.evidence, signal, blank["onset"])
+        if any(run.first_step for run in self.evidence.main):
+            why = "It measures each change from the untrained model, and a run has no step 0."
+            for question in (each for each in ("rival", "onset") if found[each].verdict is not Verdict.VOID):
+                found[question] = replace(blank[question], summary=why, obstacle=Reason.NO_UNTRAINED)
         found["information"] = self._information.finding(signal, blank["information"])
         return Answers(signal, found, lead)
 

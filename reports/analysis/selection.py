@@ -36,15 +36,12 @@ class Rows:
                 kept &= (column.isna() if value is None else column == value).to_numpy(dtype=bool, na_value=False)
         return replace(self, frame=self.frame[kept])
 
-    def _at(self, end: str) -> Rows:
-        rows = self.frame
-        return replace(self, frame=rows[rows.step == rows.groupby("run", observed=True).step.transform(end)])
-
     def untrained(self) -> Rows:
-        return self._at("min")
+        return self.where(step=0)
 
     def final(self) -> Rows:
-        return self._at("max")
+        rows = self.frame
+        return replace(self, frame=rows[rows.step == rows.groupby("run", observed=True).step.transform("max")])
 
     def distinct(self, name: str) -> list[Any]:
         """In the order of measurement."""

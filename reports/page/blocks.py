@@ -17,6 +17,7 @@ LONGEST_STEM = 120
 class Paragraph:
     text: str
     lead: bool = False
+    warning: bool = False
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from . import INTERRUPTED
 from .export import write_tables
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+CLASSES_SHOWN = 10
 
 app = typer.Typer(
     help="Did the model's internals change before its behaviour did? Start with: reachlens run quickstart",
@@ -188,6 +189,9 @@ def _print_audit(facts: Audit, words: Words) -> None:
         name_width, part_width = (max(len(row[place]) for row in rows) for place in (0, 1))
         typer.echo(f"{words['description'][0].upper()}{words['description'][1:]}.\n")
         typer.echo("".join(f"{name:<{name_width}}  {part:<{part_width}}  {shown}\n" for name, part, shown in rows))
+    if classes := "columns" in words and words.get("classes"):
+        first = ", ".join(map(repr, classes[:CLASSES_SHOWN])) + ", …" * (len(classes) > CLASSES_SHOWN)
+        typer.echo(f"For this seed the logits stand for {first}, in that order; task.classes sets it.\n")
     lines = audit_lines(facts, words)
     width = max(20, *(len(label) for label, _, _ in lines))
     value_width = max(8, *(len(value) + 1 for _, value, _ in lines))

@@ -62,9 +62,10 @@ class Statement(NamedTuple):
 
 
 def statements(findings: list[dict[str, Any]]) -> list[Statement]:
-    """The answer, and then each primary finding with its signal's further tests, or else the headlines."""
+    """Any warnings, the answer, and each primary finding with its signal's further tests, or else the headlines."""
     by_id = {each["id"]: each for each in findings}
-    said = [Statement("", by_id["answer"]["summary"], [])] if "answer" in by_id else []
+    said = [Statement("warning", each["summary"], []) for each in findings if each.get("warning")]
+    said += [Statement("", by_id["answer"]["summary"], [])] if "answer" in by_id else []
     for finding in [each for each in findings if each["primary"]] or [
         each for each in findings if each.get("headline")
     ]:

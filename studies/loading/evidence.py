@@ -12,6 +12,7 @@ from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED, plugin_metric
+from ...reports.analysis.behaviour.soundness import checked
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
@@ -124,7 +125,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
         looks=stored.manifest["looks"],
         **more,
     )
-    return with_sites_by_depth(found, stored.runs_of(part))
+    return checked(with_sites_by_depth(found, stored.runs_of(part)))
 
 
 def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:
@@ -162,4 +163,7 @@ def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, 
         planned_steps=spec.train["steps"] if "stopped_at" in record else None,
         added_steps=record.get("added_steps", ()),
         has_model=ALWAYS_MEASURED in run.probes,
+        trained_elsewhere=is_external(spec.model),
+        first_step=min(run.probes.get(ALWAYS_MEASURED, {}).get("steps", ()), default=0),
+        weights={int(step): digest for step, digest in record.get("weights", {}).items()},
     )

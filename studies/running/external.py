@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -19,7 +20,6 @@ from ...core.plugins.plugin import blaming, short_traceback
 from ...core.records.runs import MAIN, Look
 from ...models.own.user_model import UserModel
 from ...models.training.schedule import MAX_CHECKPOINTS, TrainOptions
-from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import DivergedError
 from ..loading.results import Results, publish
 from ..planning.plan import Plan, check_primary, checked_signals
@@ -48,7 +48,6 @@ Models = Mapping[int, Any]
 """By step: a hooked model, or a function that loads one."""
 Checkpoints = Mapping[int, Models]
 
-CLEAR_OF_FLOOR = 0.1  # in training accuracy; a trained model that scores less has not seen these examples
 KEYS = ("task", "probes", "probe", "primary", "train", "looks")
 TRAIN_KEYS = ("keep", "cooldown")
 NOTE = (
@@ -94,14 +93,11 @@ def analyse(
                 if twin := next((each for each in runs if each.weights == run.weights), None):
                     raise InputError(f"checkpoints: {run.name} has the weights of {twin.name}; give each run its own")
                 runs.append(run)
-        notes = [NOTE, *filter(None, (run.misfit() for run in runs))]
-        for note in notes[1:]:
-            console.print(note)
         name = folder.path.name if isinstance(study, Mapping) else study_name(study)
         listed = [PlannedRun(run.spec, {}, study_requests(resolved)) for run in runs]
         earlier = _replaced_runs(folder)
         looks = max(read_manifest(folder)["looks"] if earlier else [], written_looks, key=len)
-        planned = Plan(name, resolved, listed, None, [], remarks=notes).after(looks)
+        planned = Plan(name, resolved, listed, None, [], remarks=[NOTE]).after(looks)
         if not earlier:
             write_plan(folder, planned)  # which marks a new folder as ours
         for run in runs:
@@ -111,7 +107,10 @@ def analyse(
         for path in {*earlier} - {folder.run(run.spec.id).path for run in planned.runs}:
             shutil.rmtree(path)
         console.print("Writing the report")
-        return publish(folder, Trust(planned.plugins))
+        results = publish(folder, Trust(planned.plugins))
+    for finding in (each for each in results.findings if each.get("warning")):
+        warnings.warn(finding["summary"], stacklevel=3)
+    return results
 
 
 def _checked_regimes(checkpoints: Checkpoints, controls: Mapping[str, Checkpoints]) -> dict[str, Checkpoints]:
@@ -126,8 +125,6 @@ def _checked_regimes(checkpoints: Checkpoints, controls: Mapping[str, Checkpoint
             for what, number, most in (("seed", seed, 2**32 - 1), *(("step", step, 10**8) for step in models)):
                 if not isinstance(number, Integral) or isinstance(number, bool) or not 0 <= int(number) <= most:
                     raise InputError(f"{key}: got the {what} {number!r}; use a whole number from 0 to {most:,}")
-            if 0 not in list(models):
-                raise InputError(f"{key}: seed {seed} has no step 0; add an untrained model, to hold signals against")
             if not 2 <= len(models) <= MAX_CHECKPOINTS:
                 raise InputError(f"{key}: seed {seed} has {len(models)} steps; give from 2 to {MAX_CHECKPOINTS}")
     return by_regime
@@ -168,7 +165,7 @@ class ExternalRun:
         self._requests, self._primary = study_requests(study), study["primary"]
         train = study["train"] | {"steps": self._steps[-1], "checkpoints": self._steps, "tuned": False}
         self._training = parse_options(TrainOptions, train, "train")
-        if absent := set(self._training.stored_steps()) - set(self._steps):
+        if absent := set(self._training.stored_steps()) - {0, *self._steps}:
             raise InputError(f"train.keep: {self.name} has no step {min(absent)}; list only steps that every run has")
         task = create_task(study["task"], seed if task_seed is None else task_seed)
         sections, train = (study["task"], study["model"]), without_newer_defaults(self._training.model_dump())
@@ -196,12 +193,14 @@ class ExternalRun:
             model = self._models[step]
             model = model() if callable(model) and not isinstance(model, torch.nn.Module) else model
         seen = UserModel(model, self._task, where)
-        if not step:
+        if step == self._steps[0]:
             signals = checked_signals(self._requests, seen, self._training)
             check_primary(self._primary if self.spec.regime == MAIN else [], sorted(signals))
             self._sites, self._recorder = seen.sites, recorder_for(self.spec, seen, self._requests)
         if seen.sites != self._sites:
-            raise InputError(f"{where}: its hooks differ from those of step 0; give one kind of model for a run")
+            raise InputError(
+                f"{where}: its hooks differ from those of the first step; give one kind of model for a run"
+            )
         try:
             self._recorder.observe(step, seen)
         except DivergedError:
@@ -211,20 +210,12 @@ class ExternalRun:
             digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
         self.weights.append(digest.hexdigest())
 
-    def misfit(self) -> str | None:
-        """A warning, since a model that was trained on other token ids gives a report that looks like any other."""
-        best = max(row.value for _, row in self._recorder.rows[ALWAYS_MEASURED] if row.metric == "train_accuracy")
-        if self.spec.regime != MAIN or best >= min(self._audit["floor"] + CLEAR_OF_FLOOR, 1):
-            return None
-        return (
-            f"The training accuracy of {self.name} never passes {best:.2f}, where a shortcut scores "
-            f"{self._audit['floor']:.2f}. Was it trained on other tokens, labels or another seed than the task's?"
-        )
-
     def write(self, results: Folder) -> None:
         files = RunFiles(results.run(self.spec.id))
         files.write_json(files.folder.audit_file, self._audit)
         files.write_json(files.folder.words_file, self._words)
-        done = RunRecord(state="done", stored_steps=self._training.stored_steps(), sites=list(self._sites))
+        stored = [step for step in self._training.stored_steps() if step in self._steps]
+        done = RunRecord(state="done", stored_steps=stored, sites=list(self._sites))
+        done["weights"] = dict(zip(map(str, self._steps), self.weights, strict=True))
         done |= {"should_fail": self.spec.regime != MAIN, "probes": write_probes(files, self._recorder, self._requests)}
         files.write_record(self.spec, self._seconds, done)

@@ -53,6 +53,7 @@ class RunRecord(Header, total=False):
     should_fail: bool
     start: StartFacts
     stages: list[StageEntry]
+    weights: dict[str, str]  # of one that was trained elsewhere: a hash of each checkpoint, by step
     # Of one that failed:
     error: str
     diverged: bool

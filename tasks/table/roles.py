@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from ...core.errors import InputError, suggest
 from ...core.options import Choice, FileName, Names, Options
@@ -20,6 +20,9 @@ MAX_LOGITS = 2**26  # rows × labels, which every checkpoint scores
 LIKE_AN_ID = 0.9  # different symbols per row
 TRAIN_WORDS = ("train", "training")
 HELDOUT_WORDS = ("heldout", "holdout", "test", "testing", "val", "valid", "validation", "dev", "eval")
+NEWER_DEFAULTS = {"shared_vocabulary": False, "classes": "shuffled"}
+
+Label = Annotated[str, BeforeValidator(lambda label: str(label) if type(label) in (int, float) else label)]
 
 
 class TableOptions(Options):
@@ -33,11 +36,14 @@ class TableOptions(Options):
     density: Density = 1.0
     allow_leaks: bool = Field(False, description="true (rows may be in both splits) or false")
     shared_vocabulary: bool = Field(False, description="true (a symbol is one token in every column) or false")
+    classes: Literal["shuffled", "sorted"] | list[Label] = Field(
+        "shuffled", description='"shuffled", "sorted", or a list of the labels in the order of the logits'
+    )
 
     @model_serializer(mode="wrap")
     def _as_before(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Some ids hash every option, and were made before there was a shared vocabulary."""
-        return {key: value for key, value in dump(self).items() if key != "shared_vocabulary" or value}
+        """Some ids hash every option, and were made before these existed."""
+        return {key: value for key, value in dump(self).items() if (key, value) not in NEWER_DEFAULTS.items()}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from .sheet import Column, Sheet, name_key, on_lines, quoted, read_sheet
 
 Codes = dict[str, np.ndarray]
 
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 SHOWN = 3  # cases that a message gives the lines of
 KNOWN_QUERIES = 0.9  # the share of a control's queries that must be rows, for a perfect model's score to be given
 
@@ -87,6 +89,23 @@ def _marked_heldout(sheet: Sheet, split: Column) -> np.ndarray:
     return held
 
 
+def _class_numbers(label: Column, order: str | list[str], seed: int) -> np.ndarray:
+    """The logit of each of the column's symbols."""
+    symbols = list(label.symbols)
+    if order == "shuffled":  # as in the built-in tasks: a probe may take the next label for an unrelated one
+        return rng_for(seed, "labels").permutation(len(symbols))
+    if order == "sorted":
+        order = sorted(symbols, key=float if all(map(NUMBER.fullmatch, symbols)) else None)
+    places = {symbol: place for place, symbol in enumerate(order)}
+    faults = [f"{quoted(each)} is no label" for each in places.keys() - set(symbols)]
+    faults += [f"{quoted(each)} is missing" for each in symbols if each not in places]
+    if faults or len(places) < len(order):
+        raise InputError(
+            f"task.classes: {min(faults, default='a label is listed twice')}; list each label of {label} once"
+        )
+    return np.array([places[symbol] for symbol in symbols])
+
+
 class Table(Task):
     """Two inputs, with or without a context, make a composite task. By default each column has its own tokens.
 
@@ -115,9 +134,8 @@ class Table(Task):
         self.n_tokens, self.n_classes = len(self._token_names), len(roles.label.symbols)
         self.readout = len(self.alphabets) - 1
         self.symbols = {name: tuple(column.symbols) for name, column in layout.columns.items()}
-        # Labels are numbered at random, as in the built-in tasks: a probe may take the next one for an unrelated one.
         # With a split of its own, the table is the same task for every seed, so one model fits them all.
-        numbers = rng_for(0 if roles.split else seed, "labels").permutation(self.n_classes)
+        numbers = _class_numbers(roles.label, options.classes, 0 if roles.split else seed)
         self.classes = tuple(roles.label.symbols[code] for code in numbers.argsort())
 
         self._labels = numbers[roles.label.codes[examples.rows]]

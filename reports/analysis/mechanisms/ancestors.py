@@ -79,8 +79,10 @@ class Ancestors(Analysis):
         controls = {name: each.mean for name, each in rivals.items()}
         details = {"answer": answer, "condition": self.label, "accuracy": accuracy.mean, "controls": controls}
         name = f"ancestors/{'unseen' if unseen else 'seen'}/{node}/{self.label}"
-        verdict = Verdict.VOID if no_room else exceeds(gain, GAIN)
-        return Finding(name, claim, verdict, gain, summary, details, headline=self.featured, bounds=[GAIN])
+        verdict, obstacle = self.against_untrained(Verdict.VOID if no_room else exceeds(gain, GAIN))
+        return Finding(
+            name, claim, verdict, gain, summary, details, headline=self.featured, bounds=[GAIN], obstacle=obstacle
+        )
 
     def _follows(self, node: str) -> Finding:
         shifts, level, label = self._shifts.where(variable=node), _place(node)[0], self.label
@@ -94,6 +96,7 @@ class Ancestors(Analysis):
             if layer_of(site) >= 0  # at the embedding, the edit only mixes tokens
         }
         site, gain, verdict = best_of(gains, MOST)
+        verdict, obstacle = self.against_untrained(verdict)
         answer = f"not scored at level {level}"
         summary = f"No swap of a level-{level} ancestor moves the exact posterior enough to be scored."
         if site is not None:
@@ -108,7 +111,9 @@ class Ancestors(Analysis):
             f"In {label}, swapping a level-{level} direction moves the prediction over halfway, beyond its controls."
         )
         details = {"answer": answer, "condition": label, "site": site}
-        return Finding(f"ancestors/swap/{node}/{label}", claim, verdict, gain, summary, details, bounds=[MOST])
+        return Finding(
+            f"ancestors/swap/{node}/{label}", claim, verdict, gain, summary, details, bounds=[MOST], obstacle=obstacle
+        )
 
     def by_level(self, column: str) -> list[list[float]]:
         """One column of the table, as the levels of the tree."""

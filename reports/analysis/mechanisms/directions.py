@@ -123,7 +123,7 @@ class Directions(Analysis):
         for slot, [(_, value), *_] in groupby(hidden, key=itemgetter(0)):
             name = f"directions/class_means/{EMBEDDING}/{slot}"
             steps = run.arrays.steps(name)
-            moments = {"untrained": 0, "trained, never flipped": -1}
+            moments = {"first checkpoint" if run.first_step else "untrained": 0, "trained, never flipped": -1}
             if flip:
                 moments = {"before the flip": int(np.searchsorted(steps, flip)) - 1, "after the flip": -1}
             for moment, index in moments.items():

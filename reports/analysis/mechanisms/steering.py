@@ -85,6 +85,7 @@ class Steering(Analysis):
         if is_context := variable == "context":  # its two values differ along one line; pairs of symbols do not
             single, vectors = vectors | single, {}
         best, gain, verdict = best_of(single, MOST)
+        verdict, obstacle = self.against_untrained(verdict)
         label, steered, details = self.label, the(variable, self.first), {}
         answer = summary = f"In {label}, no single direction was tried."
         if best is not None:
@@ -111,7 +112,15 @@ class Steering(Analysis):
         claim = f"In {label}, one of the directions tried steers {steered} in most pairs, beyond its controls."
         name, headline = f"steering/{variable}/{label}", is_context and self.featured
         return Finding(
-            name, claim, verdict, gain, summary, details | {"answer": answer}, headline=headline, bounds=[MOST]
+            name,
+            claim,
+            verdict,
+            gain,
+            summary,
+            details | {"answer": answer},
+            headline=headline,
+            bounds=[MOST],
+            obstacle=obstacle,
         )
 
     def sites(self, variable: str) -> list[str]:

@@ -16,7 +16,7 @@ from .precedence import Lead, leads, primary_leads
 
 
 def untrained_level(condition: Condition, signal: Signal) -> Band:
-    curves = condition.signal(signal.name)
+    curves = condition.keep(lambda run: not run.first_step).signal(signal.name)
     return curves.flat(curves.mean[0]) if curves else curves
 
 

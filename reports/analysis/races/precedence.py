@@ -131,9 +131,10 @@ class Lead:
     def void_because(self) -> str | None:
         if self.signal.loss_step is None and any(each.run.bar >= 1 for each in self.races):
             return "a blind guess already scores as well as is possible"
-        if any(each.untrained_passes for each in self.races + self.control_races):
+        if passing := [each.run.first_step for each in self.races + self.control_races if each.untrained_passes]:
             margin = self.signal.kind == "margin"
-            return f"an untrained model already {'passes the bar' if margin else 'scores about as well as is possible'}"
+            model = f"the first checkpoint, at step {min(passing):,}," if min(passing) else "an untrained model"
+            return f"{model} already {'passes the bar' if margin else 'scores about as well as is possible'}"
         passed = [each.run.regime for each in self.control_races if each.outcome is not Outcome.NEITHER]
         return f"a {passed[0]} model passes the bar too" if passed else None
 
@@ -142,6 +143,8 @@ class Lead:
         """Why no interval could decide it, and the same as a clause."""
         if not self.flipped:
             return Reason.NO_FLIP, "the model flipped in no run"
+        if self.signal.kind == "scale" and any(each.run.first_step for each in self.races):
+            return Reason.NO_UNTRAINED, "its bar lies halfway from the untrained model, which is missing"
         if any(each.model_flipped and each.model_flip is None for each in self.races):
             return Reason.COARSE_CHECKPOINTS, "it was measured at too few checkpoints to place every flip"
         if self.timed and describe(self.timed[0].run.point) in self.coarse:
@@ -250,7 +253,8 @@ class Lead:
         if self.unmeasured:
             text += f" It was not measured in {count(self.unmeasured, 'other run')}."
         if not self.control_races:
-            text += " No run of a control regime measured it, so only the untrained model checks this signal."
+            check = "and without step 0 no" if any(each.run.first_step for each in self.races) else "so only the"
+            text += f" No run of a control regime measured it, {check} untrained model checks this signal."
         return text + self.caveat()
 
     def finding(self) -> Finding:

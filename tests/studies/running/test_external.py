@@ -2,13 +2,12 @@
 
 import gc
 import weakref
-from functools import cache, partial
+from functools import partial
 
 import pytest
 import torch
+from planted import STUDY, Planted, planted, task_of
 from torch import nn
-from transformer_lens.hook_points import HookPoint
-from transformer_lens.HookedRootModule import HookedRootModule
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
@@ -16,36 +15,6 @@ from reachlens import probes, studies, tasks
 from reachlens.studies import InputError
 
 pytestmark = pytest.mark.usefixtures("no_figures")
-SECTION = {"n_a": 15, "n_b": 15, "modulus": 5}
-STUDY = {"task": {"name": "fixed"} | SECTION, "primary": ["retrieval_margin@embedding"]}
-STEPS = range(0, 101, 10)
-task_of = cache(partial(tasks.create, "fixed", **SECTION))
-
-
-class Planted(HookedRootModule):
-    """It has no config and hooks of its own naming. Its geometry and its answers are right or random, as told."""
-
-    def __init__(self, task, organised, answers, seed=0):
-        super().__init__()
-        generator = torch.Generator().manual_seed(seed)
-        self.table = nn.Parameter(torch.randn(task.n_tokens, 32, generator=generator))
-        self.logits = torch.zeros(*[task.n_tokens] * 3, task.n_classes)
-        for slot in task.constituents if organised else ():
-            (hidden,) = slot.hidden.values()
-            self.table.data[task.alphabets[slot.position]] = 9 * torch.eye(32)[hidden]
-        for split in (task.train, task.heldout)[: 1 + answers]:
-            self.logits[(*split.tokens.T, split.labels)] = 5
-        self.hook_symbols, self.hook_pooled, self.hook_count = HookPoint(), HookPoint(), HookPoint()
-        self.setup()
-
-    def forward(self, tokens):
-        self.hook_count(self.hook_pooled(self.hook_symbols(self.table[tokens]).sum(1)).sum())
-        return self.logits[tuple(tokens.T)]
-
-
-def planted(seed, organised_at=20, answers_at=70, task=None):
-    task = task or task_of(seed)
-    return {step: partial(Planted, task, step >= organised_at, step >= answers_at, seed + step) for step in STEPS}
 
 
 def value(rows, metric, site=None):
@@ -90,7 +59,7 @@ def test_a_hooked_root_module_is_read_at_its_own_hooks():
 
 def test_checkpoints_go_through_probes_precedence_and_report(tmp_path, cli):
     checkpoints = {seed: planted(seed, 20 + 10 * (seed == 1)) for seed in range(3)}
-    controls = {"random-labels": {0: planted(0, 999, 999, tasks.random_labels(task_of(0)))}}
+    controls = {"random-labels": {0: planted(5, 999, 999, tasks.random_labels(task_of(0)))}}
     results = studies.analyse(STUDY, checkpoints, tmp_path / "out", controls=controls, quiet=True)
     finding = results.findings[0]
     assert (finding["id"], finding["verdict"]) == ("precedence/retrieval_margin@embedding", "precedes")
@@ -110,7 +79,7 @@ def test_checkpoints_go_through_probes_precedence_and_report(tmp_path, cli):
     assert cli("probe", results.path, "patching").exit_code == 2
     assert cli("run", "quickstart", "--out", results.path).exit_code == 2
 
-    controls = {"no decay": {0: planted(0, 30, 999)}}
+    controls = {"no decay": {0: planted(5, 30, 999, task_of(0))}}
     again = studies.analyse(results.path / "study.toml", checkpoints, results.path, controls=controls, quiet=True)
     assert again.findings[0]["verdict"] == "void"
     assert {path.name for path in (again.path / "runs").iterdir()} == {run.id for run in again.runs}
@@ -132,17 +101,10 @@ def test_one_model_is_held_at_a_time_and_runs_can_share_a_split(tmp_path):
     assert [(run.seed, run.task.seed) for run in results.runs] == [(0, 7), (1, 7)]
 
 
-def test_models_that_do_not_fit_the_task_are_pointed_out(tmp_path):
-    checkpoints = {0: {step: planted(1)[step] for step in (0, 100)}}
-    results = studies.analyse(STUDY | {"probes": []}, checkpoints, tmp_path, quiet=True)
-    assert "other tokens, labels or another seed" in results.report_path.read_text()
-
-
 @pytest.mark.parametrize(
     ("study", "checkpoints", "message"),
     [
         (STUDY, [1, 2], "checkpoints: .*{seed: {step: model}}"),
-        (STUDY, {0: {10: None, 20: None}}, "seed 0 has no step 0"),
         (STUDY, {0: {0: None, "10": None}}, "the step '10'"),
         (STUDY, {0: {0: "model.pt", 1: "model.pt"}}, "seed 0, step 0: a str is no torch.nn.Module"),
         (STUDY, {0: {0: lambda: 1 / 0, 1: None}}, "seed 0, step 0: ZeroDivisionError"),
