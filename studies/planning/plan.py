@@ -72,7 +72,7 @@ class Plan:
                 notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
             if run.spec.train["compile"] and (run.untuned_because or not tuned):
                 notes.add("train.compile has no effect on the plain path.")
-            if run.spec.train["optimizer"] in ("adam", "sgd") and run.spec.train["weight_decay"] == USUAL_DECAY:
+            if run.spec.train.get("optimizer") in ("adam", "sgd") and run.spec.train["weight_decay"] == USUAL_DECAY:
                 notes.add(
                     f"Adam and SGD add the weight decay to the gradient, where the default of {USUAL_DECAY} "
                     "is strong enough to stop most learning; set train.weight_decay."
