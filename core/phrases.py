@@ -1,4 +1,4 @@
-"""Counts and lists in plain English."""
+"""Counts, lists and durations in plain English."""
 
 from collections.abc import Iterable
 
@@ -10,3 +10,9 @@ def count(number: int, noun: str) -> str:
 def listed(words: Iterable[str]) -> str:
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

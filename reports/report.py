@@ -6,6 +6,7 @@ from typing import Any
 from .analysis import Evidence
 from .analysis.words.numbers import Cell, TableRow
 from .contents import CLOSING, FOR_EACH_PART, OPENING, PROBES
+from .page.behaviour import unfinished
 from .page.behaviour.parts import within_part
 from .page.behaviour.soundness import with_warnings
 from .page.races.answer import with_first_screen
@@ -23,6 +24,8 @@ class Report:
             sections += [within_part(name, section) for section in found if section]
         sections += [section for topic in CLOSING if (section := topic.section(evidence))]
         self._name, self.sections = evidence.name, with_warnings(evidence, with_first_screen(evidence, sections))
+        if so_far := unfinished.section(evidence):
+            self.sections.insert(1, so_far)
 
     def findings(self) -> list[dict[str, Any]]:
         return [finding.as_json() for section in self.sections for finding in section.findings]

@@ -12,16 +12,31 @@ if TYPE_CHECKING:
     from .loading.comparing import compare
     from .loading.export import export
     from .loading.results import Results, Run, load, report
+    from .loading.status import status
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
 
-__all__ = ["InputError", "Results", "Run", "analyse", "compare", "estimate", "export", "load", "probe", "report", "run"]
+__all__ = [
+    "InputError",
+    "Results",
+    "Run",
+    "analyse",
+    "compare",
+    "estimate",
+    "export",
+    "load",
+    "probe",
+    "report",
+    "run",
+    "status",
+]
 
 _HOMES = {
     ".loading.comparing": ("compare",),
     ".loading.export": ("export",),
     ".loading.results": ("Results", "Run", "load", "report"),
+    ".loading.status": ("status",),
     ".running.estimating": ("estimate",),
     ".running.external": ("analyse",),
     ".running.runner": ("probe", "run"),

@@ -170,7 +170,7 @@ def snapshot():
     """Each file under a folder, with its content and the time it was written."""
 
     def take(folder):
-        files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+        files = [path for path in folder.rglob("*") if path.is_file() and not path.name.endswith(".lock")]
         return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
     return take

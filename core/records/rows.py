@@ -35,3 +35,10 @@ def rows_frame(probe: str, rows: Sequence[Row]) -> pd.DataFrame:
     kinds |= {name: DTYPES.get(pd.api.types.infer_dtype(values), "float64") for name, values in given.items()}
     frame = frame.assign(**given)[list(kinds)].astype(kinds)
     return frame.astype({name: "category" for name, kind in kinds.items() if kind == "str"})
+
+
+def steps_frame(probe: str, rows: Sequence[tuple[int, Row]]) -> pd.DataFrame:
+    """The same, of rows that each come with their step."""
+    frame = rows_frame(str(probe), [row for _, row in rows])
+    frame.insert(0, "step", [step for step, _ in rows])
+    return frame

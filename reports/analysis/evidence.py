@@ -126,6 +126,16 @@ class RunEvidence:
         return ", ".join(filter(None, [self.task["name"], describe(self.point, "task.name", without)]))
 
 
+class CurvesSoFar(NamedTuple):
+    """All that a report is told of an unfinished run's measurements."""
+
+    planned_steps: int | None
+    bar: float
+    accuracy: Curve
+    train_accuracy: Curve
+    signals: Mapping[Signal, Curve]
+
+
 class Missing(NamedTuple):
     """A run that failed or has not finished."""
 
@@ -135,6 +145,7 @@ class Missing(NamedTuple):
     point: Mapping[str, Any]
     state: str
     error: str | None
+    so_far: CurvesSoFar | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,9 +237,13 @@ class Evidence:
         raise UndeclaredError(f"{f'the probe {probe} does not declare' if probe else 'no probe declares'} {name!r}")
 
     def curve(self, run: RunEvidence, series: Series) -> Curve | None:
+        return self.curves(series).get(run.id)
+
+    def curves(self, series: Series) -> Mapping[str, Curve]:
+        """By run id."""
         if series not in self._curves:
             self._curves[series] = self._select(series)
-        return self._curves[series].get(run.id)
+        return self._curves[series]
 
     def final(self, run: RunEvidence, series: Series = ACCURACY, checkpoint: int = -1) -> float:
         """The value at the last checkpoint, or at another, of which 0 is untrained. NaN where the run lacks it."""

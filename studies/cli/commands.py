@@ -129,8 +129,20 @@ def probe(
 
 
 @app.command()
+def status(
+    directory: Directory,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every run and every signal.")] = False,
+) -> None:
+    """Print each run's step, accuracy and signals, even while it trains."""
+    with _one_line_errors():
+        from .status import status_text
+
+        typer.echo(status_text(directory, as_json=as_json))
+
+
+@app.command()
 def report(directory: Directory) -> None:
-    """Write the report again from the measurements."""
+    """Write the report again from the measurements so far."""
     with _one_line_errors():
         results = studies.report(directory)
     _print_results(results)
@@ -210,7 +222,9 @@ def _print_results(results: "studies.Results") -> None:
     for failed in results.failed:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
-        typer.echo(f"unfinished: {count(len(results.pending), 'run')}; run the study again to finish", err=True)
+        is_live = "training" in results._stored.states.values()
+        mend = "training goes on, and no verdict includes them" if is_live else "run the study again to finish"
+        typer.echo(f"unfinished: {count(len(results.pending), 'run')}; {mend}", err=True)
     for note in lacking_probes(results._stored):
         typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")

@@ -11,12 +11,13 @@ from ...core.phrases import count, listed
 from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
-from ...probes.catalogue import DECLARED, plugin_metric
+from ...probes.catalogue import DECLARED
 from ...reports.analysis.behaviour.soundness import checked
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
 from .module_sites import with_sites_by_depth
+from .status import curves_so_far, declared_metrics
 from .stored import StoredRun, StoredStudy
 
 TRAINING_WORDS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "muon": "Muon (AdamW outside the hidden matrices)"}
@@ -91,6 +92,15 @@ def _plugin_notes(stored: StoredStudy) -> list[str]:
     return [f"This folder does not hold the code of {listed(named)}. {mend}"] if named else []
 
 
+def _missing(stored: StoredStudy) -> list[Missing]:
+    curves, missing = curves_so_far(stored) if stored.unfinished else {}, []
+    for entry in stored.failed + stored.pending:
+        name, state = entry["id"], stored.states[entry["id"]]
+        error = entry["error"] if state == "failed" else None
+        missing.append(Missing(name, entry["seed"], entry["regime"], entry["point"], state, error, curves.get(name)))
+    return missing
+
+
 def evidence(stored: StoredStudy) -> Evidence:
     manifest, amounts = stored.manifest, stored.manifest.get("part_amounts", {})
     notes = budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored)
@@ -98,10 +108,7 @@ def evidence(stored: StoredStudy) -> Evidence:
         stored,
         None,
         amount=manifest["amount"],
-        missing=[
-            Missing(entry["id"], entry["seed"], entry["regime"], entry["point"], entry["state"], entry["error"])
-            for entry in stored.failed + stored.pending
-        ],
+        missing=_missing(stored),
         study=study_toml(stored.study),
         commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
@@ -112,15 +119,14 @@ def evidence(stored: StoredStudy) -> Evidence:
 
 def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
-    own = rows[~rows.probe.isin(DECLARED)].groupby("probe", observed=True).metric.unique()
-    declared = DECLARED | {probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()}
+    declared = declared_metrics(rows)
     found = Evidence(
         name=part or stored.manifest["name"],
         measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
         runs=[_run_evidence(run, points[run.spec.id], declared) for run in stored.runs_of(part)],
         primary=stored.study["primary"],
         declared=declared,
-        own_probes=list(own.index),
+        own_probes=[probe for probe in declared if probe not in DECLARED],
         scorecard=stored.study.get("scorecard", False),
         looks=stored.manifest["looks"],
         **more,

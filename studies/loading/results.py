@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import shutil
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from itertools import product
 from os import PathLike
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from filelock import Timeout
 
 from ...core.errors import InputError, suggest
 from ...core.records.audit import Audit
@@ -19,7 +22,7 @@ from ...reports.analysis.evidence import Evidence
 from ..planning.spec import study_toml
 from ..source.plugins import Trust
 from ..store.files import DRAFTS, reading, write_file, write_json
-from ..store.folder import Folder
+from ..store.folder import BusyError, Folder
 from ..store.manifest import read_manifest, write_manifest
 from .display import Findings, results_html, run_html
 from .evidence import evidence
@@ -48,15 +51,21 @@ class Results:
 
     @cached_property
     def measurements(self) -> pd.DataFrame:
-        """A row per aggregate, with a column for each swept key."""
-        return self._stored.measurements
+        """A row per aggregate, with a column for each swept key.
+
+        While there are unfinished runs with rows, those come last, and a column `finished` tells them apart.
+        """
+        stored = self._stored
+        if not any(run.probes for run in stored.unfinished):
+            return stored.measurements
+        rows = stored.table([*stored.runs, *stored.unfinished])
+        return rows.assign(finished=rows["run"].isin([run.id for run in self.runs]))
 
     @cached_property
     def findings(self) -> list[dict[str, Any]]:
         """What findings.json holds: `id`, `claim`, `verdict`, `estimate`, `interval`, `seeds` and more."""
-        if (file := self._stored.folder.findings_file).exists():
-            with reading(file):
-                return Findings(json.loads(file.read_bytes()))
+        with reading(self._stored.folder.findings_file) as file, suppress(FileNotFoundError):
+            return Findings(json.loads(file.read_bytes()))
         from ...reports.report import Report
 
         return Findings(Report(self._evidence()).findings())
@@ -75,11 +84,13 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Results:
     Example:
         >>> studies.load("results/quickstart").findings  # doctest: +SKIP
     """
-    return Results(StoredStudy(Folder(path), Trust(all=trust)))
+    return Results(StoredStudy(Folder(path), Trust(all=trust), unfinished=True))
 
 
 def report(path: str | PathLike[str]) -> Results:
     """Write a folder's table, findings and report again, from its stored measurements.
+
+    While another command writes to the folder, only the report is written, with the unfinished runs' curves so far.
 
     Args:
         path: The results folder.
@@ -89,15 +100,41 @@ def report(path: str | PathLike[str]) -> Results:
     """
     folder = Folder(path)
     read_manifest(folder)  # which refuses another folder before a lock is left in it
-    with folder.exclusively():
+    with ExitStack() as held:
+        try:
+            held.enter_context(folder.exclusively())
+        except BusyError:
+            return _report_so_far(folder)
         return publish(folder)
+
+
+def _report_so_far(folder: Folder) -> Results:
+    """Drawn before the page's lock is taken, so that the writer does not wait for that. The writer's page wins."""
+    from ...reports.report import Report
+
+    stored = StoredStudy(folder, unfinished=True)
+    written, results = Report(evidence(stored)), Results(stored)
+    files = list(written.files())
+    with suppress(Timeout), folder.page_lock().acquire(blocking=False):
+        if not folder.findings_file.exists():
+            _write_page(folder, files)
+    results.findings = Findings(written.findings())
+    return results
+
+
+def _write_page(folder: Folder, files: Iterable[tuple[str, bytes | str]]) -> None:
+    drawn_before = set(folder.figures())
+    for name, content in files:
+        write_file(folder.path / name, content)
+    for stem, kind in product(drawn_before - set(folder.figures()), ("svg", "pdf")):
+        (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
 
 
 def publish(folder: Folder, trust: Trust | None = None) -> Results:
     """The caller holds the folder's lock."""
     from ...reports.report import Report
 
-    stored = StoredStudy(folder, trust)
+    stored = StoredStudy(folder, trust, unfinished=True)
     table = stored.measurements.to_parquet(index=False)  # first, so that damaged rows cost no findings
     folder.findings_file.unlink(missing_ok=True)
     write_manifest(folder, stored.manifest)
@@ -105,16 +142,13 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
         write_file(folder.study_file, study_toml(stored.study))
     write_file(folder.path / "measurements.parquet", table)
     written = Report(evidence(stored))
-    for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):
-        draft.unlink()
     shutil.rmtree(folder.progress, ignore_errors=True)
-    drawn_before = set(folder.figures())
-    for name, content in written.files():
-        write_file(folder.path / name, content)
-    for stem, kind in product(drawn_before - set(folder.figures()), ("svg", "pdf")):
-        (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
-    write_json(folder.path / "estimates.json", written.estimates())
-    write_json(folder.findings_file, written.findings())
+    with folder.page_lock():
+        for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):
+            draft.unlink()
+        _write_page(folder, written.files())
+        write_json(folder.path / "estimates.json", written.estimates())
+        write_json(folder.findings_file, written.findings())
     return Results(stored)
 
 

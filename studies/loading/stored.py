@@ -1,6 +1,7 @@
 """A results folder as its files now stand. `Results` and `Run` are what a user sees of it."""
 
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +14,15 @@ import pyarrow.parquet as pq
 from safetensors import safe_open
 
 from ...core.errors import InputError
+from ...core.records.measures import Signal
+from ...core.records.rows import steps_frame
 from ...probes import ALWAYS_MEASURED
 from ..planning.spec import ResolvedStudy, RunSpec, is_external
 from ..source.plugins import Trust
 from ..source.reading import PART
 from ..source.task_files import FILE_OPTION, present_path
 from ..store.folder import Folder, RunFolder
+from ..store.journal import SoFar, is_being_written, read_rows
 from ..store.manifest import read_manifest, with_records
 from ..store.records import ProbeEntry, RunRecord
 from ..store.run_files import RunFiles
@@ -61,45 +65,96 @@ class Arrays(Mapping[str, np.ndarray]):
         return f"Arrays({list(self)})"
 
 
-class StoredRun:
-    """A finished run."""
+class MeasuredRun(ABC):
+    """A run that has rows."""
 
-    def __init__(self, folder: RunFolder, record: RunRecord, point: dict[str, Any]) -> None:
-        self.folder, self.record, self.point = folder, record, point
-        self.spec, self.probes = RunSpec(**record["spec"]), record["probes"]
-        self.files = RunFiles(folder, record.get("files"))
-        self.arrays = Arrays(self.files, self.probes)
+    def __init__(self, spec: dict[str, Any], probes: dict[str, ProbeEntry], point: dict[str, Any]) -> None:
+        self.spec, self.probes, self.point = RunSpec(**spec), probes, point
 
-    def rows(self, probe: str) -> pa.Table:
-        with self.files.reading(self.folder.rows(probe)) as path:
-            return pq.read_table(path)
+    @abstractmethod
+    def rows(self, probe: str) -> pa.Table: ...
 
     def setting(self, key: str) -> Any:
         """Its value of a key that another part may be the one to sweep. None where it has no such setting."""
         section, _, option = key.partition(".")
         return self.point.get(key, getattr(self.spec, section, {}).get(option))
 
+    def signals(self) -> list[Signal]:
+        return [Signal(**each) for held in self.probes.values() for each in held["signals"]]
+
+    @property
+    def planned_steps(self) -> int | None:
+        """Over all its stages. Nobody has said how long a loop elsewhere will go on."""
+        if is_external(self.spec.model):
+            return None
+        train = self.spec.train
+        later = {key.partition(".")[0] for key in train if key.startswith("stage")}
+        return int(train["steps"] + sum(train.get(f"{stage}.steps", train["steps"]) for stage in later))
+
+
+class StoredRun(MeasuredRun):
+    """A finished run."""
+
+    def __init__(self, folder: RunFolder, record: RunRecord, point: dict[str, Any]) -> None:
+        super().__init__(record["spec"], record["probes"], point)
+        self.folder, self.record, self.files = folder, record, RunFiles(folder, record.get("files"))
+        self.arrays = Arrays(self.files, self.probes)
+
+    def rows(self, probe: str) -> pa.Table:
+        with self.files.reading(self.folder.rows(probe)) as path:
+            return pq.read_table(path)
+
+
+class UnfinishedRun(MeasuredRun):
+    """What its journal held when it was read."""
+
+    def __init__(self, so_far: SoFar, probes: dict[str, ProbeEntry], point: dict[str, Any]) -> None:
+        begun = {name for entry in so_far.entries for name, rows in entry.rows.items() if rows}
+        super().__init__(so_far.heading["spec"], {name: probes[name] for name in probes if name in begun}, point)
+        self._so_far, self.bar, self.written_at = so_far, so_far.heading["bar"], so_far.written_at
+
+    def rows(self, probe: str) -> pa.Table:
+        return pa.Table.from_pandas(steps_frame(probe, self._so_far.rows(probe)), preserve_index=False)
+
+
+def _state(record: RunRecord, is_live: bool | None, is_begun: bool) -> str:
+    if record["state"] == "done" or (record["state"] == "failed" and not is_live):
+        return record["state"]
+    if not (is_live or is_begun):
+        return "waiting"
+    return {True: "training", False: "stopped", None: "unfinished"}[is_live]
+
 
 class StoredStudy:
-    def __init__(self, folder: Folder, trust: Trust | None = None) -> None:
+    """`runs` and `measurements` are the finished runs' alone. With `unfinished`, the others' journals are read too."""
+
+    def __init__(self, folder: Folder, trust: Trust | None = None, *, unfinished: bool = False) -> None:
         self.folder, self._trust = folder, trust or Trust()
         manifest = read_manifest(folder)
         self.study, self.plugins = manifest["study"], manifest.get("plugins", {})
-        records = [self._current(folder.run(entry["id"]).record()) for entry in manifest["runs"]]
+        self.runs: list[StoredRun] = []
+        self.unfinished: list[UnfinishedRun] = []
+        self.states: dict[str, str] = {}
+        """By run id: waiting, training, stopped, done or failed."""
+        records = []
+        for entry in manifest["runs"]:
+            run = folder.run(entry["id"])
+            # In this order, since a run that ends writes its record, and only then closes and removes its journal.
+            so_far, is_live, record = read_rows(run) if unfinished else None, is_being_written(run), run.record()
+            records.append(record := record | {"probes": self._current(record["probes"])})
+            self.states[entry["id"]] = _state(record, is_live, bool(so_far) or run.resume_file.exists())
+            if record["state"] == "done":
+                self.runs.append(StoredRun(run, record, entry["point"]))
+            elif so_far:
+                self.unfinished.append(UnfinishedRun(so_far, self._current(so_far.heading["probes"]), entry["point"]))
         self.manifest = with_records(manifest, records)
-        self.runs = [
-            StoredRun(folder.run(entry["id"]), record, entry["point"])
-            for entry, record in zip(manifest["runs"], records, strict=True)
-            if record["state"] == "done"
-        ]
         self.failed = [entry for entry in self.manifest["runs"] if entry["state"] == "failed"]
         self.pending = [entry for entry in self.manifest["runs"] if entry["state"] == "pending"]
 
-    def _current(self, record: RunRecord) -> RunRecord:
+    def _current(self, held: dict[str, ProbeEntry]) -> dict[str, ProbeEntry]:
         """Less what an earlier version of a probe measured."""
-        held, now = record["probes"], {name: plugin["digest"] for name, plugin in self.plugins.items()}
-        kept = {name: entry for name, entry in held.items() if name not in now or entry.get("digest") == now[name]}
-        return record | {"probes": kept}
+        now = {name: plugin["digest"] for name, plugin in self.plugins.items()}
+        return {name: entry for name, entry in held.items() if name not in now or entry.get("digest") == now[name]}
 
     def buildable(self, spec: RunSpec, *, task_only: bool = False) -> RunSpec:
         """A stored run's spec as it can be built now: with its plug-ins, if they are trusted, and its file found."""
@@ -120,18 +175,21 @@ class StoredStudy:
 
     @cached_property
     def measurements(self) -> pd.DataFrame:
+        return self.table(self.runs)
+
+    def table(self, measured: Sequence[MeasuredRun]) -> pd.DataFrame:
         parts = self.study.get(PART, {})
         swept = list(dict.fromkeys(key for each in (self.study, *parts.values()) for key in each["sweep"]))
         swept = [PART, *swept] if parts else swept
-        owners = [place for place, run in enumerate(self.runs) for _ in run.probes]
-        tables = [run.rows(probe) for run in self.runs for probe in sorted(run.probes)]
+        owners = [place for place, run in enumerate(measured) for _ in run.probes]
+        tables = [run.rows(probe) for run in measured for probe in sorted(run.probes)]
         if not tables:
             return pd.DataFrame(columns=COLUMNS + swept)
         table = pa.concat_tables(tables, promote_options="permissive")
         further = [name for name in table.column_names if name not in COLUMNS]
         whole = [name for name in further if pa.types.is_integer(table[name].type)]
         rows = table.to_pandas().astype(dict.fromkeys(whole, "Int64"))
-        runs = pd.DataFrame([run.spec.columns | {key: run.setting(key) for key in swept} for run in self.runs])
+        runs = pd.DataFrame([run.spec.columns | {key: run.setting(key) for key in swept} for run in measured])
         with_gaps = [key for key in runs.select_dtypes(float) if runs[key].hasnans]
         runs = runs.assign(**{key: runs[key].convert_dtypes() for key in with_gaps})
         # A key such as model.d_mlp can mix numbers and words, which no column type holds.

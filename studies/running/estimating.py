@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...core.phrases import duration
 from ...core.plugins.plugin import short_traceback
 from ...models.training.trainer import Trainer, keep_freed_memory, one_thread
 from ...probes import ALWAYS_MEASURED
@@ -31,7 +32,6 @@ from .footprint import checkpoint_bytes
 from .looking import later_looks, schedule
 from .runner import check_counts, plan_into, to_train
 from .stacking import stack_key, stacks, with_work
-from .workers import duration
 
 TIMING_SECONDS = 0.5
 SLOW_PROBE_SECONDS = 5.0

@@ -1,15 +1,17 @@
 """A worker's job, which stores what it measures. It locks its runs and skips what is done, so it can be repeated."""
 
+import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import torch
 from safetensors.torch import save
 
 from ...core.errors import InputError
 from ...core.plugins.plugin import digest_of
-from ...core.records.rows import rows_frame
+from ...core.records.rows import steps_frame
 from ...models.training.trainer import keep_freed_memory, one_thread
 from ...probes.recorder import AtWeights, Recorder
 from ..planning.probe_requests import ProbeRequest, recorder_for
@@ -19,6 +21,12 @@ from ..store.files import write_file
 from ..store.folder import Folder
 from ..store.records import ProbeEntry
 from ..store.run_files import RunFiles
+
+
+class JobProgress(NamedTuple):
+    share: float
+    accuracies: Sequence[tuple[str, float]] = ()
+    """The regime and the latest held-out accuracy of each run that it is training."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +54,13 @@ class Job:
         """What it needs that is not made yet, and that other jobs may need too. The earliest of them makes it."""
         return set()
 
-    def show_progress(self, share: float) -> None:
-        write_file(self.folder.progress / self.specs[0].id, str(share), durable=False)
+    def show_progress(self, progress: JobProgress) -> None:
+        write_file(self.folder.progress / self.specs[0].id, json.dumps(progress), durable=False)
 
-    def read_progress(self) -> float:
+    def read_progress(self) -> JobProgress:
         with suppress(OSError, ValueError):  # it has not begun, or a network file system lags behind a rename
-            return float((self.folder.progress / self.specs[0].id).read_text())
-        return 0.0
+            return JobProgress(*json.loads((self.folder.progress / self.specs[0].id).read_bytes()))
+        return JobProgress(0.0)
 
 
 class ProbeJob(Job):
@@ -68,7 +76,7 @@ class ProbeJob(Job):
             recorder = recorder_for(spec, architecture, due, course_of(record))
             for place, step in enumerate(record["stored_steps"], 1):
                 recorder.observe(step, AtWeights(architecture, files.weights(step), execution))
-                self.show_progress(place / len(record["stored_steps"]))
+                self.show_progress(JobProgress(place / len(record["stored_steps"])))
             files.commit(record | {"probes": record["probes"] | write_probes(files, recorder, due)})
 
 
@@ -78,9 +86,7 @@ def write_probes(files: RunFiles, recorder: Recorder, requests: Sequence[ProbeRe
     entries: dict[str, ProbeEntry] = {}
     for name, probe in recorder.probes.items():
         steps = [step for step, _ in recorder.rows[name]]
-        frame = rows_frame(str(name), [row for _, row in recorder.rows[name]])
-        frame.insert(0, "step", steps)
-        files.write(files.folder.rows(name), frame.to_parquet(index=False))
+        files.write(files.folder.rows(name), steps_frame(name, recorder.rows[name]).to_parquet(index=False))
         arrays = {key: by_step for (owner, key), by_step in recorder.arrays.items() if owner == name}
         stacked = {key: torch.stack(list(by_step.values())) for key, by_step in arrays.items()}
         files.write(files.folder.arrays(name), save(stacked))

@@ -28,7 +28,7 @@ from ..store.records import RunRecord, StageEntry
 from ..store.run_files import RunFiles
 from ..store.training_state import FirstStage, ResumeState, claiming, load_resume_state
 from .flip_watch import FlipWatch
-from .jobs import Job, write_probes
+from .jobs import Job, JobProgress, write_probes
 
 SAVE_EVERY_SECONDS = 30.0
 
@@ -107,6 +107,13 @@ class TrainingRun:
     @cached_property
     def _audit(self) -> Audit:
         return self._spec.true_task().audit()
+
+    @property
+    def latest(self) -> tuple[str, float] | None:
+        """Its regime and its latest held-out accuracy."""
+        rows = (row for _, row in reversed(self._recorder.rows.get(ALWAYS_MEASURED, [])))
+        accuracies = (row.value for row in rows if (row.metric, row.control) == ("heldout_accuracy", "none"))
+        return next(((self._spec.regime, value) for value in accuracies), None)
 
     def _take(self, course: Course) -> None:
         self.course = course
@@ -257,10 +264,10 @@ class _Stack:
                 for row, run in self._alive.items():
                     run.save(self._trainer, row)
                 self._next_save = monotonic() + self._job.save_every
-            if self._is_whole_job:
-                # Training is about two thirds of a typical run's time, and probing the rest.
-                probed = sum(step <= self._done for step in self._measured) / len(self._measured)
-                self._job.show_progress((2 * self._done / max(last, 1) + probed) / 3)
+            # Training is about two thirds of a typical run's time, and probing the rest.
+            probed = sum(step <= self._done for step in self._measured) / len(self._measured)
+            share = (2 * self._done / max(last, 1) + probed) / 3 if self._is_whole_job else 0.0
+            self._job.show_progress(JobProgress(share, [run.latest for run in self._alive.values() if run.latest]))
 
     def _shrink(self) -> None:
         """Go on without the runs that have ended, unless the smaller stack would round otherwise, or compile anew."""

@@ -20,10 +20,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ...core.errors import InputError
+from ...core.phrases import duration
+from ...core.records.runs import MAIN
 from ..store.damage import Say
 from ..store.folder import Folder
 from .capacity import check_machine
-from .jobs import Job
+from .jobs import Job, JobProgress
 
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first worker
@@ -132,16 +134,20 @@ def progress_console(quiet: bool) -> Console:
     return Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
 def _time_left(share: float, since: tuple[float, float] | None) -> str:
     if since is None or share <= since[1]:
         return "estimating the time left"
     return f"about {duration((time.monotonic() - since[0]) * (1 - share) / (share - since[1]))} left"
+
+
+def _accuracies(heard: Sequence[JobProgress]) -> str:
+    """The range over the main runs that are training, or else over the controls, which are meant to stay low."""
+    latest = [each for progress in heard for each in progress.accuracies]
+    main = [value for regime, value in latest if regime == MAIN]
+    if not (values := main or [value for _, value in latest]):
+        return ""
+    ends = dict.fromkeys(f"{end:.2f}" for end in (min(values), max(values)))
+    return f"; {'held-out' if main else 'control'} accuracy {' to '.join(ends)}"
 
 
 def _next_jobs(waiting: Sequence[Job], running: Collection[Job], at_once: int) -> list[Job]:
@@ -175,8 +181,10 @@ def complete(jobs: Sequence[Job], workers: Workers, folder: Folder, console: Con
                 future.result()
                 job = running.pop(future)
                 done_cost, done_runs = done_cost + job.cost, done_runs + len(job.specs)
-            share = (done_cost + sum(job.cost * job.read_progress() for job in running.values())) / total_cost
+            heard = [(job.cost, job.read_progress()) for job in running.values()]
+            share = (done_cost + sum(cost * progress.share for cost, progress in heard)) / total_cost
             line = f"{share:4.0%}  {done_runs} of {total_runs} runs finished, {_time_left(share, since)}"
+            line += _accuracies([progress for _, progress in heard])
             since = since or ((time.monotonic(), share) if share else None)
             display.update(bar, completed=share, description=line)
             if (running or waiting) and not console.is_terminal and time.monotonic() - logged > LOG_EVERY_SECONDS:

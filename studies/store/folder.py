@@ -22,6 +22,10 @@ def _file_name(probe: str) -> str:
     return re.sub(r"[^\w.-]", "-", probe)
 
 
+class BusyError(InputError):
+    """Another command holds the folder's lock."""
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -100,7 +104,11 @@ class Folder:
         try:
             return FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
-            raise InputError(f"{self.path}: another command is writing to it; wait for that to end") from None
+            raise BusyError(f"{self.path}: another command is writing to it; wait for that to end") from None
+
+    def page_lock(self) -> FileLock:
+        """Held while the report's files are written, which a reader may do during another command."""
+        return FileLock(self.path / f".report{LOCK}")
 
     def unchanging(self) -> AbstractContextManager[object]:
         """For a command that only reads. It keeps writers out, unless the folder is read-only and takes no lock."""

@@ -41,6 +41,8 @@ def with_first_screen(evidence: Evidence, sections: Sequence[Section]) -> list[S
 
 def _left_out(evidence: Evidence) -> list[Block]:
     text = f"Left out: {count(len(evidence.missing), 'run')} that failed or did not finish."
+    if evidence.runs and any(run.state != "failed" for run in evidence.missing):
+        text += " Until all have ended, every verdict is provisional: the first runs to finish may not be typical."
     return [Paragraph(text)] if evidence.missing else []
 
 

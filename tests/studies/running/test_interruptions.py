@@ -137,11 +137,13 @@ def test_real_kills_leave_no_process_and_change_no_file(tiny, tiny_file, tmp_pat
         if kind == "command":
             os.killpg(command.process.pid, signal.SIGSTOP)
             second = cli("run", tiny_file, "--out", tmp_path, *options)
+            assert "training" in set(studies.status(tmp_path).state)
             os.killpg(command.process.pid, signal.SIGCONT)
         command.kill(kind, random.Random(0))
         assert (command.end(), command.lines[-1].startswith(last_line)) == (status, True), command.lines
     assert (second.exit_code, "another command is writing" in second.stderr) == (2, True)
 
+    assert {"stopped", "training"} & set(studies.status(tmp_path).state) == {"stopped"}
     assert "unfinished: " in cli("report", tmp_path).stderr
     assert studies.load(tmp_path).pending[-1]["id"] in (tmp_path / "report.md").read_text(encoding="utf-8")
     assert cli("run", tiny_file, "--out", tmp_path, *options).exit_code == 0

@@ -168,7 +168,7 @@ def test_someone_elses_folder_is_refused(name, tiny_file, tmp_path, cli):
 
 def test_a_busy_folder_and_a_newer_format_are_refused(tiny_copy, cli):
     with Folder(tiny_copy).exclusively():
-        assert "another command" in cli("report", tiny_copy).stderr
+        assert "another command" in cli("probe", tiny_copy, "targets").stderr
     manifest = tiny_copy / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     assert "upgrade reachlens" in cli("report", tiny_copy).stderr
