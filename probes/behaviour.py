@@ -7,7 +7,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from ..core.records.audit import MOST_ANSWERS, answer_name
 from ..core.records.measures import TOP_K, gap_examples
+from ..tasks.task import IGNORED, Split, Task
 from .checkpoint import Checkpoint
 from .probe import Measurement, Probe, Row
 from .scores import margin, share_positive
@@ -53,6 +55,48 @@ def outputs_by_example(
     return columns.clamp(-6e4, 6e4).half()
 
 
+def last_tokens(task: Task, split: Split) -> Int[Tensor, "example position"]:
+    """The few that end at each example's own read-out. Before its first stands one that is no token."""
+    if task.n_features:
+        return split.labels.new_empty(len(split), 0)
+    readouts = torch.full_like(split.labels, task.readout) if split.readouts is None else split.readouts
+    places = readouts[:, None] + torch.arange(1 - min(POOLED_POSITIONS, task.readout + 1), 1)
+    return split.tokens.gather(1, places.clamp(min=0)).masked_fill(places < 0, task.n_tokens)
+
+
+def usual_answers(logits: Float[Tensor, "example cls"], labels: Int[Tensor, " example"]) -> Int[Tensor, "cls 4"]:
+    """For each class: the model's usual answer, how often it gives that, how often it is right, and of how many.
+
+    It is the part of a confusion matrix that shows whether the model numbers the classes in another order.
+    """
+    n_classes, answers = logits.shape[1], logits.argmax(1)
+    pairs, counts = (labels * n_classes + answers).unique(return_counts=True)
+    ranked = counts * n_classes + pairs % n_classes
+    best = labels.new_zeros(n_classes).scatter_reduce(0, pairs // n_classes, ranked, "amax")
+    right, examples = (each.bincount(minlength=n_classes) for each in (labels[answers == labels], labels))
+    return torch.column_stack([best % n_classes, best // n_classes, right, examples]).int()
+
+
+def _sequence_rows(checkpoint: Checkpoint) -> list[Row]:
+    """The loss over every scored position, and the accuracy of each example's first answer, its second, and so on."""
+    train, queries, targets = (
+        checkpoint.train.answers,
+        checkpoint.queries.answers,
+        checkpoint.examples.task.heldout.targets,
+    )
+    if train is None or queries is None or targets is None:
+        return []
+    scored = targets != IGNORED
+    margins, losses = (each[: len(targets)][scored] for each in queries)
+    nth = scored.cumsum(1)[scored] - 1
+    accuracies = (nth.bincount((margins > 0).double()) / nth.bincount())[:MOST_ANSWERS].tolist()
+    return [
+        Row("train_sequence_loss", float(train.losses.nanmean())),
+        Row("heldout_sequence_loss", float(losses.mean())),
+        *(Row("answer_accuracy", each, variable=answer_name(number)) for number, each in enumerate(accuracies, 1)),
+    ]
+
+
 class Behaviour(Probe):
     """Accuracy, loss and logit margin. It is measured at every checkpoint of every run that has a model."""
 
@@ -68,14 +112,15 @@ class Behaviour(Probe):
         return 2 * len(range(n_heldout)[gap_examples(n_heldout)]) * columns
 
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        queries, readout = checkpoint.queries, self.task.readout
+        queries, readout = checkpoint.queries, self.task.shared_readout
         logits, labels = checkpoint.all_train_logits, checkpoint.examples.scored.labels
         rows = [
             Row("train_accuracy", share_positive(margin(logits, labels)), position=readout),
             Row("train_loss", float(cross_entropy(logits, labels)), position=readout),
         ]
+        further = {"usual_answers": usual_answers(logits, labels)} if checkpoint.handed_over else {}
         if validation := self.task.splits.get("validation"):
-            loss = cross_entropy(checkpoint.read(validation, -1).logits, validation.labels)
+            loss = cross_entropy(checkpoint.read(validation, at_readout=True).logits, validation.labels)
             rows.append(Row("validation_loss", float(loss), position=readout))
         by_control = checkpoint.examples.by_control
         margins = by_control(margin(queries.logits, queries.split.labels))
@@ -91,5 +136,6 @@ class Behaviour(Probe):
         above = (logit_gaps(heldout, labels) <= 0).sum(1).double()  # a tie counts against the answer
         rows.append(Row("answer_rank", float(above.mean()) + 1, position=readout))
         rows.extend(Row(f"top{k}_accuracy", float((above < k).double().mean()), position=readout) for k in TOP_K)
-        outputs = outputs_by_example(heldout, labels, self.task.heldout.tokens.to(labels))
-        return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs})
+        rows.extend(_sequence_rows(checkpoint))
+        outputs = outputs_by_example(heldout, labels, last_tokens(self.task, self.task.heldout))
+        return Measurement(rows, {"logit_margin": margins["none"].clone(), "outputs": outputs} | further)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, NamedTuple, cast
+from typing import Annotated, Any, ClassVar, Generic, Literal, cast
 
 from pydantic import Field
 from torch import Tensor
@@ -14,16 +14,15 @@ from torch import Tensor
 from ..core.errors import InputError, suggest
 from ..core.options import Options, OptionsT
 from ..core.records.measures import Metric, Signal
+from ..core.records.rows import Row as Row
+from ..models.editing import ModuleName
 from ..models.training.schedule import Count, Steps
 from ..tasks.task import Task
 from .catalogue import DECLARED
 from .checkpoint import Checkpoint
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 DECLARE = "add it to probes/catalogue.py"
-DTYPES = {"string": "str", "integer": "Int64", "boolean": "boolean"}  # by pandas's inference; else a float
+TAKEN_COLUMNS = frozenset({*Row._fields, "run", "seed", "regime", "step", "probe", "part"})
 
 Checkpoints = Annotated[
     Count | Steps | Literal["all", "stored"],
@@ -40,18 +39,6 @@ class ProbeOptions(Options):
 class CostlyOptions(ProbeOptions):
     checkpoints: Checkpoints = "stored"
     main_only: MainOnly = True
-
-
-class Row(NamedTuple):
-    """One aggregate. A probe with further coordinates (head, dose) names them in `coordinates`."""
-
-    metric: str
-    value: float
-    site: str | None = None
-    position: int | None = None
-    variable: str | None = None
-    control: str = "none"
-    coordinates: dict[str, Any] | None = None
 
 
 def rows_of(values: Mapping[str, float | Tensor], *where: Any, **named: Any) -> list[Row]:
@@ -121,6 +108,8 @@ class Probe(ABC, Generic[OptionsT]):
             if control not in ("none", *self.declaration(metric).controls):
                 raise ValueError(f"probe {self.name}: the control {control!r} of {metric} is not declared; {DECLARE}")
         for row in found.rows:
+            if taken := TAKEN_COLUMNS.intersection(row.coordinates or ()):
+                raise ValueError(f"probe {self.name}: the measurements have a column {min(taken)!r}; use another name")
             further = frozenset((row.coordinates or {}).items())
             if (key := (row.metric, row.site, row.position, row.variable, row.control, further)) in seen:
                 raise ValueError(f"probe {self.name}: it gave {row} twice; tell the two apart by `coordinates`")
@@ -135,6 +124,9 @@ class Probe(ABC, Generic[OptionsT]):
         """Each residual site, with its name in a signal and its words."""
         inner = [(f"layer{layer}", f"layer {layer}") for layer in range(len(self.sites) - 2)]
         names = [("embedding", "the embedding"), *inner, ("last", "the last layer")]
+        if self.sites and isinstance(self.sites[0], ModuleName):
+            places = [place for place, _ in names[-len(self.sites) :]]  # a lone one is the last
+            return [(site, place, f"module {site}") for site, place in zip(self.sites, places, strict=True)]
         return [(site, *name) for site, name in zip(self.sites, names, strict=False)]
 
     def names_from_option(self, key: str, valid: Sequence[str], default: Sequence[str] | None = None) -> list[str]:
@@ -148,17 +140,3 @@ class Probe(ABC, Generic[OptionsT]):
                 mend = suggest(name, valid) if valid else "this model offers none"
                 raise InputError(f"probe.{self.name}.{key}: {self.name} cannot use {name!r} here; {mend}")
         return list(dict.fromkeys(names))
-
-
-def rows_frame(probe: str, rows: Sequence[Row]) -> pd.DataFrame:
-    import pandas as pd
-
-    frame = pd.DataFrame(rows, columns=Row._fields).assign(probe=probe)
-    further = [coordinates or {} for coordinates in frame.pop("coordinates")]
-    names = dict.fromkeys(name for each in further for name, value in each.items() if value is not None)
-    given = {name: [each.get(name) for each in further] for name in names}
-    kinds = {"probe": "str", "metric": "str", "site": "str", "position": "Int64", "variable": "str"}
-    kinds |= {"control": "str", "value": "float64"}
-    kinds |= {name: DTYPES.get(pd.api.types.infer_dtype(values), "float64") for name, values in given.items()}
-    frame = frame.assign(**given)[list(kinds)].astype(kinds)
-    return frame.astype({name: "category" for name, kind in kinds.items() if kind == "str"})

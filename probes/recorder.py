@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..models.editing import frozen
+from ..models.own.untouched import untouched
 from ..models.own.user_model import UserModel
 from ..models.protocols import Execution, Runnable, Weights
 from ..tasks.task import Task
@@ -68,9 +68,16 @@ class Recorder:
             for name, probe in due.items():
                 measured[name] = probe.checked_measure(checkpoint)
                 self.seconds[name], began = perf_counter() - began, perf_counter()
+        self.keep(step, measured)
+        return measured
+
+    def keep(self, step: int, measured: Mapping[str, Measurement]) -> None:
         for name, found in measured.items():
             self._keep(name, step, found)
-        return measured
+
+    def clear(self) -> None:
+        """Free what is kept, once it is stored elsewhere."""
+        self.rows, self.arrays = {name: [] for name in self.probes}, {}
 
     def _keep(self, name: str, step: int, found: Measurement) -> None:
         rows = self.rows[name]
@@ -91,5 +98,5 @@ class Recorder:
             reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
             yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
         else:
-            with frozen(model.model, weights=any(probe.edits for probe in self.probes.values())):
-                yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model)
+            with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
+                yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model, True)

@@ -1,8 +1,18 @@
 """A task's audit: what its split gives away, found without training. It is stored as audit.json."""
 
-from typing import Required, TypedDict
+from typing import NotRequired, Required, TypedDict
 
 SMALLEST_ROOM = 0.05  # between the accuracy that a flip starts from and the best possible
+MOST_ANSWERS = 128  # of an example, that are audited and measured one by one
+
+
+class AnswerFloor(TypedDict):
+    """The floor of every example's k-th scored position, counted from 1, and how many held-out examples have one."""
+
+    answer: int
+    heldout: int
+    floor: float
+    chance: NotRequired[float]
 
 
 class Plateau(TypedDict):
@@ -31,6 +41,7 @@ class Audit(DecayFit, total=False):
     leaked: Required[int]
     floor: Required[float]
     ceiling: Required[float | None]
+    fresh: bool
     chance: float
     twin_rate: float
     hidden_values: int
@@ -40,6 +51,9 @@ class Audit(DecayFit, total=False):
     mean_support: float
     min_support: int
     predictors: dict[str, float]
+    answers: list[AnswerFloor]
+    read_answer: int
+    own_tokens: list[str]
     same_answer: dict[str, float]
     unseen: int
     repeated: int
@@ -56,6 +70,11 @@ class Audit(DecayFit, total=False):
     alphabet: int
     windows: list[DecayFit]
     decay: list[dict[str, float]]
+
+
+def answer_name(number: int) -> str:
+    """The `variable` of an answer's measurements."""
+    return f"answer {number}"
 
 
 def accuracy_base(audit: Audit) -> float:

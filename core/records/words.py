@@ -3,16 +3,27 @@
 from typing import Required, TypedDict
 
 
+class SpeltExample(TypedDict):
+    question: str  # the inputs up to the read-out
+    answer: str  # what is due there
+    later: str  # the tokens after it, up to the last scored position
+    answers: str  # what is due at every scored position
+
+
 class Words(TypedDict, total=False):
     description: Required[str]
     positions: Required[list[str]]
+    tokens: list[str]  # each token's name, where the task has names
+    classes: list[str]  # each class's name, where the classes are not tokens
     slots: list[str]  # the latent at each position, where that is not the position's word in lower case
     variables: dict[str, str]  # a latent's own name
     contexts: int
     keyed: bool  # the context reaches the model as a key, and not as a token
     lawful: bool  # a law gives the answers, and not a random table
     floor: str  # what the audit's floor is
+    control: str  # what random-labels does, where that is more than a shuffle of the labels
     leaks: str  # why examples are in both splits
     context: int  # the tokens that the model sees
     cut: bool  # those are fewer than a sentence has
+    examples: list[SpeltExample]  # a few of the held-out ones
     columns: list[list[str]]  # of a table: each one's name, part and symbols

@@ -18,8 +18,9 @@ from .stage import MAX_BATCH, Retention, Stage, stage_key
 MAX_CHECKPOINTS = 2000
 OFFSET = 10
 LATER_KEY = re.compile(r"stage([2-9]|[1-9][0-9])\.(.+)")
-USED_BY = {"retention": get_args(Retention), "echo_weight": ("echo", "echo-bank"), "bank_size": ("echo-bank",)}
-RETENTION_KEYS = tuple(USED_BY)
+RETENTION_KEYS = {"retention": get_args(Retention), "echo_weight": ("echo", "echo-bank"), "bank_size": ("echo-bank",)}
+"""Each key with the retentions that use it. The next table does the same for the optimisers."""
+OPTIMISER_KEYS = {"beta1": ("adamw", "adam", "muon"), "beta2": ("adamw", "adam", "muon"), "momentum": ("sgd", "muon")}
 
 Count = Annotated[int, Field(ge=2, le=MAX_CHECKPOINTS)]
 Steps = Annotated[list[NonNegativeInt], Field(max_length=MAX_CHECKPOINTS)]
@@ -77,6 +78,9 @@ class TrainOptions(MeasuredStage):
 
     model_config = ConfigDict(extra="allow")
 
+    loss: Literal["cross-entropy", "hinge", "squared-error"] = Field(
+        "cross-entropy", description='"cross-entropy", "hinge" or "squared-error"'
+    )
     epochs: float = Field(0.0, ge=0, description="a most passes over the training set after warm-up, or 0 for no limit")
     stop: Literal["end", "flip"] = Field("end", description='"end" (after all steps) or "flip" (a little after it)')
     transplant_step: PositiveInt | Literal["auto"] = Field(
@@ -111,15 +115,20 @@ class TrainOptions(MeasuredStage):
 
     def ignored(self) -> dict[str, str]:
         later = {f"stage{number}.": stage for number, stage in enumerate(self.stages[1:], 2)}
-        if not later:
-            return dict.fromkeys(RETENTION_KEYS, "there is no later stage")
         ignored: dict[str, str] = {}
-        for key, methods in USED_BY.items():
-            users = [prefix for prefix, stage in later.items() if stage.retention in methods]
-            ignored |= {each + key: "that stage's retention does not use it" for each in later if each not in users}
-            if all(prefix + key in (self.model_extra or {}) for prefix in users):
-                ignored[key] = "the later stages set their own" if users else "no stage's retention uses it"
-        return ignored
+        for choice, used_by, stages in (
+            ("optimizer", OPTIMISER_KEYS, {"": self} | later),
+            ("retention", RETENTION_KEYS, later),
+        ):
+            for key, methods in used_by.items():
+                users = [prefix for prefix, stage in stages.items() if getattr(stage, choice) in methods]
+                ignored |= {each + key: f"that stage's {choice} does not use it" for each in later if each not in users}
+                if all(prefix + key in (self.model_extra or {}) for prefix in users):
+                    ignored[key] = "the later stages set their own" if users else f"no stage's {choice} uses it"
+        if later:
+            return ignored
+        unused = dict.fromkeys(ignored, f'train.optimizer is "{self.optimizer}"')
+        return unused | dict.fromkeys(RETENTION_KEYS, "there is no later stage")
 
     def changed(self) -> dict[str, Any]:
         """A later stage counts by how it differs from the first, however that was written."""
@@ -171,7 +180,7 @@ class TrainOptions(MeasuredStage):
 
     @property
     def execution(self) -> Execution:
-        return Execution(self.device, self.tuned, self.compile, self.precision, self.loss_precision)
+        return Execution(self.device, self.tuned, self.compile, self.precision, self.loss_precision, self.loss)
 
     def measured_steps(self) -> list[int]:
         return self._across_stages(MeasuredStage.own_measured)

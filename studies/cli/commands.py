@@ -24,6 +24,7 @@ from . import INTERRUPTED
 from .export import write_tables
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+CLASSES_SHOWN = 10
 
 app = typer.Typer(
     help="Did the model's internals change before its behaviour did? Start with: reachlens run quickstart",
@@ -114,6 +115,7 @@ def run(
 def probe(
     directory: Directory,
     probes: Annotated[list[str], typer.Argument(metavar="PROBE...", help="From `reachlens list`, or MODULE:NAME.")],
+    assignments: Assignments = None,
     jobs: Jobs = None,
     trust: Annotated[
         bool, typer.Option("--trust", help="Import the folder's own task or model, and so run it.")
@@ -121,13 +123,26 @@ def probe(
 ) -> None:
     """Run more probes on the stored checkpoints."""
     with _one_line_errors():
-        results = studies.probe(directory, probes, jobs=jobs, trust=trust)
+        overrides = parse_assignments(assignments or [])
+        results = studies.probe(directory, probes, overrides=overrides, jobs=jobs, trust=trust)
     _print_results(results)
 
 
 @app.command()
+def status(
+    directory: Directory,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every run and every signal.")] = False,
+) -> None:
+    """Print each run's step, accuracy and signals, even while it trains."""
+    with _one_line_errors():
+        from .status import status_text
+
+        typer.echo(status_text(directory, as_json=as_json))
+
+
+@app.command()
 def report(directory: Directory) -> None:
-    """Write the report again from the measurements."""
+    """Write the report again from the measurements so far."""
     with _one_line_errors():
         results = studies.report(directory)
     _print_results(results)
@@ -186,6 +201,9 @@ def _print_audit(facts: Audit, words: Words) -> None:
         name_width, part_width = (max(len(row[place]) for row in rows) for place in (0, 1))
         typer.echo(f"{words['description'][0].upper()}{words['description'][1:]}.\n")
         typer.echo("".join(f"{name:<{name_width}}  {part:<{part_width}}  {shown}\n" for name, part, shown in rows))
+    if classes := "columns" in words and words.get("classes"):
+        first = ", ".join(map(repr, classes[:CLASSES_SHOWN])) + ", …" * (len(classes) > CLASSES_SHOWN)
+        typer.echo(f"For this seed the logits stand for {first}, in that order; task.classes sets it.\n")
     lines = audit_lines(facts, words)
     width = max(20, *(len(label) for label, _, _ in lines))
     value_width = max(8, *(len(value) + 1 for _, value, _ in lines))
@@ -204,7 +222,9 @@ def _print_results(results: "studies.Results") -> None:
     for failed in results.failed:
         typer.echo(f"failed: run {failed['id']} (seed {failed['seed']}): {failed['error']}", err=True)
     if results.pending:
-        typer.echo(f"unfinished: {count(len(results.pending), 'run')}; run the study again to finish", err=True)
+        is_live = "training" in results._stored.states.values()
+        mend = "training goes on, and no verdict includes them" if is_live else "run the study again to finish"
+        typer.echo(f"unfinished: {count(len(results.pending), 'run')}; {mend}", err=True)
     for note in lacking_probes(results._stored):
         typer.echo(note, err=True)
     typer.echo(f"Report: {results.report_path}")

@@ -1,5 +1,7 @@
 """What the report is told of a results folder."""
 
+import json
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,19 +11,25 @@ from ...core.phrases import count, listed
 from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
-from ...probes.catalogue import DECLARED, plugin_metric
+from ...probes.catalogue import DECLARED
+from ...reports.analysis.behaviour.soundness import checked
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
-from ..planning.spec import is_external, study_toml
+from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
+from .module_sites import with_sites_by_depth
+from .status import curves_so_far, declared_metrics
 from .stored import StoredRun, StoredStudy
+
+TRAINING_WORDS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "muon": "Muon (AdamW outside the hidden matrices)"}
+TRAINING_WORDS |= {"cross-entropy": "cross-entropy", "hinge": "the hinge loss", "squared-error": "squared error"}
 
 
 def lacking_probes(stored: StoredStudy) -> list[str]:
     """A sentence for each probe that an interrupted command left some finished runs without."""
     lacking = defaultdict[str, set[str]](set)
-    for part, table in [(None, stored.study), *stored.study.get(PART, {}).items()]:
+    for part, table in stored.experiments.items():
         runs = stored.runs_of(part)
-        for name in (*table["probes"], *(() if part else stored.added_probes())):
+        for name in (*table["probes"], *stored.added_probes(part)):
             # Most probes skip the control regimes.
             regimes = {MAIN, *(run.spec.regime for run in runs if name in run.probes)}
             lacking[name] |= {run.spec.id for run in runs if run.spec.regime in regimes and name not in run.probes}
@@ -42,12 +50,39 @@ def budget_notes(stored: StoredStudy) -> list[str]:
     return [f"The budget of {budget} is spent. If a finding still needs more, raise max_seeds and run the study again."]
 
 
+def _changed_in_main(stored: StoredStudy, probe: str) -> dict[str, Any]:
+    written = stored.study.get("probe", {}).get(probe, {})
+    return {key: value for key, value in stored.added_probes().get(probe, {}).items() if value != written.get(key)}
+
+
+def _training_notes(stored: StoredStudy) -> list[str]:
+    specs = (run.spec for run in stored.runs if ALWAYS_MEASURED in run.probes and not is_external(run.spec.model))
+    settings = [
+        (key.rpartition(".")[2], value) for spec in specs for key, value in (NEWER_DEFAULTS | spec.train).items()
+    ]
+    optimisers, losses = (
+        dict.fromkeys(TRAINING_WORDS[value] for key, value in settings if key == wanted)
+        for wanted in ("optimizer", "loss")
+    )
+    if not losses:
+        return []
+    shown = " The losses in this report are cross-entropy all the same." * ([*losses] != ["cross-entropy"])
+    return [f"Training used {listed([*optimisers])}, and minimised {listed([*losses])}.{shown}"]
+
+
 def _commands(stored: StoredStudy) -> list[str]:
     if any(is_external(run.spec.model) for run in stored.runs):
         call = 'studies.analyse("study.toml", checkpoints, "again")'
         return [f"{call}  # in Python, with the same controls and task_seed"]
-    added, trust = stored.added_probes(), " --trust" * any(run.spec.plugins for run in stored.runs)
-    probing = [f"reachlens probe again {' '.join(added)}{trust}"] if added else []
+    added = {part: stored.added_probes(part) for part in stored.experiments}
+    names = sorted({name for each in added.values() for name in each})
+    flags = ["--trust"] * any(run.spec.plugins for run in stored.runs)
+    for part, table in stored.experiments.items():
+        for name, settings in added[part].items():
+            inherited = table.get("probe", {}).get(name, {}) | (_changed_in_main(stored, name) if part else {})
+            for key in (key for key in settings if settings[key] != inherited.get(key)):
+                flags += ["--set", f"{PART}.{part}." * bool(part) + f"probe.{name}.{key}={json.dumps(settings[key])}"]
+    probing = [shlex.join(["reachlens", "probe", "again", *names, *flags])] if names else []
     return ["reachlens run study.toml --out again", *probing]
 
 
@@ -57,39 +92,46 @@ def _plugin_notes(stored: StoredStudy) -> list[str]:
     return [f"This folder does not hold the code of {listed(named)}. {mend}"] if named else []
 
 
+def _missing(stored: StoredStudy) -> list[Missing]:
+    curves, missing = curves_so_far(stored) if stored.unfinished else {}, []
+    for entry in stored.failed + stored.pending:
+        name, state = entry["id"], stored.states[entry["id"]]
+        error = entry["error"] if state == "failed" else None
+        missing.append(Missing(name, entry["seed"], entry["regime"], entry["point"], state, error, curves.get(name)))
+    return missing
+
+
 def evidence(stored: StoredStudy) -> Evidence:
     manifest, amounts = stored.manifest, stored.manifest.get("part_amounts", {})
+    notes = budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored)
     return _experiment(
         stored,
         None,
         amount=manifest["amount"],
-        missing=[
-            Missing(entry["id"], entry["seed"], entry["regime"], entry["point"], entry["state"], entry["error"])
-            for entry in stored.failed + stored.pending
-        ],
+        missing=_missing(stored),
         study=study_toml(stored.study),
         commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
-        notes=manifest["notes"] + budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored),
+        notes=_training_notes(stored) + manifest["notes"] + notes,
         parts={part: _experiment(stored, part, amount=amount) for part, amount in amounts.items()},
     )
 
 
 def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
-    own = rows[~rows.probe.isin(DECLARED)].groupby("probe", observed=True).metric.unique()
-    declared = DECLARED | {probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()}
-    return Evidence(
+    declared = declared_metrics(rows)
+    found = Evidence(
         name=part or stored.manifest["name"],
         measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
         runs=[_run_evidence(run, points[run.spec.id], declared) for run in stored.runs_of(part)],
         primary=stored.study["primary"],
         declared=declared,
-        own_probes=list(own.index),
+        own_probes=[probe for probe in declared if probe not in DECLARED],
         scorecard=stored.study.get("scorecard", False),
         looks=stored.manifest["looks"],
         **more,
     )
+    return checked(with_sites_by_depth(found, stored.runs_of(part)))
 
 
 def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:
@@ -127,4 +169,7 @@ def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, 
         planned_steps=spec.train["steps"] if "stopped_at" in record else None,
         added_steps=record.get("added_steps", ()),
         has_model=ALWAYS_MEASURED in run.probes,
+        trained_elsewhere=is_external(spec.model),
+        first_step=min(run.probes.get(ALWAYS_MEASURED, {}).get("steps", ()), default=0),
+        weights={int(step): digest for step, digest in record.get("weights", {}).items()},
     )

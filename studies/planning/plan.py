@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import tasks
 from ...core.errors import InputError, suggest
+from ...core.files import KeptFile
 from ...core.options import parse_options
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
@@ -16,6 +17,7 @@ from ...models.architecture import Architecture
 from ...models.protocols import LimitsExecution, Probeable
 from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
+from ...tasks.sequences.fresh import Fresh
 from ..source.plugins import check_distinct
 from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
 from ..source.task_files import FILE_OPTION, first_paths, with_paths
@@ -24,6 +26,8 @@ from .planned_runs import PlannedRun, enumerate_runs, sweep_point
 from .probe_requests import ProbeRequest, study_requests
 from .spec import REGIMES, ResolvedStudy, create_task
 from .study_file import DEFAULT_PRIMARY, Settings, StudyFile, check_run_count, idle_notes, resolve
+
+USUAL_DECAY = TrainOptions.model_fields["weight_decay"].default
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,10 @@ class Plan:
         return [name for name in dict.fromkeys(names) if isinstance(name, Plugin)]
 
     @property
+    def kept_files(self) -> set[KeptFile]:
+        return {path for run in self.runs if isinstance(path := run.spec.task.get(FILE_OPTION), KeptFile)}
+
+    @property
     def devices(self) -> list[str]:
         return sorted({run.spec.train["device"] for run in self.runs})
 
@@ -64,6 +72,11 @@ class Plan:
                 notes.add(f"Training uses the plain TransformerLens path, because {run.untuned_because}.")
             if run.spec.train["compile"] and (run.untuned_because or not tuned):
                 notes.add("train.compile has no effect on the plain path.")
+            if run.spec.train.get("optimizer") in ("adam", "sgd") and run.spec.train["weight_decay"] == USUAL_DECAY:
+                notes.add(
+                    f"Adam and SGD add the weight decay to the gradient, where the default of {USUAL_DECAY} "
+                    "is strong enough to stop most learning; set train.weight_decay."
+                )
             if run.spec.train.get("stop") == "flip":
                 notes.add("A run stops a little after its flip, so its final accuracies are those at the stop.")
         return sorted(notes) + self.remarks
@@ -138,7 +151,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     """The main experiment or one part. Every point is checked before the slow work of making each seed's task."""
     resolved, sweep = resolve(study)
     regimes = [REGIMES.load(control, "controls")() for control in resolved["controls"]]
-    points, signals = [], set()
+    points, signals, ignored = [], set(), []
     for settings in sweep:
         task, kind = create_task(settings.section("task"), 0), MODELS.load(settings.names["model"])
         kind.check_inputs(task)
@@ -149,6 +162,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
             regime.check(architecture)
         values = {key: settings.value(key) for key in study.sweep}
         points.append(sweep_point(settings, values, architecture, training, requests))
+        ignored.append(architecture.ignored())
     check_primary(resolved["primary"], sorted(signals))
     if study.seeds == "auto" and signals.isdisjoint(resolved["primary"]):
         raise InputError(
@@ -159,7 +173,9 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}
     amount = next((key for key in study.sweep if key in amounts), None)
     unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
-    return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep))
+    return Plan(
+        name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep, ignored)
+    )
 
 
 def checked_signals(requests: Sequence[ProbeRequest], model: Probeable, training: TrainOptions) -> set[str]:
@@ -183,6 +199,12 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
         raise InputError(f'train.stop: task {settings.names["task"]} is judged by its loss, not by a flip; use "end"')
     if isinstance(architecture, LimitsExecution):
         architecture.check_execution(settings.training.execution)
+    for key in ("full_batch", "epochs"):
+        if getattr(settings.training, key) and isinstance(architecture.task, Fresh):
+            raise InputError(
+                f"train.{key}: task {settings.names['task']} draws every batch anew, so it has no training set to "
+                "pass over; remove it, and set train.batch_size and train.steps"
+            )
     check_stages(architecture, settings.training.stages)
     return settings.training.for_examples(len(architecture.task.train))
 

@@ -58,7 +58,9 @@ def unmet(record: RunRecord, spec: RunSpec, probes: Sequence[ProbeRequest]) -> l
         held, steps = record["probes"].get(request.name), request.steps(spec, course_of(record)._replace(added=()))
         if not steps or held is None or held.get("digest") != digest_of(request.name):
             return not steps
-        return request.stored_only or (set(steps) <= set(held["steps"]) and held.get("options", {}) == request.method)
+        if request.stored_only and not request.renews:
+            return True
+        return set(steps) <= set(held["steps"]) and held.get("options", {}) == request.method
 
     return [request for request in probes if not is_met(request)]
 
@@ -100,4 +102,6 @@ def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
     is_due = needs_training(results, run.spec, run.probes)
     if not is_due or _is_damaged(tell, load_resume_state, folder, run.spec, run.probes):
         folder.resume_file.unlink(missing_ok=True)
+    if not is_due:
+        folder.journal_file.unlink(missing_ok=True)
     RunFiles(folder, folder.record().get("files")).settle()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,13 @@ from ..grid import encode, share_of
 from ..rows import first_rows, row_ids, seeded_holdout
 from ..shortcuts import audit_composite
 from ..task import Split, Task
-from .layout import Layout, table_words
+from .layout import Layout, alike_columns, table_words
 from .roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, TableOptions, assign_roles, split_words
 from .sheet import Column, Sheet, name_key, on_lines, quoted, read_sheet
 
 Codes = dict[str, np.ndarray]
 
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 SHOWN = 3  # cases that a message gives the lines of
 KNOWN_QUERIES = 0.9  # the share of a control's queries that must be rows, for a perfect model's score to be given
 
@@ -87,8 +89,25 @@ def _marked_heldout(sheet: Sheet, split: Column) -> np.ndarray:
     return held
 
 
+def _class_numbers(label: Column, order: str | list[str], seed: int) -> np.ndarray:
+    """The logit of each of the column's symbols."""
+    symbols = list(label.symbols)
+    if order == "shuffled":  # as in the built-in tasks: a probe may take the next label for an unrelated one
+        return rng_for(seed, "labels").permutation(len(symbols))
+    if order == "sorted":
+        order = sorted(symbols, key=float if all(map(NUMBER.fullmatch, symbols)) else None)
+    places = {symbol: place for place, symbol in enumerate(order)}
+    faults = [f"{quoted(each)} is no label" for each in places.keys() - set(symbols)]
+    faults += [f"{quoted(each)} is missing" for each in symbols if each not in places]
+    if faults or len(places) < len(order):
+        raise InputError(
+            f"task.classes: {min(faults, default='a label is listed twice')}; list each label of {label} once"
+        )
+    return np.array([places[symbol] for symbol in symbols])
+
+
 class Table(Task):
-    """Two inputs, with or without a context, make a composite task. Each column has tokens of its own.
+    """Two inputs, with or without a context, make a composite task. By default each column has its own tokens.
 
     `symbols[name]` spells out the values of `latents[name]`, and `classes` those of the labels.
     """
@@ -111,13 +130,12 @@ class Table(Task):
             self.context, self.constituents = layout.context, (layout.inputs[0], layout.inputs[1])
         else:
             self.usual_probes = ("targets",)
-        sizes = [slot.size for slot in layout.slots]
-        self.n_tokens, self.n_classes, self.readout = sum(sizes), len(roles.label.symbols), len(sizes) - 1
-        self.alphabets = torch.arange(self.n_tokens).split(sizes)
+        self._token_names, self.alphabets = layout.tokens(shared=options.shared_vocabulary)
+        self.n_tokens, self.n_classes = len(self._token_names), len(roles.label.symbols)
+        self.readout = len(self.alphabets) - 1
         self.symbols = {name: tuple(column.symbols) for name, column in layout.columns.items()}
-        # Labels are numbered at random, as in the built-in tasks: a probe may take the next one for an unrelated one.
         # With a split of its own, the table is the same task for every seed, so one model fits them all.
-        numbers = rng_for(0 if roles.split else seed, "labels").permutation(self.n_classes)
+        numbers = _class_numbers(roles.label, options.classes, 0 if roles.split else seed)
         self.classes = tuple(roles.label.symbols[code] for code in numbers.argsort())
 
         self._labels = numbers[roles.label.codes[examples.rows]]
@@ -189,6 +207,8 @@ class Table(Task):
         new_symbol = ~torch.isin(self.heldout.tokens, self.train.tokens.unique()).all(1)
         unseen = int((new_symbol | ~torch.isin(self.heldout.labels, self.train.labels.unique())).sum())
         repeated = len(self._sheet.lines) - len(self._labels)
+        if not self.options.shared_vocabulary and (alike := alike_columns(self._roles.shown)):
+            facts["own_tokens"] = alike
         return facts | {"unseen": unseen, "repeated": repeated, "same_answer": self._same_answers()}
 
     def _same_answers(self) -> dict[str, float]:
@@ -205,4 +225,6 @@ class Table(Task):
 
     def words(self) -> Words:
         held_share = len(self.heldout) / len(self._labels)
-        return table_words(self._sheet, self._roles, self._layout, self._examples.leaks, held_share)
+        words = table_words(self._sheet, self._roles, self._layout, self._examples.leaks, held_share)
+        words["description"] += ". A symbol is the same token in every column" * self.options.shared_vocabulary
+        return words | {"tokens": self._token_names, "classes": list(self.classes)}

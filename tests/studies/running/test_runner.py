@@ -168,7 +168,7 @@ def test_someone_elses_folder_is_refused(name, tiny_file, tmp_path, cli):
 
 def test_a_busy_folder_and_a_newer_format_are_refused(tiny_copy, cli):
     with Folder(tiny_copy).exclusively():
-        assert "another command" in cli("report", tiny_copy).stderr
+        assert "another command" in cli("probe", tiny_copy, "targets").stderr
     manifest = tiny_copy / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     assert "upgrade reachlens" in cli("report", tiny_copy).stderr
@@ -194,12 +194,13 @@ def test_a_diverged_run_is_listed_and_the_others_go_on(rates, tiny_file, tmp_pat
     assert results.failed[0]["id"] in results.report_path.read_text(encoding="utf-8")
 
 
-def test_the_plain_path_is_announced(tiny_file, tmp_path, cli, in_process):
-    settings = ["seeds=1", "controls=[]", "task.density=1", "train.steps=2", "model.positions=rotary"]
-    result = cli("run", tiny_file, "--out", tmp_path, *(f"--set={each}" for each in settings))
+def test_the_plain_path_is_announced(tmp_path, cli, in_process):
+    (study := tmp_path / "cnn.toml").write_text('task.name = "hierarchy"\nmodel.name = "cnn"')
+    settings = ["seeds=1", "controls=[]", "probes=[]", "task.P=256", "train.steps=2"]
+    result = cli("run", study, "--out", tmp_path / "out", *(f"--set={each}" for each in settings))
     assert result.exit_code == 0
     assert "plain TransformerLens path" in result.stderr
-    assert "plain TransformerLens path" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    assert "plain TransformerLens path" in (tmp_path / "out" / "report.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -231,7 +232,7 @@ def test_an_interrupted_run_goes_on_to_the_same_result(tiny, tiny_file, tmp_path
     monkeypatch.setattr(train_job, "SAVE_EVERY_SECONDS", 1000)
     assert_same_runs(studies.run(tiny_file, tmp_path, overrides=overrides), tiny)
     assert asked[15] == asked[14] > 0
-    assert not list(tmp_path.rglob("resume*"))
+    assert not [*tmp_path.rglob("resume*"), *tmp_path.rglob("journal*")]
 
 
 def test_probes_can_be_added_later(tiny, tiny_file, tmp_path, cli, snapshot):
