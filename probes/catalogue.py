@@ -97,6 +97,15 @@ DECLARED["fourier"] = (
     Metric("frequencies", "frequencies that hold nine tenths of the variance", "frequencies", None, INTERNALS),
 )
 
+PROBES.add("weights", ".progress.weights:WeightSizes", "The weights' norm, and the first layer's spread over inputs")
+DECLARED["weights"] = (
+    Metric("weight_norm", "norm of the weights", "L2 norm", None, INTERNALS),
+    Metric("neuron_concentration", "best neuron's concentration", "0 (even) to 1 (one input)", None, INTERNALS),
+    Metric("layer_concentration", "first layer's concentration", "0 (even) to 1 (one input)", None, INTERNALS),
+    Metric("neuron_relevant_share", "best neuron's relevant share", "share", None, INTERNALS | HIDDEN),
+    Metric("layer_relevant_share", "first layer's relevant share", "share", None, INTERNALS | HIDDEN),
+)
+
 PROBES.add("proof", ".reach.proof:Proof", "The error of snapping to a grid, beside its bound")
 DECLARED["proof"] = (
     Metric("bound", "bound on the error of snapping to the grid", "distance", None, Uses(0)),

@@ -1,7 +1,7 @@
 """One model's activations on one task, computed once for all probes and in bounded chunks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 
 from ..core.seeding import rng_for
 from ..models.editing import LOGITS, Editor
-from ..models.protocols import Reader
+from ..models.protocols import Reader, Weights
 from ..tasks.task import IGNORED, Split, Task
 from .scores import margin
 
@@ -106,6 +106,8 @@ class Checkpoint:
     """Whether its weights are kept. Bulky arrays are worth returning only then."""
     make_editor: Callable[[], Editor]
     make_model: Callable[[], Any] | None = None
+    weights: Weights = field(default_factory=dict)
+    """By name, and not to be changed: the trained ones, or all the parameters of a model that was handed over."""
     handed_over: bool = False
     """Whether a user trained the model, and so may have numbered the classes otherwise."""
 

@@ -123,7 +123,8 @@ class Probe(ABC, Generic[OptionsT]):
     def site_names(self) -> list[tuple[str, str, str]]:
         """Each residual site, with its name in a signal and its words."""
         inner = [(f"layer{layer}", f"layer {layer}") for layer in range(len(self.sites) - 2)]
-        names = [("embedding", "the embedding"), *inner, ("last", "the last layer")]
+        first = "the input layer" if self.task.n_features else "the embedding"
+        names = [("embedding", first), *inner, ("last", "the last layer")]
         if self.sites and isinstance(self.sites[0], ModuleName):
             places = [place for place, _ in names[-len(self.sites) :]]  # a lone one is the last
             return [(site, place, f"module {site}") for site, place in zip(self.sites, places, strict=True)]

@@ -96,7 +96,18 @@ class Recorder:
         if isinstance(model, AtWeights):
             architecture, weights, execution = model
             reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
-            yield Checkpoint(self._examples, reader, stored, editor, lambda: architecture.build(weights).eval())
+            yield Checkpoint(
+                self._examples, reader, stored, editor, lambda: architecture.build(weights).eval(), weights
+            )
         else:
             with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
-                yield Checkpoint(self._examples, model.read, stored, model.fastest_editor, lambda: model.model, True)
+                weights = dict(model.model.named_parameters())
+                yield Checkpoint(
+                    self._examples,
+                    model.read,
+                    stored,
+                    model.fastest_editor,
+                    lambda: model.model,
+                    weights,
+                    handed_over=True,
+                )

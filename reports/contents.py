@@ -2,7 +2,7 @@
 
 from .page.behaviour import answers, audit, bridge, controls, effects, forgetting, losses, parts, provenance, subtasks
 from .page.circuits import ablation, attention, attribution, lens
-from .page.mechanisms import ancestors, directions, erasure, heads, own_probes, patching, steering
+from .page.mechanisms import ancestors, directions, erasure, heads, own_probes, patching, steering, weights
 from .page.races import examples, layers, loss_steps, order, questions, sweep, transplant
 from .papers import grokking
 from .papers.hierarchy import correlations, learning, sensitivity, text
@@ -14,5 +14,5 @@ FOR_EACH_PART = [parts, forgetting]
 # These are asked of the main experiment, and again of each part.
 PROBES = [answers, effects, bridge, subtasks, attention, attribution, ablation, lens]
 PROBES += [patching, heads, steering, erasure, directions, grokking, rounds, support]
-PROBES += [transplant, learning, sensitivity, text, ancestors, loss_steps, losses, correlations, own_probes]
+PROBES += [transplant, learning, sensitivity, text, ancestors, loss_steps, losses, correlations, weights, own_probes]
 CLOSING = [controls, layers, audit, provenance]

@@ -1,6 +1,6 @@
 """Sparse parity (Barak et al. 2022): the product of a few of many bits."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
@@ -13,6 +13,14 @@ from ...core.seeding import rng_for
 from ..task import Split
 from .fresh import Fresh, HeldoutSize
 from .spelling import spelt
+
+
+@runtime_checkable
+class Sparse(Protocol):
+    """a task whose answer depends on only some of its inputs"""
+
+    relevant: np.ndarray
+    """Their places."""
 
 
 class ParityOptions(Options):

@@ -65,10 +65,10 @@ def _race(evidence: Evidence, asked: Section | None, further: Sequence[str] = ()
         return Section(ANSWER, TITLE, blocks)
     drawn = showcase(evidence)
     race = race_panel(drawn, primary)
-    caption = (
-        "A curve flips when it crosses the bar, halfway between the best shortcut and a perfect score. "
-        f"A margin is drawn as the share of held-out examples on which it is positive.{own_bars(primary)} {BANDS}"
-    )
+    caption = "A curve flips when it crosses the bar, halfway between the best shortcut and a perfect score."
+    if any(lead.signal.kind == "margin" for lead in primary):
+        caption += " A margin is drawn as the share of held-out examples on which it is positive."
+    caption += f"{own_bars(primary)} {BANDS}"
     if not primary:
         return Section(ANSWER, TITLE, [*blocks, Figure(caption, [race])])
     rows = [(lead.signal.label, lead, colour(place)) for place, lead in enumerate(primary)]

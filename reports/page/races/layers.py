@@ -54,7 +54,8 @@ def _panels(runs: Condition) -> list[LinePanel]:
 
     signals = [each for each in runs.first.signals.values() if each.kind == "margin" or each.metric == "separation"]
     sites = list(dict.fromkeys(signal.site for signal in signals))
-    places = {f"after layer {place - 1}" if place else "embedding": site for place, site in enumerate(sites)}
+    first = "input layer" if any(each.label.endswith("the input layer") for each in signals) else "embedding"
+    places = {f"after layer {place - 1}" if place else first: site for place, site in enumerate(sites)}
     panels = [panel(f"layers {m}", m, "", {words: Series(m, site) for words, site in places.items()}) for m in MEASURES]
     for words, site in places.items():
         if site in (sites[0], sites[-1]):

@@ -9,8 +9,9 @@ from ..topics import draws
 
 METHOD = (
     f"The model flips when its held-out accuracy crosses the bar and stays above it for {HOLD} checkpoints. "
-    "A margin is held to the same bar on the same examples, and its crossing counts only if it lasts until the "
-    "model's. The lead is how much earlier it crosses, as a share of the model's flip step; it is averaged on a "
+    "A margin is held to the same bar on the same examples, and any other signal to halfway from its untrained value "
+    "to its ideal. A crossing counts only if it lasts until the model's. "
+    "The lead is how much earlier the signal crosses, as a share of the model's flip step; it is averaged on a "
     "logarithmic scale. Where only the signal flipped, the run is pending if accuracy is still climbing, and a false "
     "alarm if not. A signal is unreliable if over a fifth of its alarms are false, or it misses over a fifth of the "
     "flips. The primary signals were named before training and share a Bonferroni correction."
@@ -22,6 +23,8 @@ TERMS = {  # by a signal's metric
     "class among the training examples.",
     "separation": "Separation asks whether symbols that share a hidden value lie close, and so needs those values.",
     "top_share": "Fourier concentration is the share of variance in a checkpoint's own few strongest frequencies.",
+    "neuron_relevant_share": "The best neuron's relevant share is the largest part of its squared weights that any "
+    "neuron of the first layer puts on the inputs that decide the answer.",
 }
 
 
