@@ -23,6 +23,15 @@ OFFERED = ("task",)
 TRIAL_EXAMPLES, TRIAL_POSITIONS, TRIAL_NOISE, ROUNDING = 4, 16, 0.1, 1e-4
 
 
+def with_hooks(model: Any, task: Task) -> Any:
+    """A sequence of layers gets the usual hooks, and shares its weights. Any other model stays as it is."""
+    if not (isinstance(model, nn.Sequential) and len(model) >= 3):
+        return model
+    from .hooked_layers import HookedLayers  # TransformerLens takes seconds to import
+
+    return HookedLayers(list(model), task.readout_from_end)
+
+
 class FunctionModel(Architecture):
     """What is not trained, such as a frozen layer, is drawn again from the task's seed whenever it is built."""
 
@@ -66,17 +75,21 @@ class FunctionModel(Architecture):
     def editor(self, weights: Weights, execution: Execution) -> Editor:
         return self._wrapped(self._on_device(weights, execution).requires_grad_(False)).editor
 
-    def _new_model(self, seed: int) -> Any:
-        definition = self.definition
-        given = dict.fromkeys(wanted(definition, OFFERED), self.task)
+    @classmethod
+    def returned(cls, chosen: options.Options, task: Task, seed: int) -> Any:
+        """Just what the function gives."""
+        definition = cls.definition
+        given = dict.fromkeys(wanted(definition, OFFERED), task)
         with definition.blamed(), seeded(seed):
-            model = definition.function(**given, **own_options(definition, self.options, options.Options))
-        if isinstance(model, nn.Sequential) and len(model) >= 3:
-            from .hooked_layers import HookedLayers  # TransformerLens takes seconds to import
+            model = definition.function(**given, **own_options(definition, chosen, options.Options))
+        if not isinstance(model, nn.Module):
+            raise definition.refusal(f"it gave a {type(model).__name__}; return a model")
+        return model
 
-            model = HookedLayers(list(model), self.task.readout_from_end)
+    def _new_model(self, seed: int) -> Any:
+        model = with_hooks(self.returned(self.options, self.task, seed), self.task)
         if not hasattr(model, "hook_dict"):
-            raise definition.refusal(
+            raise self.definition.refusal(
                 f"it gave a {type(model).__name__}; return a TransformerLens model, or an nn.Sequential of an "
                 "embedding, one or more blocks and a read-out"
             )

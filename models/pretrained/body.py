@@ -44,14 +44,18 @@ class Body:
 
     def hooked(self, weights: Weights, *, shared: bool) -> Any:
         """The same as a TransformerLens model."""
-        from transformer_lens.model_bridge.sources import build_bridge_from_module
+        return bridged(self.with_vocabulary(weights, shared=shared), self.source)
 
-        model = self.with_vocabulary(weights, shared=shared)
-        kind = type(model).__name__
-        with torch.random.fork_rng(devices=[]):  # splitting attention's weights draws some, and discards them
-            bridge = build_bridge_from_module(model, kind, hf_config=model.config, model_name=self.source)
-        bridge.cfg.d_vocab_out = len(weights[READOUT])
-        return bridge.eval()
+
+def bridged(model: Any, name: str) -> Any:
+    """A transformers model as a TransformerLens model, which takes over its modules."""
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+    n_logits = len(model.get_output_embeddings().weight)
+    with torch.random.fork_rng(devices=[]):  # splitting attention's weights draws some, and discards them
+        bridge = build_bridge_from_module(model, type(model).__name__, hf_config=model.config, model_name=name)
+    bridge.cfg.d_vocab_out = n_logits
+    return bridge.eval()
 
 
 @lru_cache(maxsize=2)

@@ -84,16 +84,16 @@ def _digest(files: tuple[Path, ...], versions: object) -> str:
 def _from_hub(name: str, revision: str) -> ModelFiles:
     mend = "check the name, model.revision, model.pin and the connection, or give a folder that save_pretrained wrote"
     with refusing(name, "is no folder and could not be downloaded", mend):
-        config = _fetch(name, CONFIG, revision)
+        config = fetch(name, CONFIG, revision)
         if config is None:
             raise InputError(f"model.source: {name} holds no {CONFIG}; give a causal language model, {EXAMPLE}")
         folder, commit = config.parent, config.parent.name
         causal_config(name, folder)  # before the weights, which may be gigabytes
-        _weight_files(name, lambda file: _fetch(name, file, commit))
+        _weight_files(name, lambda file: fetch(name, file, commit))
     return ModelFiles(name, folder, commit)
 
 
-def _fetch(name: str, file: str, revision: str) -> Path | None:
+def fetch(name: str, file: str, revision: str) -> Path | None:
     """The cache comes first, so that a name keeps its meaning here and needs no network a second time."""
     import huggingface_hub as hub
 

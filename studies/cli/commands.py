@@ -2,6 +2,7 @@
 
 import errno
 import json
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..source.reading import builtins, parse_assignments, study_text
 from ..source.table_study import is_table, table_path
 from ..store.files import ADVICE, is_out_of_memory
 from . import INTERRUPTED
+from .analyse import parse_controls, parse_steps
 from .export import write_tables
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -108,6 +110,31 @@ def run(
             typer.echo(summary(estimate(study, out, jobs=jobs, stack=stack, **options)))
             return
         results = studies.run(study, out, jobs=jobs, stack=stack, scheduler=scheduler, **options)
+    _print_results(results)
+
+
+@app.command()
+def analyse(
+    study: Study,
+    checkpoints: Annotated[
+        str, typer.Option(metavar="PATTERN", help="In quotes, such as 'ckpt/seed{seed}/step{step}.pt'.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder.")],
+    control: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=PATTERN", help="Runs that should not generalise.")
+    ] = None,
+    assignments: Assignments = None,
+    task_seed: Annotated[int | None, typer.Option(metavar="N", help="The task's seed, if all runs share one.")] = None,
+    steps: Annotated[str | None, typer.Option(metavar="N,N,...", help="The steps to measure (default: all).")] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="TEXT", help="What the model's keys start with.")] = None,
+    site: Annotated[list[str] | None, typer.Option(metavar="MODULE", help="A module whose output is read.")] = None,
+) -> None:
+    """Probe checkpoints that were trained elsewhere, and report. Files that it has measured are not redone."""
+    with _one_line_errors(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=UserWarning, module=__name__)  # they are printed with the results
+        options: dict[str, Any] = {"controls": parse_controls(control or []), "steps": parse_steps(steps)}
+        options |= {"overrides": parse_assignments(assignments or []), "prefix": prefix, "sites": site or None}
+        results = studies.analyse(study, checkpoints, out, task_seed=task_seed, **options)
     _print_results(results)
 
 

@@ -71,6 +71,8 @@ def _training_notes(stored: StoredStudy) -> list[str]:
 
 
 def _commands(stored: StoredStudy) -> list[str]:
+    if arguments := stored.study["model"].get("arguments") if is_external(stored.study["model"]) else None:
+        return [shlex.join(["reachlens", "analyse", "study.toml", *arguments, "--out", "again"])]
     if any(is_external(run.spec.model) for run in stored.runs):
         call = 'studies.analyse("study.toml", checkpoints, "again")'
         return [f"{call}  # in Python, with the same controls and task_seed"]

@@ -161,7 +161,7 @@ class StoredStudy:
         if is_external(spec.model) and not task_only:
             raise InputError(
                 f"run {spec.id}: it was trained elsewhere, and the folder has no weights; "
-                "load its model yourself, or list more probes in studies.analyse"
+                "load its model yourself, or list more probes in the study and analyse it again"
             )
         sections = {"task": dict(spec.task), "model": dict(spec.model)}
         for role in (role for role in spec.plugins if role == "task" or not task_only):

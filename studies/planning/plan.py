@@ -1,6 +1,6 @@
 """From a study as written to the list of its runs. Everything that can be refused is refused here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -170,12 +170,17 @@ def _experiment(name: str, study: StudyFile) -> Plan:
             "name one in `primary` and its probe in `probes`, or give a count"
         )
 
-    amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in sweep}
-    amount = next((key for key in study.sweep if key in amounts), None)
+    amount = swept_amount(study.sweep, sweep)
     unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
     return Plan(
         name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep, ignored)
     )
+
+
+def swept_amount(keys: Iterable[str], points: Sequence[Settings]) -> str | None:
+    """The swept key, if any, that sets how much training data there is."""
+    amounts = {f"task.{tasks.TASKS.load(settings.names['task']).amount}" for settings in points}
+    return next((key for key in keys if key in amounts), None)
 
 
 def checked_signals(requests: Sequence[ProbeRequest], model: Probeable, training: TrainOptions) -> set[str]:

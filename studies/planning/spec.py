@@ -27,7 +27,10 @@ REGIMES.add("transplant", ".planning.regimes:Transplant", "Start afresh from emb
 REGIMES.add("shuffled-transplant", ".planning.regimes:ShuffledTransplant", "The same, shuffled among the symbols")
 
 EXTERNAL_MODEL = {"name": "trained-elsewhere"}
-"""The `[model]` of a run that reachlens only measured."""
+"""The `[model]` of a run that reachlens only measured.
+
+Its study's may also have the `architecture` that files were loaded into, and the `arguments` of the command.
+"""
 
 NEWER_DEFAULTS = {"stop": "end", "loss": "cross-entropy", "optimizer": "adamw", "momentum": "auto"}
 """The keys of `[train]` that the first results folders lack, with the values that their runs had."""
@@ -68,7 +71,7 @@ def without_newer_defaults(train: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_external(model: dict[str, Any]) -> bool:
-    return model == EXTERNAL_MODEL
+    return model.get("name") == EXTERNAL_MODEL["name"]
 
 
 def digests(task: dict[str, Any], model: dict[str, Any]) -> dict[str, str]:

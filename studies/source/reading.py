@@ -63,9 +63,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def finder_for(source: StudySource) -> Finder:
+    return Finder([] if isinstance(source, Mapping) else [Path(source).parent])
+
+
 def read_study(source: StudySource, overrides: Mapping[str, Any], find: Finder | None = None) -> dict[str, Any]:
     """The study as written, with the overrides applied, the sweep's keys in dotted form, and its plug-ins found."""
-    find = find or Finder([] if isinstance(source, Mapping) else [Path(source).parent])
+    find = find or finder_for(source)
     study = deepcopy(dict(source)) if isinstance(source, Mapping) else parse_document(study_text(source), str(source))
     overrides = spelt_out(overrides, "task.")
     _tidy(study)

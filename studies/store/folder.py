@@ -67,6 +67,8 @@ class Folder:
         self.study_file = self.path / STUDY_FILE
         self.findings_file = self.path / "findings.json"
         """Removed before the runs change, and written last, so that it never describes other rows."""
+        self.measured = self.path / ".measured"
+        """What an analysis has measured of each file, so that it need not be measured again."""
         self.progress = self.path / ".progress"
         """Where running jobs leave how far they are. It exists only while a command runs."""
 
@@ -91,7 +93,8 @@ class Folder:
 
     def _check_links(self) -> None:
         """In a folder from someone else, a link could make a command write or delete anywhere."""
-        written = ("figures", self.progress.name, "runs/*", "stages/*", "runs/*/*", "stages/*/*")
+        written: tuple[str, ...] = ("figures", self.progress.name, "runs/*", "stages/*", "runs/*/*", "stages/*/*")
+        written += (self.measured.name, f"{self.measured.name}/*")
         for path in (path for pattern in written for path in self.path.glob(pattern)):
             if path.is_dir():
                 self.check_link(path)

@@ -14,7 +14,7 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 from reachlens import probes, studies, tasks
 from reachlens.studies import InputError
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = [pytest.mark.usefixtures("no_figures"), pytest.mark.filterwarnings("ignore:The training accuracy")]
 
 
 def value(rows, metric, site=None):
@@ -106,7 +106,8 @@ def test_one_model_is_held_at_a_time_and_runs_can_share_a_split(tmp_path):
     [
         (STUDY, [1, 2], "checkpoints: .*{seed: {step: model}}"),
         (STUDY, {0: {0: None, "10": None}}, "the step '10'"),
-        (STUDY, {0: {0: "model.pt", 1: "model.pt"}}, "seed 0, step 0: a str is no torch.nn.Module"),
+        (STUDY, {0: {0: "model.pt", 1: "model.pt"}}, "model.pt: there is no such file"),
+        (STUDY, {0: {0: 7, 1: 7}}, "seed 0, step 0: a int is no torch.nn.Module"),
         (STUDY, {0: {0: lambda: 1 / 0, 1: None}}, "seed 0, step 0: ZeroDivisionError"),
         (STUDY, {0: dict.fromkeys((0, 5), planted(0)[0])}, "the same weights at its first and last step"),
         (STUDY, dict.fromkeys((0, 1), planted(0)), "seed 1 has the weights of"),
