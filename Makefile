@@ -31,5 +31,5 @@ benchmark: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cluster,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[cluster,lightning,tensorboard,trainer,dev]"
 	touch $@

@@ -14,16 +14,23 @@ def rng_for(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """For a user's code: the global generators follow from a run's seed, and are then put back."""
-    python, numpy = random.getstate(), np.random.get_state()
+def generators_kept() -> Iterator[None]:
+    """Python's, NumPy's and torch's global generators on the CPU are put back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state(legacy=False)
     with torch.random.fork_rng(devices=[]):
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        # torch's CPU generator reads only 32 bits, and a transplant's host has a seed beyond them.
-        torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
         try:
             yield
         finally:
             random.setstate(python)
             np.random.set_state(numpy)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For a user's code: the global generators follow from a run's seed, and are then put back."""
+    with generators_kept():
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        # torch's CPU generator reads only 32 bits, and a transplant's host has a seed beyond them.
+        torch.default_generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
+        yield

@@ -68,7 +68,7 @@ class Architecture(ABC):
     @classmethod
     def check_inputs(cls, task: Task) -> None:
         if task.train.extras and not cls.takes_extras:
-            mend = _setting(task.without_extras)
+            mend = _setting(task.without_extras) if task.without_extras else "give it the tokens alone"
             raise InputError(f"model.name: this model takes only tokens, and the task gives keys too; {mend}")
         if task.n_features and not cls.takes_numbers:
             mend = 'use "mlp"' + f", or {_setting(task.without_numbers)}" * bool(task.without_numbers)

@@ -45,17 +45,20 @@ class Recorder:
         stored: Container[int] = (),
     ) -> None:
         self.probes, self.steps = probes, dict(steps or {})
-        self._examples, self.stored = Examples(task), stored
+        self.examples, self.stored = Examples(task), stored
         self.rows: dict[str, list[tuple[int, Row]]] = {name: [] for name in probes}
         self.arrays: dict[tuple[str, str], dict[int, Tensor]] = {}
         """By probe and array, and then by step."""
         self.seconds: dict[str, float] = {}
         """What each probe took last. The first to need a forward pass pays for it, and the others share it."""
 
-    def observe(self, step: int, model: AtWeights | UserModel) -> dict[str, Measurement]:
+    def observe(
+        self, step: int, model: AtWeights | UserModel, errors: dict[str, Exception] | None = None
+    ) -> dict[str, Measurement]:
         """Run the probes that are due, keep what they measure, and return it. The model is left as it was.
 
         What is kept stays in step order, and a step that comes again replaces its first showing.
+        Given `errors`, what a probe raises goes there by its name, and the others still measure.
         """
         due = {name: probe for name, probe in self.probes.items() if step in self.steps.get(name, [step])}
         if not due:
@@ -66,7 +69,12 @@ class Recorder:
             if not checkpoint.train.logits.isfinite().all():
                 raise DivergedError(step)
             for name, probe in due.items():
-                measured[name] = probe.checked_measure(checkpoint)
+                try:
+                    measured[name] = probe.checked_measure(checkpoint)
+                except Exception as error:
+                    if errors is None:
+                        raise
+                    errors[name] = error
                 self.seconds[name], began = perf_counter() - began, perf_counter()
         self.keep(step, measured)
         return measured
@@ -96,14 +104,12 @@ class Recorder:
         if isinstance(model, AtWeights):
             architecture, weights, execution = model
             reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
-            yield Checkpoint(
-                self._examples, reader, stored, editor, lambda: architecture.build(weights).eval(), weights
-            )
+            yield Checkpoint(self.examples, reader, stored, editor, lambda: architecture.build(weights).eval(), weights)
         else:
             with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
                 weights = dict(model.model.named_parameters())
                 yield Checkpoint(
-                    self._examples,
+                    self.examples,
                     model.read,
                     stored,
                     model.fastest_editor,

@@ -1,6 +1,6 @@
 """Studies: from a study file to a results folder. Importing this package does not import torch.
 
-Each subpackage imports only those after it: cli, running, loading, store, planning, source.
+Each subpackage imports only those after it: cli, watching, running, loading, store, planning, source.
 """
 
 from importlib import import_module
@@ -16,20 +16,26 @@ if TYPE_CHECKING:
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
+    from .watching.callbacks import lightning_callback, trainer_callback
+    from .watching.watcher import Watcher, watch
 
 __all__ = [
     "InputError",
     "Results",
     "Run",
+    "Watcher",
     "analyse",
     "compare",
     "estimate",
     "export",
+    "lightning_callback",
     "load",
     "probe",
     "report",
     "run",
     "status",
+    "trainer_callback",
+    "watch",
 ]
 
 _HOMES = {
@@ -40,6 +46,8 @@ _HOMES = {
     ".running.estimating": ("estimate",),
     ".running.external": ("analyse",),
     ".running.runner": ("probe", "run"),
+    ".watching.callbacks": ("lightning_callback", "trainer_callback"),
+    ".watching.watcher": ("Watcher", "watch"),
 }
 
 

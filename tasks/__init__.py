@@ -119,8 +119,8 @@ def from_tensors(
 
     Args:
         train: A pair `(x, y)` of tensors, arrays or lists, or `Examples`. `x` has a row for each example: integers are
-            tokens, and floats are numbers. `y` has a label for each, or a target for each token with −100 where
-            nothing is scored. Label k is logit k.
+            tokens, and floats are numbers, in any shape. A dict of inputs goes to your model by keyword. `y` has a
+            label for each, or a target for each token with −100 where nothing is scored. Label k is logit k.
         heldout: The examples that are not trained on, in the same form.
         vocabulary: The number of tokens, or a list of their names. By default, the largest token and one.
         classes: The number of logits. By default, the largest label and one.
@@ -155,10 +155,13 @@ def create(name: str | Definition | Task, /, seed: int = 0, **options: Any) -> T
     if hasattr(name, "as_section"):
         options = name.as_section() | options
         name = options.pop("name")
-    kind = TASKS.load(Finder()(TASKS, name))
+    kind = TASKS.load(name := Finder()(TASKS, name))
     if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
         raise InputError(f"seed: got {seed!r}; use a whole number, 0 or more")
-    return kind(parse_options(kind.Options, options, "task"), int(seed))
+    parsed = parse_options(kind.Options, options, "task")
+    task = kind(parsed, int(seed))
+    task.section = {"name": name, **parsed.model_dump()}
+    return task
 
 
 def random_labels(task: Task) -> Task:

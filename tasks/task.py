@@ -128,6 +128,8 @@ class Task(ABC):
     amount: ClassVar[str | None] = None
     """The option that sets how much training data there is. Control regimes run at its highest value."""
 
+    section: dict[str, Any]
+    """The `[task]` of a study that makes it again, given its seed. `tasks.create` sets it."""
     seed: int
     splits: dict[str, Split]
     controls: dict[str, Split]
@@ -140,6 +142,8 @@ class Task(ABC):
     """If its inputs are numbers and not tokens, how many an example has. Together they count as one position."""
     input_shape: tuple[int, ...]
     """Of those numbers, as a user's own model takes them. A split holds them in flat rows."""
+    keyword: str | None = None
+    """The name by which that model takes its inputs, if they were given one."""
     readout: int
     """Where the examples have `readouts` of their own, the latest that is possible."""
     most_scored: int | None = None

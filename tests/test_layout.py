@@ -16,7 +16,7 @@ SOURCES = [path.relative_to(ROOT) for top in ROOT.glob("*/py.typed") for path in
 PACKAGES = {"tasks": tasks, "models": models, "probes": probes, "studies": studies}
 PUBLIC = {f"{home}.{name}": getattr(package, name) for home, package in PACKAGES.items() for name in package.__all__}
 PUBLIC = {name: each for name, each in PUBLIC.items() if not inspect.isclass(each)} | {"Task.batch": Task.batch}
-PUBLIC |= {f"Run.{name}": getattr(studies.Run, name) for name in ("model", "examples", "neighbours")}
+PUBLIC |= {f"Run.{name}": getattr(studies.Run, name) for name in ("model", "weights", "examples", "neighbours")}
 
 
 def test_no_folder_holds_more_than_fifteen_source_files():

@@ -39,17 +39,18 @@ def _named_modules(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn
         yield from _named_modules(unwrapped(child), f"{prefix}{name}.")
 
 
-def _usual_forward(model: nn.Module, inputs: Tensor, **extras: Tensor) -> Any:
+def _usual_forward(keyword: str | None, model: nn.Module, inputs: Tensor, /, **extras: Tensor) -> Any:
     first = next(iter(signature(model.forward).parameters.values()), None)
-    by_keyword = first is not None and first.kind is Parameter.KEYWORD_ONLY
-    return model(**{first.name: inputs}, **extras) if first and by_keyword else model(inputs, **extras)
+    keyword = keyword or (first.name if first and first.kind is Parameter.KEYWORD_ONLY else None)
+    return model(**{keyword: inputs}, **extras) if keyword else model(inputs, **extras)
 
 
 class HookedModules:
     """It adds hooks only while it runs. Make it under `untouched`, since it finds the layouts by two trial runs."""
 
     def __init__(self, model: nn.Module, task: Task, name: str, forward: Forward | None = None) -> None:
-        self._model, self._task, self._name, self._forward = model, task, name, forward or _usual_forward
+        self._model, self._task, self._name = model, task, name
+        self._forward = forward or partial(_usual_forward, task.keyword)
         first_names = {module: name for name, module in reversed([*_named_modules(model)])}
         self._modules = {
             name: each for each, name in first_names.items() if not isinstance(each, torch.jit.ScriptModule)

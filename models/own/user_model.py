@@ -1,5 +1,6 @@
 """Any model, seen as the probes expect one: with sites to read, and one logit per class."""
 
+import hashlib
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
@@ -15,8 +16,9 @@ from ...core.errors import InputError
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
 from ..editing import LOGITS, Editor, HookEditor, residual_sites, run_hooked, trial_examples
+from ..protocols import Weights
 from ..transformer.editor import tuned_editor_for
-from .hooked_modules import Forward, HookedModules, unwrapped
+from .hooked_modules import COMPILED, Forward, HookedModules, unwrapped
 from .untouched import untouched
 
 if TYPE_CHECKING:
@@ -74,6 +76,24 @@ class UserModel:
         # One vector per example counts as that of every position.
         spread = {site: x[:, None].expand(-1, len(self.task.alphabets), -1) for site, x in seen.items() if x.ndim == 2}
         return logits, {site: spread.get(site, seen[site]) for site in (*self.sites, LOGITS) if site in seen}
+
+    def digest(self) -> str:
+        """A hash of its weights."""
+        digest = hashlib.sha256()
+        for weight in self.parameters():
+            digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def weights(self) -> Weights:
+        """A copy of its state on the CPU, under the names that it has without torch.compile."""
+        state = {name: each for name, each in self.state_dict().items() if isinstance(each, Tensor)}
+        copies = (each.to("cpu", copy=True, memory_format=torch.contiguous_format) for each in state.values())
+        return {name.replace(f"{COMPILED}.", ""): copy for name, copy in zip(state, copies, strict=True)}
+
+    @property
+    def leaves_out_layers(self) -> bool:
+        """Whether the user's sites lack some of the usual ones."""
+        return self.modules is not None and not set(self.modules.chosen(None)) <= set(self.sites)
 
     @property
     def editable(self) -> tuple[str, ...]:

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from ...core.phrases import count, listed
 from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN
@@ -16,6 +18,7 @@ from ...reports.analysis.behaviour.soundness import checked
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
+from ..store.manifest import is_watched
 from .module_sites import with_sites_by_depth
 from .status import curves_so_far, declared_metrics
 from .stored import StoredRun, StoredStudy
@@ -38,6 +41,26 @@ def lacking_probes(stored: StoredStudy) -> list[str]:
         for name, ids in lacking.items()
         if ids
     ]
+
+
+def _failed_probes(run: StoredRun) -> set[str]:
+    """Their curves have gaps, so no finding uses them. A step without its accuracy was left out whole."""
+    return run.record.get("errors", {}).keys() - {ALWAYS_MEASURED}
+
+
+def _error_notes(stored: StoredStudy) -> list[str]:
+    notes = []
+    for probe in dict.fromkeys(probe for run in stored.runs for probe in run.record.get("errors", {})):
+        runs = [run for run in stored.runs if probe in run.record.get("errors", {})]
+        error = runs[0].record["errors"][probe]
+        what, so = f"The probe {probe}", "The findings leave out what it measured there."
+        if probe == ALWAYS_MEASURED:
+            what, so = "Measuring", "Those steps are missing from the curves."
+        notes.append(
+            f"{what} failed in {count(len(runs), 'run')}: in seed {runs[0].spec.seed} at "
+            f"{count(len(error['steps']), 'checkpoint')} from step {error['steps'][0]:,} ({error['first']}). {so}"
+        )
+    return notes
 
 
 def budget_notes(stored: StoredStudy) -> list[str]:
@@ -73,6 +96,8 @@ def _training_notes(stored: StoredStudy) -> list[str]:
 def _commands(stored: StoredStudy) -> list[str]:
     if arguments := stored.study["model"].get("arguments") if is_external(stored.study["model"]) else None:
         return [shlex.join(["reachlens", "analyse", "study.toml", *arguments, "--out", "again"])]
+    if is_watched(stored.manifest):
+        return ["studies.watch(model, task, out, seed=seed)  # in the training loop, with these probes and signals"]
     if any(is_external(run.spec.model) for run in stored.runs):
         call = 'studies.analyse("study.toml", checkpoints, "again")'
         return [f"{call}  # in Python, with the same controls and task_seed"]
@@ -105,7 +130,7 @@ def _missing(stored: StoredStudy) -> list[Missing]:
 
 def evidence(stored: StoredStudy) -> Evidence:
     manifest, amounts = stored.manifest, stored.manifest.get("part_amounts", {})
-    notes = budget_notes(stored) + lacking_probes(stored) + _plugin_notes(stored)
+    notes = budget_notes(stored) + lacking_probes(stored) + _error_notes(stored) + _plugin_notes(stored)
     return _experiment(
         stored,
         None,
@@ -121,6 +146,8 @@ def evidence(stored: StoredStudy) -> Evidence:
 
 def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
+    if failed := [(run.spec.id, probe) for run in stored.runs for probe in _failed_probes(run)]:
+        rows = rows[~pd.MultiIndex.from_frame(rows[["run", "probe"]]).isin(failed)]
     declared = declared_metrics(rows)
     found = Evidence(
         name=part or stored.manifest["name"],
@@ -139,7 +166,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
 def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:
     """A plug-in declares its signal before it has returned any number or array. Those that it lacks are dropped."""
     signals: dict[str, Signal] = {}
-    for probe, held in run.probes.items():
+    for probe, held in (item for item in run.probes.items() if item[0] not in _failed_probes(run)):
         metrics = {metric.name for metric in declared.get(probe, ())}
         for signal in (Signal(**each) for each in held["signals"] if each["metric"] in metrics):
             array = f"{probe}/{signal.array}" if signal.array in held["arrays"] else None
@@ -158,7 +185,8 @@ def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, 
     spec, record, signals = run.spec, run.record, _signals(run, declared)
     audit, words = run.files.json(run.folder.audit_file), run.files.json(run.folder.words_file)
     # Only a built-in model's options say how deep it is.
-    depth = {"n_layers": len(record["sites"]) - 1} if is_external(spec.model) or "model" in spec.plugins else {}
+    n_layers = len(record["sites"]) - 1 + 2 * record.get("leaves_out_layers", False)  # more than its sites cover
+    depth = {"n_layers": n_layers} if is_external(spec.model) or "model" in spec.plugins else {}
     stages: list[dict[str, Any]] = [dict(stage) for stage in record.get("stages", ())]
     return RunEvidence(
         *(spec.id, spec.seed, spec.regime, point, audit, signals, run.arrays, spec.task, words),

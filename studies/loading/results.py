@@ -19,7 +19,7 @@ from ...core.errors import InputError, suggest
 from ...core.records.audit import Audit
 from ...probes import ALWAYS_MEASURED
 from ...reports.analysis.evidence import Evidence
-from ..planning.spec import study_toml
+from ..planning.spec import is_external, study_toml
 from ..source.plugins import Trust
 from ..store.files import DRAFTS, reading, write_file, write_json
 from ..store.folder import BusyError, Folder
@@ -29,7 +29,7 @@ from .evidence import evidence
 from .stored import StoredRun, StoredStudy
 
 if TYPE_CHECKING:
-    from ...models.protocols import Runnable
+    from ...models.protocols import Runnable, Weights
     from ...tasks.task import Split, Task
 
 
@@ -199,7 +199,23 @@ class Run:
         Example:
             >>> run.model(step=0).run_with_cache(run.task.heldout.tokens)  # doctest: +SKIP
         """
-        return self._architecture.build(self._run.files.weights(_one_of(step, self.steps, "stored")))
+        return self._architecture.build(self.weights(step))
+
+    def weights(self, step: int | None = None) -> Weights:
+        """The stored tensors by name. Those of a watched run are its model's `state_dict()`.
+
+        Args:
+            step: One of `steps`; by default the last.
+
+        Example:
+            >>> model.load_state_dict(run.weights(step=0))  # doctest: +SKIP
+        """
+        step, files = _one_of(step, self.steps, "stored"), self._run.files
+        if is_external(self._run.spec.model) and not files.holds(files.folder.checkpoint(step)):
+            raise InputError(
+                f"run {self.id}: the folder has no weights of it; studies.watch stores them with keep_every"
+            )
+        return files.weights(step)
 
     def examples(self, step: int | None = None) -> pd.DataFrame:
         """A row per held-out example, with its latents, label and margins.

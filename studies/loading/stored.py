@@ -160,8 +160,8 @@ class StoredStudy:
         """A stored run's spec as it can be built now: with its plug-ins, if they are trusted, and its file found."""
         if is_external(spec.model) and not task_only:
             raise InputError(
-                f"run {spec.id}: it was trained elsewhere, and the folder has no weights; "
-                "load its model yourself, or list more probes in the study and analyse it again"
+                f"run {spec.id}: it was trained elsewhere, so reachlens cannot build its model; "
+                "load it yourself, or list more probes and then analyse or watch it again"
             )
         sections = {"task": dict(spec.task), "model": dict(spec.model)}
         for role in (role for role in spec.plugins if role == "task" or not task_only):

@@ -1,7 +1,6 @@
 """Checkpoints that were trained elsewhere, taken through the probes into an ordinary results folder."""
 
 import gc
-import hashlib
 import os
 import shutil
 import warnings
@@ -43,7 +42,7 @@ from ..source.reading import StudySource, study_name
 from ..store.files import DamageError
 from ..store.folder import Folder, RunFolder
 from ..store.journal import Journal, heading_of, read_whole
-from ..store.manifest import NoStudyError, read_manifest, write_plan
+from ..store.manifest import NoStudyError, is_watched, read_manifest, write_plan
 from ..store.records import RunRecord, header
 from ..store.run_files import RunFiles
 from .jobs import write_probes
@@ -157,7 +156,7 @@ def _replaced_runs(folder: Folder) -> list[Path]:
         return []
     with suppress(NoStudyError):
         manifest = read_manifest(folder)
-        if is_external(manifest["study"]["model"]):
+        if is_external(manifest["study"]["model"]) and not is_watched(manifest):
             listed = {run["id"] for run in manifest["runs"]}
             return [path for path in folder.path.glob("runs/*") if path.name in listed]
     raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")
@@ -167,13 +166,6 @@ def _files(given: Any) -> SavedFiles | None:
     if isinstance(given, str | PathLike):
         return locate(Path(absolute(given)))
     return locate(given) if isinstance(given, Revision) else None
-
-
-def _weights_digest(model: Any) -> str:
-    digest = hashlib.sha256()
-    for weight in model.parameters():
-        digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy())
-    return digest.hexdigest()
 
 
 class ExternalRun:
@@ -287,7 +279,7 @@ class ExternalRun:
         if seen.sites != self._sites:
             raise InputError("its sites differ from those of the first step; give one kind of model for a run")
         try:
-            return self._recorder.observe(step, seen), _weights_digest(seen.model)
+            return self._recorder.observe(step, seen), seen.digest()
         except DivergedError:
             raise InputError("its logits are not finite; leave out the steps after it diverged") from None
 

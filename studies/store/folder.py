@@ -103,9 +103,9 @@ class Folder:
         if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(self.path):
             raise InputError(f"{path}: it is a link out of the folder, and would be written to; remove the link")
 
-    def _lock(self) -> AbstractContextManager[object]:
+    def _lock(self, wait: bool = False) -> AbstractContextManager[object]:
         try:
-            return FileLock(self.path / LOCK).acquire(blocking=False)
+            return FileLock(self.path / LOCK).acquire(blocking=wait)
         except Timeout:
             raise BusyError(f"{self.path}: another command is writing to it; wait for that to end") from None
 
@@ -121,11 +121,11 @@ class Folder:
             return nullcontext()
 
     @contextmanager
-    def exclusively(self) -> Iterator[None]:
+    def exclusively(self, *, wait: bool = False) -> Iterator[None]:
         self._check_links()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            held = self._lock()
+            held = self._lock(wait)
         except (NotADirectoryError, PermissionError) as error:
             raise InputError(f"{self.path}: cannot write there ({error.strerror}); name another folder") from None
         with held:

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, NotRequired, TypedDict
 from zlib import crc32
 
 from ...core.plugins.plugin import digest_of
@@ -36,6 +36,7 @@ class Heading(TypedDict):
     spec: dict[str, Any]  # the fields of its `RunSpec`
     probes: dict[str, ProbeEntry]  # with only `signals` and `digest`
     bar: float  # the held-out accuracy at which it flips
+    sites: NotRequired[list[str]]  # of a watched run
 
 
 class Mark(NamedTuple):

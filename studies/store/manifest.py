@@ -61,9 +61,13 @@ def write_manifest(folder: Folder, manifest: Manifest) -> None:
     write_json(folder.manifest_file, sealed(manifest))
 
 
-def write_plan(folder: Folder, plan: Plan) -> None:
+def is_watched(manifest: Manifest) -> bool:
+    return "judged" in manifest
+
+
+def write_plan(folder: Folder, plan: Plan, more: Manifest | None = None) -> None:
     """The manifest comes first only to mark a new folder as ours. Else study.toml does, so that it never says less."""
-    manifest = _manifest(plan)
+    manifest = _manifest(plan) | (more or Manifest())
     if folder.is_vacant():
         write_manifest(folder, manifest)
     held = read_manifest(folder, plan.plugins)

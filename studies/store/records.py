@@ -32,6 +32,11 @@ class ProbeEntry(TypedDict, total=False):
     digest: str  # of a plug-in
 
 
+class ProbeError(TypedDict):
+    steps: list[int]  # at which it raised
+    first: str  # what it raised first
+
+
 class StageEntry(TypedDict, total=False):
     """A stage of training, resolved for the report. Its other options are stored beside these."""
 
@@ -54,6 +59,8 @@ class RunRecord(Header, total=False):
     start: StartFacts
     stages: list[StageEntry]
     weights: dict[str, str]  # of one that was trained elsewhere: a hash of each checkpoint, by step
+    errors: dict[str, ProbeError]  # of one that was watched, by probe
+    leaves_out_layers: bool  # only if its user named fewer sites than it has by default
     # Of one that failed:
     error: str
     diverged: bool
@@ -88,6 +95,7 @@ class Manifest(Header, total=False):
     plugins: dict[str, PluginEntry]
     study: ResolvedStudy
     looks: list[Look]
+    judged: list[Look]  # only where runs are watched: the looks as they stood at the last report
     runs: list[RunEntry]
 
 

@@ -79,6 +79,9 @@ class RunFiles:
         if self._name(path) not in self.checksums:
             self.checksums[self._name(path)] = _checksum(path)
 
+    def holds(self, path: Path) -> bool:
+        return self._name(path) in self.checksums
+
     def json(self, path: Path) -> Any:
         with self.reading(path) as found:
             return json.loads(found.read_bytes())

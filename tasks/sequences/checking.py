@@ -128,9 +128,9 @@ def token_split(examples: Examples, tokens: Rows, length: int | None, padding: i
 
 def number_split(examples: Examples, numbers: Rows) -> Split:
     """`numbers` are the examples' inputs, as read."""
-    if numbers.values.ndim != 2 or numbers.lengths is not None or not numbers.values.size:
+    if numbers.values.ndim < 2 or numbers.lengths is not None or not numbers.values.size:
         shape = "rows of different lengths" if numbers.lengths is not None else f"the shape {numbers.values.shape}"
-        raise InputError(f"inputs have {shape}; give one flat row of numbers for each example, as x.reshape(n, -1)")
+        raise InputError(f"inputs have {shape}; give each example as many numbers, as x.reshape(n, -1) does")
     _refuse_any("inputs", numbers.values, np.abs(numbers.values) > np.finfo(np.float32).max, "scale them down")
     labels = _targets(examples, len(numbers.values)).values
     if labels.ndim != 1 or examples.readouts is not None:
@@ -138,7 +138,7 @@ def number_split(examples: Examples, numbers: Rows) -> Split:
         mend = "give a flat list with one label for each example, or integers as inputs"
         raise InputError(f"{given}, but inputs are floats, which have no positions; {mend}")
     inputs = torch.from_numpy(numbers.values.astype(np.float32, order="C") + np.float32(0))  # −0 is the same input as 0
-    return Split(inputs, torch.from_numpy(labels), _latents(examples.latents, len(labels), 1))
+    return Split(inputs.flatten(1), torch.from_numpy(labels), _latents(examples.latents, len(labels), 1))
 
 
 def _targets(examples: Examples, n: int) -> Rows:

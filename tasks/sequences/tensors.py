@@ -1,8 +1,9 @@
 """A task from a user's tensors. They travel as one safetensors file, which a results folder keeps a copy of."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
@@ -40,6 +41,9 @@ class Data(NamedTuple):
     n_tokens: int
     n_classes: int
     names: list[str] | None
+    shape: tuple[int, ...]
+    """Of one example's input, as it was given."""
+    keyword: str | None
 
 
 @contextmanager
@@ -58,11 +62,32 @@ def _examples(given: Any) -> Examples:
     return given
 
 
+def _by_keyword(examples: Examples) -> tuple[Examples, str | None, dict[str, torch.Tensor]]:
+    """Of a dict of inputs, `input_ids` or else the first is the one that probes read, and the others go with it."""
+    given = examples.tokens
+    if not isinstance(given, Mapping):
+        return examples, None, {}
+    if not (given and all(isinstance(name, str) and name.isidentifier() for name in given)):
+        raise InputError(f"inputs have the keys {list(given)}; give the names of the model's arguments")
+    keyword = "input_ids" if "input_ids" in given else next(iter(given))
+    inputs, extras = checking.read_rows("inputs", given[keyword]), {}
+    for name in sorted(given.keys() - {keyword}):
+        rows = checking.read_rows(f"the inputs {name}", given[name])
+        if rows.values.shape[:1] != inputs.values.shape[:1] or rows.lengths is not None:
+            raise InputError(f"the inputs {name} need a row for each of {keyword}, all of one length; pad them")
+        extras[name] = torch.tensor(rows.values, dtype=torch.float32 if rows.values.dtype.kind == "f" else None)
+    readouts, mask = examples.readouts, extras.get("attention_mask")
+    has_one_label = checking.read_rows("targets", examples.targets).values.ndim == 1
+    if mask is not None and mask.ndim == 2 and inputs.values.dtype.kind != "f" and has_one_label and readouts is None:
+        readouts = (mask.bool() * torch.arange(mask.shape[1])).amax(1)  # or padding would be read
+    return replace(examples, tokens=given[keyword], readouts=readouts), keyword, extras
+
+
 def _checked(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> Data:
-    read, splits = {}, {}
+    read, splits, keywords, extras = {}, {}, {}, {}
     for side, given in zip(SIDES, (train, heldout), strict=True):
         with _in(side):
-            examples = _examples(given)
+            examples, keywords[side], extras[side] = _by_keyword(_examples(given))
             inputs = checking.read_rows("inputs", examples.tokens)
             is_numbers = inputs.values.dtype.kind == "f" and vocabulary is None
             read[side] = examples, inputs if is_numbers else checking.as_tokens(inputs)
@@ -74,7 +99,14 @@ def _checked(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> Data:
                 splits[side] = checking.number_split(examples, inputs)
             else:
                 splits[side] = checking.token_split(examples, inputs, length)
+    shapes = {side: inputs.values.shape[1:] for side, (_, inputs) in read.items()}
+    splits = {side: replace(split, extras=extras[side]) for side, split in splits.items()}
     first, second = map(checking.form, splits.values())
+    if first == second and (len(shapes["train"]) > 1 or len(shapes["heldout"]) > 1):
+        first, second = (f"inputs of the shape {shape}" for shape in shapes.values())
+    if first == second:
+        further = ({name: tuple(each.shape[1:]) for name, each in own.items()} for own in extras.values())
+        first, second = (f"{name or 'x'} beside {own}" for name, own in zip(keywords.values(), further, strict=True))
     if first != second:
         raise InputError(f"train has {first}, and heldout has {second}; give both one shape")
 
@@ -93,7 +125,7 @@ def _checked(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> Data:
         if len(splits["train"]) < 2:
             raise InputError("it has one example; give at least 2")
         checking.check_shifted(splits["train"])
-    return Data(splits["train"], splits["heldout"], n_tokens, n_classes, names)
+    return Data(splits["train"], splits["heldout"], n_tokens, n_classes, names, shapes["train"], keywords["train"])
 
 
 def packed(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> files.KeptFile:
@@ -101,10 +133,13 @@ def packed(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> files.Kep
     tensors: dict[str, torch.Tensor] = {}
     for side, split in zip(SIDES, (data.train, data.heldout), strict=True):
         answers = {"y": split.labels} if split.targets is None else {"y": split.targets, "readouts": split.readouts}
-        columns = {"x": split.tokens, **answers, **{f"latents.{name}": each for name, each in split.latents.items()}}
+        inputs = split.tokens.unflatten(1, data.shape) if split.tokens.is_floating_point() else split.tokens
+        columns = {"x": inputs, **answers, **{f"latents.{name}": each for name, each in split.latents.items()}}
+        columns |= {f"extras.{name}": each.contiguous() for name, each in split.extras.items()}
         tensors |= {f"{side}.{name}": column for name, column in columns.items() if column is not None}
     # One entry, because the order of several is not fixed, and the file is named by its hash.
-    sizes = json.dumps({"vocabulary": data.names or data.n_tokens or None, "classes": data.n_classes})
+    named = {"keyword": data.keyword} if data.keyword else {}
+    sizes = json.dumps({"vocabulary": data.names or data.n_tokens or None, "classes": data.n_classes, **named})
     if sum(each.nbytes for each in tensors.values()) + len(sizes) + 2**20 > MOST_BYTES:
         raise InputError(f"the examples are over the limit of {MOST_BYTES >> 20} MiB; give fewer")
     return files.KeptFile(save(tensors, {"reachlens": sizes}))
@@ -119,9 +154,12 @@ def _unpacked(file: files.KeptFile) -> Data:
         sizes = dict(json.loads((header.get("__metadata__") or {}).get("reachlens", "{}")))
         sides = []
         for side in SIDES:
-            prefix = f"{side}.latents."
-            latents = {key.removeprefix(prefix): tensors[key] for key in sorted(tensors) if key.startswith(prefix)}
-            sides.append(Examples(tensors[f"{side}.x"], tensors[f"{side}.y"], latents, tensors.get(f"{side}.readouts")))
+            latents, extras = (
+                {key.removeprefix(prefix): tensors[key] for key in sorted(tensors) if key.startswith(prefix)}
+                for prefix in (f"{side}.latents.", f"{side}.extras.")
+            )
+            inputs = {sizes["keyword"]: tensors[f"{side}.x"], **extras} if "keyword" in sizes else tensors[f"{side}.x"]
+            sides.append(Examples(inputs, tensors[f"{side}.y"], latents, tensors.get(f"{side}.readouts")))
     except (SafetensorError, KeyError, ValueError, TypeError):
         raise InputError(f"task.path: the file is damaged, or holds other tensors; give {WANTED}") from None
     with _in("task.path"):
@@ -169,10 +207,11 @@ class Tensors(Task):
 
     def __init__(self, options: TensorsOptions, seed: int) -> None:
         self.options, self.seed = options, seed
-        train, heldout, self.n_tokens, self.n_classes, self._names = _unpacked(options.path)
+        train, heldout, self.n_tokens, self.n_classes, self._names, shape, self.keyword = _unpacked(options.path)
         width = train.tokens.shape[1]
         if train.tokens.is_floating_point():
             self.read_numbers(width)
+            self.input_shape = shape
         else:
             self.alphabets, self.readout = (torch.arange(self.n_tokens),) * width, width - 1
         if train.readouts is not None and heldout.readouts is not None:

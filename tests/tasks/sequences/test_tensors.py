@@ -92,7 +92,10 @@ def test_examples_bring_latents_and_a_file_gives_the_same_task(tmp_path):
         ((X.float(), Y), "^train has rows of 4 numbers.*heldout has rows of 4 tokens"),
         ((X / 0, Y), "^train: inputs hold (NaN|inf)"),
         ((X.double() * 1e300, Y), "scale them down"),
-        ((X.float().view(-1, 2, 2), Y), "one flat row of numbers"),
+        (([[0.5], [0.5, 1.5]], [0, 1]), "rows of different lengths"),
+        (({"input ids": X}, Y), "give the names of the model's arguments"),
+        (({"input_ids": X, "mask": X[1:]}, Y), "the inputs mask need a row for each of input_ids"),
+        (({"input_ids": X}, Y), "^train has input_ids beside {}, and heldout has x beside {}"),
         ((X.float(), X), "floats, which have no positions"),
     ],
 )

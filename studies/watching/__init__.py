@@ -1,0 +1,1 @@
+"""Measuring a model while someone else's loop trains it."""

@@ -1,0 +1,188 @@
+"""What a watched run keeps on disk: a journal while it trains, and a run's usual files once it ends."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import torch
+from filelock import Timeout
+from safetensors.torch import save
+
+from ...core.errors import InputError
+from ...core.records.rows import Row
+from ...core.records.runs import MAIN
+from ...models.own.user_model import UserModel
+from ...probes import ALWAYS_MEASURED
+from ...probes.probe import Measurement
+from ...probes.recorder import Recorder
+from ..loading.stored import StoredRun
+from ..planning.probe_requests import ProbeRequest
+from ..running.jobs import write_probes
+from ..store.folder import Folder
+from ..store.journal import Entry, Heading, Journal, heading_of, read_rows, read_whole
+from ..store.records import ProbeError, RunRecord
+from ..store.run_files import RunFiles
+from .roster import Roster
+
+
+class WatchedRun:
+    """It holds the run's lock until `release`.
+
+    An entry's notes may have the hash of the `weights`, whether the step is `stored`, the checksums of its `files`,
+    the `errors` of its probes, and whether the model has `diverged`.
+    """
+
+    def __init__(
+        self,
+        folder: Folder,
+        roster: Roster,
+        name: str,
+        recorder: Recorder,
+        model: UserModel,
+        requests: Sequence[ProbeRequest],
+    ) -> None:
+        self._results, self._roster, self._name, self._recorder, self._model = folder, roster, name, recorder, model
+        self._spec, self._folder, self._requests = roster.spec, folder.run(roster.spec.id), requests
+        task = self._spec.true_task()
+        self._audit, self._words = task.audit(), task.words()
+        self._journal: Journal | None = None
+        with roster.changing():
+            try:
+                self._lock = self._folder.lock().acquire(blocking=False).lock
+            except Timeout:
+                mend = "give each run its own seed=, or close that watcher"
+                raise InputError(f"seed: another watcher is writing {name} to {folder.path}; {mend}") from None
+        self._began = perf_counter()
+
+    def begin(self, step: int) -> int | None:
+        """Take up what was measured before this step. It returns the last such step, or None for a fresh start."""
+        heading, record = heading_of(self._spec, self._recorder, self._audit), self._folder.record()
+        heading["sites"] = list(self._model.sites)
+        for request in self._requests:
+            heading["probes"][request.name]["options"] = request.method
+        so_far = read_rows(self._folder)
+        entries = so_far.entries if so_far else []
+        if step and not so_far and record["state"] == "done":
+            entries = _entries_of(StoredRun(self._folder, record, {}))
+        before = [entry for entry in entries if entry.step < step]
+        if not any(entry.rows for entry in before):
+            self._check_repeats(record)
+            self._journal = Journal(self._folder, heading)
+            return None
+        held = so_far.heading if so_far else record
+        if _method(held) != _method(heading):
+            raise InputError(
+                f"step: {self._name} in {self._results.path} was measured with other examples, sites or probes; "
+                f"use those to go on from step {step:,}, or name another folder"
+            )
+        if whole := read_whole(self._folder):
+            self._journal = Journal(self._folder, heading, whole.mark)
+            self._journal.forget_from(step)
+        else:
+            self._journal = Journal(self._folder, heading)
+            for entry in before:
+                self._journal.append(entry.step, entry.measured(), **entry.notes)
+        return max(entry.step for entry in before)
+
+    def _check_repeats(self, record: RunRecord) -> None:
+        if record["state"] == "done" and next(iter(record["weights"].values())) != self._model.digest():
+            raise InputError(
+                f"seed: {self._results.path} holds a finished {self._name} that began with other weights; "
+                f"give each run its own seed=, or delete {self._folder.path} to replace that one"
+            )
+
+    def append(self, step: int, measured: Mapping[str, Measurement], *, with_weights: bool, **notes: Any) -> None:
+        assert self._journal
+        files = RunFiles(self._folder)
+        if with_weights:
+            files.write(self._folder.checkpoint(step), save(self._model.weights()))
+        self._journal.append(step, measured, files=files.checksums, **notes)
+
+    def finish(self, say: Callable[[str], None]) -> None:
+        so_far = read_whole(self._folder)
+        assert self._journal and so_far
+        entries = sorted({entry.step: entry for entry in so_far.entries}.values(), key=lambda entry: entry.step)
+        measured = {entry.step: entry.notes for entry in entries if entry.rows}
+        weights = {str(step): notes["weights"] for step, notes in measured.items()}
+        files = RunFiles(self._folder, {name: of for notes in measured.values() for name, of in notes["files"].items()})
+        spec = replace(self._spec, train=self._spec.train | {"steps": max(measured, default=0)})
+        diverged = bool(entries and entries[-1].notes.get("diverged"))
+        if diverged or len(set(weights.values())) < 2:
+            why = (
+                "its logits ended not finite" if diverged else "it was not measured with two different sets of weights"
+            )
+            say(f"It counts as failed, since {why}.")
+            if self._folder.record()["state"] != "done":  # the journal stays, so that its curves still show
+                with self._roster.changing():
+                    failed = RunRecord(state="failed", error=why, diverged=diverged, probes={})
+                    files.write_record(spec, perf_counter() - self._began, failed)
+            return
+        self._set_aside(weights, say)
+        files.write_json(self._folder.audit_file, self._audit)
+        files.write_json(self._folder.words_file, self._words)
+        so_far.restore(self._recorder)
+        done = RunRecord(state="done", probes=write_probes(files, self._recorder, self._requests), weights=weights)
+        self._recorder.clear()
+        done |= {"stored_steps": [step for step in measured if measured[step]["stored"]]}
+        done |= {"sites": list(self._model.sites), "should_fail": spec.regime != MAIN, "errors": _errors(entries)}
+        if self._model.leaves_out_layers:
+            done["leaves_out_layers"] = True
+        with self._roster.changing():
+            files.write_record(spec, perf_counter() - self._began, done)
+            self._journal.discard()
+        for path in self._folder.checkpoint(0).parent.glob("*"):
+            if not files.holds(path):  # of an earlier attempt
+                path.unlink()
+
+    def _set_aside(self, weights: Mapping[str, str], say: Callable[[str], None]) -> None:
+        """A finished run that this one does not repeat or continue may have been meant as another condition."""
+        held = self._folder.record().get("weights", {})
+        if held and (
+            int([*held][-1]) > int([*weights][-1]) or any(held[at] != weights.get(at, held[at]) for at in held)
+        ):
+            place = self._results.path / "replaced" / f"{self._spec.id}-{[*held.values()][-1][:12]}"
+            ours = shutil.ignore_patterns(".*", "*.new", self._folder.journal_file.name)
+            shutil.copytree(self._folder.path, place, ignore=ours, dirs_exist_ok=True)
+            say(f"It replaces a run that went otherwise, now in {place}. To keep both, give each a condition=.")
+
+    def release(self) -> None:
+        if self._journal:
+            self._journal.close()
+        self._lock.release()
+
+
+def _method(held: Heading | RunRecord) -> list[object]:
+    probes = {name: (entry["options"], entry.get("digest")) for name, entry in held["probes"].items()}
+    return [held["spec"]["data"], held["sites"], probes]
+
+
+def _errors(entries: Sequence[Entry]) -> dict[str, ProbeError]:
+    errors: dict[str, ProbeError] = {}
+    for entry in entries:
+        for probe, why in entry.notes["errors"].items():
+            errors.setdefault(probe, ProbeError(steps=[], first=why))["steps"].append(entry.step)
+    return errors
+
+
+def _entries_of(run: StoredRun) -> list[Entry]:
+    """A finished run as its journal was, so that it can be trained for longer."""
+    record, entries = run.record, {}
+    for step in run.probes[ALWAYS_MEASURED]["steps"]:
+        name = run.folder.checkpoint(step).relative_to(run.folder.path).as_posix()
+        files = {name: record["files"][name]} if name in record["files"] else {}
+        notes = {"weights": record["weights"][str(step)], "stored": step in record["stored_steps"], "files": files}
+        entries[step] = Entry(step, {}, {}, notes | {"errors": {}})
+    for probe, error in record["errors"].items():
+        for step in error["steps"]:
+            entries.setdefault(step, Entry(step, {}, {}, {"errors": {}})).notes["errors"][probe] = error["first"]
+    for probe, held in run.probes.items():
+        for row in run.rows(probe).drop_columns("probe").to_pylist():
+            step, own = row.pop("step"), {field: row.pop(field) for field in Row._fields[:-1]}
+            own["value"] = float("nan") if own["value"] is None else own["value"]
+            entries[step].rows.setdefault(probe, []).append(Row(**own, coordinates=row or None))
+        for key, steps in held["arrays"].items():
+            for step, array in zip(steps, run.arrays[f"{probe}/{key}"], strict=True):
+                entries[step].arrays.setdefault(probe, {})[key] = torch.tensor(array)
+    return list(entries.values())
