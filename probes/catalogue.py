@@ -22,6 +22,7 @@ _GRID = ("wrong-context", "random")
 _LINEAR = ("one-hot", "permuted-labels", "control-grammar")
 _ERASED = ("random-subspace", "permuted-labels")
 _STEERED = ("positive", "random-direction", "wrong-constituent", "whole-site")
+_PATCHED = ("unrelated-source", "irrelevant-change")
 _SWAPPED = ("random-direction", "wrong-symbol", "real-swap")
 _UNSEEN = ("one-hot", "outside")
 
@@ -144,6 +145,7 @@ PROBES.add(
 )
 DECLARED["steering"] = (
     _PAIRS,
+    Metric("values", "different values of the variable", "values", None, HIDDEN),
     Metric("success", "edits that give the source's answer", "share", None, EDITED, (*_STEERED, "arbitrary-target")),
     Metric("transfer", "success from a donor with only the variable", "share", None, EDITED, ("arbitrary-target",)),
     Metric("logit_margin_change", "change of the logit margin", "logits", 0, EDITED, _STEERED),
@@ -151,12 +153,12 @@ DECLARED["steering"] = (
     Metric("retrieval_margin_change", "change of the retrieval margin", "vote share", 0, EDITED, _STEERED),
 )
 
-PROBES.add("patching", ".interventions.patching:Patching", "Patching the context, A and B by layer, position and head")
+PROBES.add("patching", ".interventions.patching:Patching", "Patching a variable by layer, position, role and head")
 DECLARED["patching"] = (
     _PAIRS,
     Metric("logit_gap", "logit difference between source and base", "logits", 0, SCORED | HIDDEN),
-    Metric("recovery", "logit difference recovered", "ratio", 0, EDITED, ("unrelated-source",)),
-    Metric("source_accuracy", "patches that give the source's answer", "share", None, EDITED, ("unrelated-source",)),
+    Metric("recovery", "logit difference recovered", "ratio", 0, EDITED, _PATCHED),
+    Metric("source_accuracy", "patches that give the source's answer", "share", None, EDITED, _PATCHED),
 )
 
 PROBES.add("ancestors", ".trees.ancestors:Ancestors", "Linear probes for every ancestor in a tree, and swaps of them")

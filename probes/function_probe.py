@@ -13,6 +13,7 @@ from ..core.plugins.parameters import options_of, own_options, wanted
 from ..core.plugins.plugin import Definition
 from ..core.records.measures import Metric, Signal
 from ..core.seeding import seeded
+from ..tasks.task import Task
 from .catalogue import plugin_metric
 from .checkpoint import Checkpoint, Reading
 from .probe import Measurement, Probe, ProbeOptions, Row
@@ -28,17 +29,26 @@ class SiteActivations:
 
     activations: Float[Tensor, "example pos d"]
     logits: Float[Tensor, "example cls"]
-    tokens: Int[Tensor, "example pos"]
+    tokens: Int[Tensor, "example pos"] | Float[Tensor, "example feature"]
     labels: Int[Tensor, " example"]
     latents: dict[str, Tensor]
+    at_readout: Float[Tensor, "example d"]
+    """The activations where each example's answer is read."""
+    readouts: Int[Tensor, " example"]
+    """That place, as an index of `activations`."""
+    targets: Int[Tensor, "example pos"] | None
+    """Of a task with a loss at many positions."""
 
     @staticmethod
-    def at(reading: Reading, site: str) -> "SiteActivations":
+    def at(task: Task, reading: Reading, site: str) -> "SiteActivations":
         split = reading.split
         tensors = (reading.activations[site], reading.logits, split.tokens, split.labels)
         activations, logits, tokens, labels = (each.clone() for each in tensors)
         latents = {name: each.clone() for name, each in split.latents.items()}
-        return SiteActivations(activations, logits, tokens, labels, latents)
+        readouts = task.at_readout(split, torch.arange(activations.shape[1]).expand(len(split), -1)).clone()
+        at_readout = task.at_readout(split, activations).clone()
+        targets = None if split.targets is None else split.targets.clone()
+        return SiteActivations(activations, logits, tokens, labels, latents, at_readout, readouts, targets)
 
 
 class FunctionProbe(Probe):
@@ -90,8 +100,8 @@ class FunctionProbe(Probe):
 
     def _call(self, checkpoint: Checkpoint, heldout: Any, site: Any) -> Any:
         offered = {
-            "train": lambda: SiteActivations.at(checkpoint.train, site),
-            "heldout": lambda: SiteActivations.at(heldout, site),
+            "train": lambda: SiteActivations.at(self.task, checkpoint.train, site),
+            "heldout": lambda: SiteActivations.at(self.task, heldout, site),
             "site": lambda: site,
             "task": lambda: self.task,
             "model": lambda: checkpoint.model,

@@ -60,6 +60,8 @@ class Probe(ABC, Generic[OptionsT]):
     Options: ClassVar[type[ProbeOptions]] = ProbeOptions
     needs: ClassVar[tuple[type, ...]] = ()
     """Protocols that the task must satisfy. Each one's docstring says what it asks for."""
+    instead: ClassVar[str] = "remove the probe or change task.name"
+    """The mend for a task that does not."""
     edits: ClassVar[bool] = False
     reads_model: ClassVar[bool] = True
     """False for a probe of the task alone."""
@@ -70,7 +72,7 @@ class Probe(ABC, Generic[OptionsT]):
         """`sites` are the residual stream's, which can be read. `editable` are all that the model can edit."""
         for protocol in self.needs:
             if not isinstance(task, protocol):
-                raise InputError(f"probes: {self.name} needs {protocol.__doc__}; remove the probe or change task.name")
+                raise InputError(f"probes: {self.name} needs {protocol.__doc__}; {self.instead}")
         self.task: Any = task  # a Task that also satisfies `needs`, which no annotation can say
         self.options = cast(OptionsT, options or self.Options())
         self.sites, self.editable = tuple(sites), tuple(editable)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Never
 
@@ -76,10 +76,11 @@ def define_sequences(
     padding: int | Callable[..., int] = 0,
     floor: float | Callable[..., float] | None = None,
     ceiling: float | Callable[..., float] | None = None,
+    pairs: Mapping[str, Callable[..., Examples]] | None = None,
 ) -> Callable[[Callable[..., Examples]], Definition]:
     """Make a task of a function that draws `n` fresh `Examples` from the NumPy generator `rng`.
 
-    Its parameters with defaults are the task's options. Each argument below may be a function of those, by name.
+    Its parameters with defaults are the task's options. Each size or accuracy may be a function of those, by name.
 
     Args:
         misplaced: Nothing: every argument is given by name.
@@ -89,6 +90,9 @@ def define_sequences(
         padding: The token that fills a shorter row on the right. No causal model can see it.
         floor: The accuracy of the best shortcut that you know. A simple rule that clearly beats it takes its place.
         ceiling: The best possible accuracy, if the answers are partly random.
+        pairs: For patching and steering: by the name of a latent, a function `(examples, rng)` that returns those
+            `Examples` with that variable changed, row for row, and with their targets and latents to match.
+            It may also take the task's options, by name.
 
     Example:
         >>> @tasks.define_sequences(vocabulary=10)
@@ -104,7 +108,7 @@ def define_sequences(
     if isinstance(vocabulary, Iterator):
         vocabulary = list(islice(vocabulary, MOST_TOKENS + 1))
     sizes = {"vocabulary": vocabulary, "classes": classes, "length": length, "padding": padding}
-    settings = sizes | {"floor": floor, "ceiling": ceiling}
+    settings = sizes | {"floor": floor, "ceiling": ceiling} | ({} if pairs is None else {"pairs": pairs})
     return lambda function: Definition("task", function, settings, ".sequences.generated:kind_of")
 
 
@@ -114,6 +118,7 @@ def from_tensors(
     *,
     vocabulary: int | Iterable[Any] | None = None,
     classes: int | None = None,
+    pairs: Mapping[str, Callable[..., Examples]] | None = None,
 ) -> Task:
     """Make a task of examples that you hold. It can be a study's `task`, and the results folder keeps a copy.
 
@@ -124,6 +129,8 @@ def from_tensors(
         heldout: The examples that are not trained on, in the same form.
         vocabulary: The number of tokens, or a list of their names. By default, the largest token and one.
         classes: The number of logits. By default, the largest label and one.
+        pairs: For patching and steering: by the name of a latent, a function `(examples, rng)` that returns those
+            `Examples` with that variable changed, row for row, and with their targets and latents to match.
 
     Example:
         >>> task = tasks.from_tensors(train=([[0, 1], [1, 1]], [1, 0]), heldout=([[1, 0]], [1]))
@@ -132,7 +139,7 @@ def from_tensors(
     """
     from .sequences.tensors import packed
 
-    return create("tensors", path=packed(train, heldout, vocabulary, classes))
+    return create("tensors", path=packed(train, heldout, vocabulary, classes, pairs))
 
 
 @short_traceback

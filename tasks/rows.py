@@ -17,6 +17,15 @@ def row_ids(columns: Sequence[np.ndarray]) -> np.ndarray:
     return np.unique(ids, return_inverse=True)[1]
 
 
+def row_hashes(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Equal where all the columns are, and otherwise different but for a chance of about 2⁻⁶⁰. It needs no sorting."""
+    factors = np.random.default_rng(0).integers(2**64, size=len(columns), dtype=np.uint64) | np.uint64(1)
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for codes, factor in zip(columns, factors, strict=True):
+        hashes += codes.astype(np.uint64) * factor
+    return hashes
+
+
 def first_rows(ids: np.ndarray) -> np.ndarray:
     """The row on which each id first stands."""
     first = np.full(ids.max() + 1, len(ids))

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from ..core import options
@@ -28,7 +28,7 @@ IGNORED = -100
 
 @dataclass(frozen=True)
 class Slot:
-    """One input position. `name` is the latent that holds its symbol's index."""
+    """A variable that is the symbol at one input position. `name` is the latent that holds its symbol's index."""
 
     name: str
     position: int
@@ -36,6 +36,26 @@ class Slot:
     hidden: Mapping[str, Int[Tensor, " symbol"]] = field(default_factory=dict)
     key: str | None = None
     """The key that carries it to the model, where it is one."""
+
+    def codes(self, split: "Split") -> Int[Tensor, " example"]:
+        return split.latents[self.name]
+
+
+@dataclass(frozen=True)
+class Latent:
+    """A variable without a position of its own. `levels` are the values that the task's splits have, sorted."""
+
+    name: str
+    levels: Int[Tensor, " value"]
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+    def codes(self, split: "Split") -> Int[Tensor, " example"]:
+        """Each value's place among the levels, or `size` for one that is none of them."""
+        values = split.latents[self.name].long().contiguous()
+        return torch.where(torch.isin(values, self.levels), torch.searchsorted(self.levels, values), self.size)
 
 
 @dataclass(frozen=True)
@@ -157,6 +177,35 @@ class Task(ABC):
     """The same, for a task that gives numbers."""
     labels_shuffled: bool = False
     """Under `random-labels`. A task that draws fresh batches must then shuffle theirs."""
+    irrelevant: str | None = None
+    """Of a task that makes partners: a variable whose change never changes the answer, which serves as a control."""
+    unpaired_because: str = (
+        "this task offers none; give tasks.define_sequences or tasks.from_tensors functions as `pairs`"
+    )
+
+    @cached_property
+    def variables(self) -> tuple[Slot | Latent, ...]:
+        """What probes decode, erase and steer: a composite task's slots, or else its latents of whole numbers."""
+        if isinstance(self, Composite):
+            return (self.context, *self.constituents)
+        return tuple(self.latent_variables(self.heldout.latents))
+
+    def latent_variables(self, names: Iterable[str]) -> list[Latent]:
+        """Those of these latents that have one whole number for each example, and not always the same."""
+        columns = {name: [split.latents[name] for split in (self.train, self.heldout)] for name in names}
+        whole = [name for name, (column, _) in columns.items() if column.ndim == 1 and not column.is_floating_point()]
+        return [each for name in whole if (each := Latent(name, torch.cat(columns[name]).long().unique())).size > 1]
+
+    @cached_property
+    def paired(self) -> tuple[str, ...]:
+        """The variables in which a counterfactual pair can differ. `pairs.py` says where the pairs come from."""
+        return tuple(each.name for each in self.variables if isinstance(each, Slot))
+
+    def roles(self, split: Split) -> dict[str, Bool[Tensor, "example pos"]]:
+        """Parts of an example whose positions differ from one to the next: the latents that mark tokens with a 1."""
+        shape, latents = None if self.n_features else self.heldout.tokens.shape, self.heldout.latents
+        whole = [name for name, each in latents.items() if each.shape == shape and not each.is_floating_point()]
+        return {name: split.latents[name] == 1 for name in whole if latents[name].max() == 1}
 
     @classmethod
     def usual_model_for(cls, options: dict[str, Any]) -> str:

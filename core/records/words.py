@@ -2,6 +2,9 @@
 
 from typing import Required, TypedDict
 
+READ_OUT = "read-out"
+"""The role of the position at which an example's answer is read."""
+
 
 class SpeltExample(TypedDict):
     question: str  # the inputs up to the read-out
@@ -17,6 +20,9 @@ class Words(TypedDict, total=False):
     classes: list[str]  # each class's name, where the classes are not tokens
     slots: list[str]  # the latent at each position, where that is not the position's word in lower case
     variables: dict[str, str]  # a latent's own name
+    meanings: dict[str, str]  # what a sentence calls a latent, in place of its name in quotes
+    pairs: dict[str, str]  # of a task that makes its pairs: how the two examples differ, for each variable
+    readout: str  # what stands at the read-out
     contexts: int
     keyed: bool  # the context reaches the model as a key, and not as a token
     lawful: bool  # a law gives the answers, and not a random table

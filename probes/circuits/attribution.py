@@ -49,8 +49,8 @@ class Sum(NamedTuple):
         return bool((self.errors() <= (relative * size).clamp(min=TOLERANCE)).all())
 
 
-def _gradients(outputs: Tensor, inputs: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    return torch.autograd.grad(outputs.sum(), list(inputs), retain_graph=True)
+def _gradient(outputs: Tensor, at: Tensor) -> Tensor:
+    return torch.autograd.grad(outputs.sum(), at, retain_graph=True)[0]
 
 
 def _dot(first: Tensor, second: Tensor, over: tuple[int, ...] = (1, -1)) -> Tensor:
@@ -74,12 +74,12 @@ class Reader(NamedTuple):
         The divisor is fitted to all of a group's outputs at once, so any one of them is a test of the fit.
         """
         change = self.outputs - self.at_zero.detach()
-        along = _dot(*_gradients(self.at_zero * change, [self.zeros]), self.stream, (2,))
+        along = _dot(_gradient(self.at_zero * change, self.zeros), self.stream, (2,))
         along = along.sum(1, keepdim=True) if change.shape[1] == 1 else along
         scale = (_dot(change, change, (2,)) / along).nan_to_num(0, 0, 0)[..., None]
 
         def direction(weights: Tensor) -> tuple[Tensor, Tensor]:
-            return scale * _gradients(self.at_zero * weights, [self.zeros])[0], _dot(self.at_zero.detach(), weights)
+            return scale * _gradient(self.at_zero * weights, self.zeros), _dot(self.at_zero.detach(), weights)
 
         return direction
 
@@ -100,12 +100,13 @@ class Writers:
 
     def _along(self, direction: Tensor, biases: Tensor) -> dict[Component, Tensor]:
         seen = self._trace.activations
-        parts = {EMBEDDINGS: _dot(direction, seen.get("blocks.0.hook_resid_pre", seen.get("hook_embed")))}
+        first = "blocks.0.hook_resid_pre" if "blocks.0.hook_resid_pre" in seen else "hook_embed"
+        parts = {EMBEDDINGS: _dot(direction, seen[first])}
         for site in self._sites:
             if site not in self._zeros:
                 parts[Component.at(site)] = _dot(direction, seen[site])
                 continue
-            by_head = _dot(*_gradients(self._at_zero[site] * direction, [self._zeros[site]]), seen[site])
+            by_head = _dot(_gradient(self._at_zero[site] * direction, self._zeros[site]), seen[site])
             parts |= {Component.at(site, head): each for head, each in enumerate(by_head.T)}
             biases = biases + _dot(direction, self._at_zero[site].detach())
         return parts | {BIASES: biases}

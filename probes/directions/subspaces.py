@@ -11,7 +11,7 @@ from scipy.linalg import subspace_angles
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ...tasks.task import Slot, Split
+from ...tasks.task import Latent, Slot, Split
 
 KEPT_VARIANCE = 0.9
 ROUNDING = 1e-10  # of the mean square: a variance below it is float32's noise
@@ -44,7 +44,7 @@ class AdditiveFit:
 class AdditiveModel:
     """Least squares on the slots' one-hot codes. Fitted jointly, no variable takes up another's chance imbalance."""
 
-    def __init__(self, slots: Sequence[Slot], train: Split) -> None:
+    def __init__(self, slots: Sequence[Slot | Latent], train: Split) -> None:
         self._slots = slots
         codes = self.codes(train)
         self._centre, self._counts = codes.mean(0), codes.sum(0)
@@ -52,7 +52,7 @@ class AdditiveModel:
         self._inverse = torch.linalg.pinv(self._train.T @ self._train, hermitian=True, rtol=1e-9)
 
     def codes(self, split: Split) -> Float[Tensor, "example symbol"]:
-        return torch.cat([one_hot(split.latents[slot.name], slot.size) for slot in self._slots], 1).double()
+        return torch.cat([one_hot(slot.codes(split), slot.size) for slot in self._slots], 1).double()
 
     def fit(self, points: Float[Tensor, "example d"]) -> AdditiveFit:
         mean = points.double().mean(0)

@@ -16,21 +16,25 @@ from torch.nn.functional import one_hot
 from ...core.options import Choice
 from ...core.seeding import rng_for
 from ...models.editing import Editor, Trace, is_residual
-from ...tasks.task import Contextual, Split
-from ..checkpoint import Checkpoint, sample
+from ...tasks.task import Split
+from ..checkpoint import LARGE_SAMPLE, SMALLEST_SAMPLE, Checkpoint, sample
 from ..directions.subspaces import ROUNDING
 from ..directions.variables import Variable, variables
-from ..probe import CostlyOptions, Measurement, Probe, Row, rows_of
+from ..places import EVERYWHERE, Index, Places, Positions, affordable, gathered
+from ..probe import CostlyOptions, Measurement, Probe, Row
 from ..scores import margin, share_positive
 
 MOST_SCORED = 512
 RANDOM_DRAWS = 3
 CHANCE_FACTOR = 1.5
+WITH_POSITIONS = "blocks.0.hook_resid_pre"
+FITTED_LENGTH = 8  # of examples that are longer, fewer are fitted on
 
 
 class ErasureOptions(CostlyOptions):
-    variables: Choice = Field("auto", description='"auto" (all), or a list such as ["context", "u", "answer"]')
+    variables: Choice = Field("auto", description='"auto" (all), or a list of the task\'s variables and "answer"')
     sites: Choice = Field("auto", description='"auto", or a list of the residual stream\'s hook names')
+    positions: Positions = "auto"
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,11 @@ class Eraser:
 
 
 class EraserFitter:
-    """Training activations at one site and position."""
+    """Training activations at one site and place."""
 
     def __init__(self, points: Float[Tensor, "example d"]) -> None:
         points = points.double()
-        variances, axes = torch.linalg.eigh(points.T.cov(correction=0))
+        variances, axes = torch.linalg.eigh(torch.atleast_2d(points.T.cov(correction=0)))
         real = variances > ROUNDING * points.square().sum(1).mean()
         self._mean, self._variances, self._axes = points.mean(0), variances[real], axes[:, real]
         self._coordinates = (points - self._mean) @ self._axes
@@ -99,34 +103,47 @@ class EraserFitter:
 
 
 class Erasure(Probe):
-    """Erases at one position of a site, or at all. The drop is null where the erased rank passes half the width."""
+    """Erases at one place of a site, or at all. The drop is null where the erased rank passes half the width."""
 
     name = "erasure"
     Options = ErasureOptions
-    needs = (Contextual,)
     edits = True
 
     def prepare(self) -> None:
-        every = variables(self.task)
+        every = variables(self.task, self.name)
         self._variables = [every[name] for name in self.names_from_option("variables", list(every))]
-        self._erased = self.names_from_option("sites", list(filter(is_residual, self.editable)), self.sites)
+        self._places, usual = Places(self.task, self.options.positions, self.name), list(self.sites)
+        # Where a role stands can be a variable, which the tokens' embeddings do not hold yet.
+        if self._places.moving and WITH_POSITIONS in self.editable and WITH_POSITIONS not in usual:
+            usual.insert(1, WITH_POSITIONS)
+        self._erased = self.names_from_option("sites", list(filter(is_residual, self.editable)), usual)
 
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        editor, train = checkpoint.editor, checkpoint.examples.many
-        trace = editor.trace(sample(self.task.heldout, MOST_SCORED, self.task.seed))
+        editor, task, places = checkpoint.editor, self.task, self._places
+        most = max(SMALLEST_SAMPLE, affordable(task, LARGE_SAMPLE, FITTED_LENGTH))
+        train = sample(checkpoint.examples.many, most, task.seed)
+        trace = editor.trace(sample(task.heldout, affordable(task, MOST_SCORED), task.seed))
         rows = [Row("unedited_accuracy", share_positive(margin(trace.logits, trace.split.labels)))]
         for site, activations in checkpoint.trace(train, self._erased).items():
-            fitters = [EraserFitter(points) for points in activations.unbind(1)]
-            rows += [Row("variance", fitter.variance, site, position) for position, fitter in enumerate(fitters)]
+            # To erase everywhere takes an eraser for each position, whether or not that is tried alone.
+            length = activations.shape[1]
+            fitted, tried = places.singles(length, every_position=True), places.singles(length)
+            known, unknown = (places.index(fitted, split, length) for split in (train, trace.split))
+            fitters = [EraserFitter(points) for points in gathered(activations, known).unbind(1)]
+            alone = {place: [fitted.index(place)] for place in tried}
+            rows += [place.row("variance", fitters[at].variance, site) for place, (at,) in alone.items()]
+            edits = alone | {EVERYWHERE: list(range(len(fitted)))}
             for variable in self._variables:
                 for control, draws in self._erasers(fitters, variable, train).items():
-                    for position, values in _effects(editor, trace, site, draws).items():
-                        rows += rows_of(values, site, position, variable.name, control)
+                    for place, chosen in edits.items():
+                        own = [[draw[at] for at in chosen] for draw in draws]
+                        values = _effects(editor, trace, site, own, unknown[:, chosen])
+                        rows += [place.row(*item, site, variable.name, control) for item in values.items()]
         return Measurement(rows)
 
     def _erasers(self, fitters: list[EraserFitter], variable: Variable, train: Split) -> dict[str, list[list[Eraser]]]:
-        """By control, then by draw, then by position."""
+        """By control, then by draw, then by place."""
         real = [fitter.leace(variable.values(train), variable.n_values) for fitter in fitters]
         rng = rng_for(self.task.seed, f"random subspace for {variable.name}")
         fitted = list(zip(fitters, real, strict=True))
@@ -138,17 +155,19 @@ class Erasure(Probe):
         return erasers
 
 
-def _effects(editor: Editor, trace: Trace, site: str, draws: list[list[Eraser]]) -> dict[int | None, dict[str, float]]:
-    """By the position that is erased, where None is all of them."""
-    old, labels, effects = trace.activations[site], trace.split.labels, {}
+def _effects(editor: Editor, trace: Trace, site: str, draws: list[list[Eraser]], index: Index) -> dict[str, float]:
+    """A draw has an eraser for each place of `index`. Where two places meet, the later one counts."""
+    old, labels = trace.activations[site], trace.split.labels
+    points, rows = gathered(old, index), torch.arange(len(old))
+
+    def accuracy(draw: list[Eraser]) -> float:
+        value = old.clone()
+        for place, eraser in enumerate(draw):
+            value[rows, index[:, place]] = eraser(points[:, place])
+        return share_positive(margin(editor.run(trace, site, value).logits, labels))
+
+    rank = max(eraser.rank for eraser in draws[0])
+    after = fmean(map(accuracy, draws)) if rank <= old.shape[-1] / 2 else nan
+    removed = fmean([sum(eraser.variance for eraser in draw) for draw in draws])
     before = share_positive(margin(trace.logits, labels))
-    erased = [torch.stack([eraser(old[:, at]) for at, eraser in enumerate(draw)], 1) for draw in draws]
-    for position in [*range(old.shape[1]), None]:
-        chosen = [at for at in range(old.shape[1]) if position in (at, None)]
-        rank, after = max(draws[0][at].rank for at in chosen), nan
-        if rank <= old.shape[-1] / 2:
-            values = [old.index_copy(1, torch.tensor(chosen), new[:, chosen]) for new in erased]
-            after = fmean([share_positive(margin(editor.run(trace, site, v).logits, labels)) for v in values])
-        removed = fmean([sum(draw[at].variance for at in chosen) for draw in draws])
-        effects[position] = {"accuracy_drop": before - after, "erased_rank": rank, "erased_variance": removed}
-    return effects
+    return {"accuracy_drop": before - after, "erased_rank": rank, "erased_variance": removed}

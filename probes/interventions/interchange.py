@@ -1,6 +1,5 @@
 """Learned interchange subspaces (distributed alignment search), fitted by TransformerLens."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -13,6 +12,7 @@ from transformer_lens.tools.analysis import interchange
 from ...core.errors import InputError
 from ...models.editing import Editor
 from ...tasks.task import Split
+from ..places import Index
 
 BATCH = 64
 LEARNING_RATE = 0.05
@@ -21,13 +21,13 @@ LEARNING_RATE = 0.05
 class SubspaceLearner(HookedRootModule):
     """The model from one site on. An input is a row of the bases and then the donors, whose activations are known."""
 
-    def __init__(self, editor: Editor, site: str, positions: Sequence[int], bases: Split, donors: Split) -> None:
+    def __init__(self, editor: Editor, site: str, examples: Split, positions: Index) -> None:
         super().__init__()
-        _check_gradients(editor, site, donors.take(torch.arange(1)))
-        trace = editor.trace(Split.join([bases, donors]))
+        _check_gradients(editor, site, examples.take(torch.arange(1)))
+        trace = editor.trace(examples)
         needed = {name: trace.activations[name] for name in (site, site.replace("resid_mid", "attn_out"))}
         self._editor, self._trace, self._site = editor, replace(trace, activations=needed), site
-        self._positions = torch.tensor([positions]).expand(len(bases), -1)
+        self._positions = positions
         self.hook_site = HookPoint()
         self.setup()
         self.eval()
@@ -44,8 +44,8 @@ class SubspaceLearner(HookedRootModule):
         return interchange.fit_das(
             *(self, "hook_site", torch.arange(n), torch.arange(n, 2 * n), targets, self),
             rank=rank,
-            base_positions=self._positions,
-            source_positions=self._positions,
+            base_positions=self._positions[:n],
+            source_positions=self._positions[n:],
             epochs=max(1, round(steps / -(-n // BATCH))),
             batch_size=BATCH,
             lr=LEARNING_RATE,

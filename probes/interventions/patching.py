@@ -1,69 +1,88 @@
 """Activation patching: which activations carry a variable to the answer?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
+from ...core.errors import InputError
 from ...core.options import Choice
 from ...core.seeding import rng_for
 from ...models.editing import Editor, Trace
-from ...tasks.pairs import Pairs, counterfactuals, paired, sharing
+from ...tasks.pairs import Pairs, counterfactuals, sharing
 from ...tasks.task import Contextual, Split
 from ..checkpoint import Checkpoint
 from ..geometry import group_means
+from ..places import EVERYWHERE, Mask, Place, Places, Positions, affordable
 from ..probe import CostlyOptions, Measurement, Probe, Row
 from ..scores import margin, share_positive, significant_mean
 
+Patch = tuple[Place, dict[str, Any], Float[Tensor, "pair cls"]]
+"""A place, the further coordinates of a cell there, and the base's logits with that cell taken from a donor."""
+
 
 class PairOptions(CostlyOptions):
-    variables: Choice = Field("auto", description='"auto" (all), or a list of "context", "a" and "b"')
+    variables: Choice = Field("auto", description='"auto" (all), or a list of the task\'s variables')
     sites: Choice = Field("auto", description='"auto", or a list of hook names')
+    positions: Positions = "auto"
     pairs: int = Field(256, ge=2, le=4096, description="a most pairs of examples, from 2 to 4,096")
 
 
 class PairProbe(Probe[PairOptions]):
-    """A probe that intervenes between a trained example and a held-out one."""
+    """A probe that intervenes between a held-out example and its partner."""
 
     Options: ClassVar[type[PairOptions]] = PairOptions
-    needs = (Contextual,)
     edits = True
 
     def prepare(self) -> None:
-        self.variables = self.names_from_option("variables", paired(self.task))
+        if not self.task.paired:
+            raise InputError(
+                f"probes: {self.name} needs pairs of examples that differ in one variable and in their answer, and "
+                f"{self.task.unpaired_because}, or remove the probe"
+            )
+        self.variables = self.names_from_option("variables", self.task.paired)
+        self.places = Places(self.task, self.options.positions, self.name)
 
     @cached_property
     def pairs(self) -> dict[str, Pairs]:
-        """For each variable: a base from the training split, and a held-out source that differs only in it."""
-        task, most = self.task, self.options.pairs
+        """For each variable: a held-out source, and a base that differs only in it."""
+        task, most = self.task, affordable(self.task, self.options.pairs)
         return {
             name: counterfactuals(task, name, task.train, task.heldout, most, rng_for(task.seed, f"pairs of {name}"))
             for name in self.variables
         }
 
+    @cached_property
+    def everything(self) -> Split:
+        return Split.join([self.task.train, self.task.heldout])
 
-def patched(editor: Editor, base: Trace, donor: Trace, site: str) -> Iterator[tuple[int | None, int | None, Tensor]]:
-    """Each position and head of a site, and the base's logits with that cell taken from the donor.
 
-    None is every position, or a site without heads.
-    The two runs often agree at early positions, so that several cells make the same edit, or none.
-    """
+def patched(editor: Editor, base: Trace, donor: Trace, site: str, masks: Mapping[Place, Mask]) -> Iterator[Patch]:
+    """Each place and head of a site. The two runs often agree somewhere, so several make the same edit, or none."""
     old, new = base.activations[site], donor.activations[site]
-    differing = [at for at in range(old.shape[1]) if not torch.equal(old[:, at], new[:, at])]
+    differing = (old != new).flatten(2).any(2)
     for head in range(old.shape[2]) if old.ndim == 4 else [None]:
-        logits: dict[tuple[int, ...], Tensor] = {(): base.logits}
-        for position in [*range(old.shape[1]), None]:
-            edited = tuple(at for at in differing if position in (at, None))
-            if edited not in logits:
-                value = old.clone()
-                for cell in ((slice(None), at, slice(None) if head is None else head) for at in edited):
-                    value[cell] = new[cell]
-                logits[edited] = editor.run(base, site, value).logits
-            yield position, head, logits[edited]
+        logits = {bytes(differing.numel()): base.logits}
+        for place, mask in masks.items():
+            edited = mask & differing
+            if (key := edited.numpy().tobytes()) not in logits:
+                cell, value = (*edited.nonzero(as_tuple=True), slice(None) if head is None else head), old.clone()
+                value[cell] = new[cell]
+                logits[key] = editor.run(base, site, value).logits
+            yield place, {"head": head}, logits[key]
+
+
+def patched_units(editor: Editor, base: Trace, donor: Trace, site: str, other: Trace) -> Iterator[Patch]:
+    """The 1, 2, 4, … units of a site with one position that differ most, on average, between the base and `other`."""
+    old, new = base.activations[site], donor.activations[site]
+    ranks = (other.activations[site] - old).abs().mean((0, 1)).argsort(descending=True, stable=True).argsort()
+    for count in (2**power for power in range((old.shape[-1] - 1).bit_length())):
+        logits = editor.run(base, site, torch.where(ranks < count, new, old)).logits
+        yield EVERYWHERE, {"head": None, "top_units": count}, logits
 
 
 def logit_difference(logits: Float[Tensor, "pair cls"], pairs: Pairs) -> Float[Tensor, " pair"]:
@@ -76,6 +95,7 @@ class Patching(PairProbe):
 
     The control `unrelated-source` patches from an example with the base's value of the variable and random
     others. An edit that only destroys the base's answer recovers about a half, and so does that control.
+    The control `irrelevant-change` patches from the base itself, with a variable changed that the answer ignores.
     """
 
     name = "patching"
@@ -92,25 +112,37 @@ class Patching(PairProbe):
             if len(pairs):
                 found.rows.extend(self._rows(editor, variable, pairs, "to-heldout"))
                 found.rows.extend(self._rows(editor, variable, pairs.reversed(), "to-trained"))
-        context, trace = self.task.context, editor.trace(checkpoint.examples.train)
-        for site, pattern in trace.patterns.items():
-            found.arrays[f"attention/{site}"] = group_means(pattern, trace.split.latents[context.name], context.size)[0]
+        if isinstance(self.task, Contextual):
+            context, trace = self.task.context, editor.trace(checkpoint.examples.train)
+            for site, pattern in trace.patterns.items():
+                found.arrays[f"attention/{site}"] = group_means(pattern, context.codes(trace.split), context.size)[0]
         return found
 
     def _rows(self, editor: Editor, variable: str, pairs: Pairs, direction: str) -> Iterator[Row]:
-        unrelated = sharing(variable, self._everything, pairs.base, rng_for(self.task.seed, f"unrelated {direction}"))
+        task, rng = self.task, rng_for(self.task.seed, f"unrelated {direction}")
+        unrelated = sharing(variable, self.everything, pairs.base, rng)
         base, source, unrelated_source = map(editor.trace, (pairs.base, pairs.source, unrelated))
+        # Each donor, with the run that says which tokens and units count as changed.
+        donors = {"none": (source, source), "unrelated-source": (unrelated_source, source)}
+        if task.irrelevant:
+            idle = editor.trace(task.partners(task.irrelevant, pairs.base, rng))
+            donors["irrelevant-change"] = idle, idle
         before = logit_difference(base.logits, pairs)
         gaps = logit_difference(source.logits, pairs) - before
         gap = significant_mean(gaps)
         yield Row("logit_gap", float(gaps.mean()), variable=variable, coordinates={"direction": direction})
         for site in self._patched:
-            for control, donor in (("none", source), ("unrelated-source", unrelated_source)):
-                for position, head, logits in patched(editor, base, donor, site):
-                    where = (site, position, variable, control, {"direction": direction, "head": head})
-                    yield Row("recovery", float((logit_difference(logits, pairs) - before).mean()) / gap, *where)
-                    yield Row("source_accuracy", share_positive(margin(logits, pairs.source.labels)), *where)
+            for control, (donor, other) in donors.items():
+                for place, cell, logits in self._patches(editor, base, donor, site, other):
+                    values = {
+                        "recovery": float((logit_difference(logits, pairs) - before).mean()) / gap,
+                        "source_accuracy": share_positive(margin(logits, pairs.source.labels)),
+                    }
+                    for item in values.items():
+                        yield place.row(*item, site, variable, control, direction=direction, **cell)
 
-    @cached_property
-    def _everything(self) -> Split:
-        return Split.join([self.task.train, self.task.heldout])
+    def _patches(self, editor: Editor, base: Trace, donor: Trace, site: str, other: Trace) -> Iterator[Patch]:
+        shape = base.activations[site].shape
+        yield from patched(editor, base, donor, site, self.places.between(base.split, other.split, shape[1]))
+        if len(shape) == 3 and shape[1] == 1:  # all that reaches the answer passes through that position
+            yield from patched_units(editor, base, donor, site, other)

@@ -1,4 +1,4 @@
-"""Can a direction move the model from a trained example's answer to its held-out partner's?"""
+"""Can a direction move the model from an example's answer to its held-out partner's?"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Annotated
 
 import torch
+from jaxtyping import Float
 from pydantic import Field
 from torch import Tensor
 
@@ -13,10 +14,11 @@ from ...core.errors import InputError
 from ...core.options import Choice
 from ...core.seeding import rng_for
 from ...models.editing import Editor, Trace, is_residual, key_site
-from ...tasks.pairs import Pairs, counterfactuals, sharing, slots
-from ...tasks.task import Composite, Split, Task
-from ..checkpoint import Checkpoint
-from ..geometry import ClassRegions, Shift, as_long_as, class_means, only_at, random_like
+from ...tasks.pairs import Pairs, counterfactuals, sharing
+from ...tasks.task import Composite, Contextual, Latent, Slot, Split, Task
+from ..checkpoint import LARGE_SAMPLE, Checkpoint, sample
+from ..geometry import ClassRegions, Shift, as_long_as, class_means, random_like
+from ..places import EVERYWHERE, Place, affordable, gathered
 from ..probe import Checkpoints, Measurement, Row, rows_of
 from ..reach.symbols import ActivationRetrieval, Symbols
 from ..scores import margin, share_positive
@@ -26,6 +28,8 @@ TRAINING_PAIRS = 2048
 
 Doses = Annotated[list[float], Field(min_length=1, max_length=64)]
 Ranks = Annotated[list[Annotated[int, Field(ge=1)]], Field(max_length=16)]
+Means = dict[str, Float[Tensor, "value place d"]]
+"""Of one site's training activations, by variable."""
 
 
 class SteeringOptions(PairOptions):
@@ -48,11 +52,11 @@ class EditScorer:
     regions: ClassRegions
     retrieval: ActivationRetrieval | None
     """Both are fitted at the site `last`. Only a composite task has retrieval."""
-    readout: int
+    task: Task
 
     def _margins(self, stream: Tensor, logits: Tensor) -> dict[str, Tensor]:
         answers = self.pairs.source.labels
-        found = {"target_margin": self.regions.score(stream[:, self.readout], answers)[1]}
+        found = {"target_margin": self.regions.score(self.task.at_readout(self.pairs.base, stream), answers)[1]}
         if self.retrieval:
             found["retrieval_margin"] = self.retrieval.margins(stream, answers)
         return found | {"logit_margin": margin(logits, answers)}
@@ -62,7 +66,7 @@ class EditScorer:
         return self._margins(self.base.activations[self.last], self.base.logits)
 
     def scores(self, site: str, value: Tensor) -> dict[str, float]:
-        outcome = self.editor.run(self.base, site, value, everywhere=True)
+        outcome = self.editor.run(self.base, site, value, everywhere=isinstance(self.task, Contextual))
         after = self._margins(outcome.stream, outcome.logits)
         changes = {f"{name}_change": float((after[name] - self._before[name]).nanmean()) for name in after}
         return {"success": share_positive(after["logit_margin"])} | changes
@@ -93,70 +97,121 @@ class Steering(PairProbe):
         usual = between if between and self.options.sites == "auto" else self._steered
         self._learned = self.names_from_option("subspace_sites", valid, usual)
         self.check_names("sites", [self.sites[0], self.sites[-1]], valid)
-        context, self._everywhere = self.task.context, list(range(len(self.task.alphabets)))
-        self._positions = [at for at in self._everywhere if context.key or at != context.position]
+        self._offered = {each.name: each for each in task.variables}
+        for name in (name for name in self.variables if name not in self._offered):
+            raise InputError(
+                f"probe.steering.variables: {name} is the same in all the task's examples, so no direction of it can "
+                "be fitted; draw several values of it, or list other variables"
+            )
+        context = self._offered.get("context")
+        self._spared = [Place(context.position)] if isinstance(context, Slot) and not context.key else []
+        if not self._edited(len(task.alphabets)):
+            raise InputError("probe.steering.positions: edits leave the context's own position alone; list another")
         self._symbols = Symbols(task) if isinstance(task, Composite) else None
         for key in ("doses", "ranks"):
             if len(set(getattr(self.options, key))) < len(getattr(self.options, key)):
                 raise InputError(f"probe.steering.{key}: a value is listed twice; list each once")
 
+    def _edited(self, length: int) -> list[Place]:
+        return [place for place in self.places.singles(length) if place not in self._spared]
+
+    def _together(self, length: int) -> list[Place]:
+        """Places that never meet in an example: its roles, if it has any whose positions vary."""
+        edited = self._edited(length)
+        roles = [place for place in edited if place.role]
+        return roles if len(roles) > 1 or self.task.shared_readout is None else edited
+
+    def _wrong(self, variable: str) -> Slot | Latent | None:
+        """The variable whose direction is the control."""
+        names = [self.task.irrelevant, *(name for name, each in self._offered.items() if each.size > 1)]
+        return next((self._offered[name] for name in names if name not in (None, variable, "context")), None)
+
     @torch.no_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
-        task, editor, train, last = self.task, checkpoint.editor, checkpoint.examples.many, self.sites[-1]
-        fitted = checkpoint.train
-        regions = ClassRegions.fit(fitted.activations[last][:, task.readout], fitted.split.labels, task.n_classes)
+        task, editor, last, fitted = self.task, checkpoint.editor, self.sites[-1], checkpoint.train
+        points = task.at_readout(fitted.split, fitted.activations[last])
+        regions = ClassRegions.fit(points, fitted.split.labels, task.n_classes)
         retrieval = ActivationRetrieval(self._symbols, fitted, last) if self._symbols else None
+        train = sample(checkpoint.examples.many, affordable(task, LARGE_SAMPLE), task.seed)
         entries = {variable: self._entry(variable) for variable in self.variables}
         traced = checkpoint.trace(train, [*(site for site, _ in entries.values()), *self._steered])
-        means = {
-            site: {name: class_means(values, train.latents[name], slot.size) for name, slot in slots(task).items()}
-            for site, values in traced.items()
-        }
         found = Measurement()
         for variable, pairs in self.pairs.items():
             found.rows.append(Row("pairs", len(pairs), variable=variable))
+            if not isinstance(task, Contextual):
+                found.rows.append(Row("values", self._offered[variable].size, variable=variable))
             if not len(pairs):
                 continue
-            base = editor.trace(pairs.base)
-            scorer = EditScorer(variable, pairs, editor, base, last, regions, retrieval, task.readout)
+            scorer = EditScorer(variable, pairs, editor, editor.trace(pairs.base), last, regions, retrieval, task)
+            means = {site: self._means(variable, train, activations) for site, activations in traced.items()}
             entry, own = entries[variable]
-            shift = only_at(self._difference(means[entry], variable, pairs), self._everywhere if own is None else [own])
-            found.rows.extend(self._doses(scorer, entry, own, "positive", shift))
+            found.rows.extend(self._doses(scorer, entry, own, "positive", self._positive(scorer, means[entry])))
             for site in self._steered:
                 found.rows.extend(self._vector_rows(scorer, site, means[site]))
             for site in self._learned if self.options.ranks else ():
                 self._subspaces(scorer, site, found)
         return found
 
-    def _entry(self, variable: str) -> tuple[str, int | None]:
-        """Where the variable enters the model: its key's angles, or else its token's embedding."""
-        slot = slots(self.task)[variable]
+    def _means(self, variable: str, train: Split, activations: Tensor) -> Means:
+        """Of this variable and its control's. The last value stands for any that the task's splits lack."""
+        length = activations.shape[1]
+        points = gathered(activations, self.places.index(self.places.singles(length), train, length))
+        wanted = filter(None, (self._offered[variable], self._wrong(variable)))
+        return {each.name: class_means(points, each.codes(train), each.size + 1) for each in wanted}
+
+    def _entry(self, variable: str) -> tuple[str, Place]:
+        """Where the variable enters the model: its key's angles, or else its tokens' embeddings."""
+        slot = self._offered[variable]
+        if not isinstance(slot, Slot):
+            return self.sites[0], EVERYWHERE
         keyed = slot.key and key_site(slot.key) in self.editable
-        return (key_site(str(slot.key)), None) if keyed else (self.sites[0], slot.position)
+        return (key_site(str(slot.key)), EVERYWHERE) if keyed else (self.sites[0], Place(slot.position))
 
-    def _difference(self, means: dict[str, Tensor], variable: str, pairs: Pairs) -> Shift:
-        return means[variable][pairs.source.latents[variable]] - means[variable][pairs.base.latents[variable]]
+    def _positive(self, scorer: EditScorer, means: Means) -> Shift:
+        """Where the means do not cover the variable's own tokens, it is the source's embeddings less the base's."""
+        site, own = self._entry(scorer.variable)
+        old = scorer.base.activations[site]
+        places = self.places.singles(old.shape[1])
+        if isinstance(self._offered[scorer.variable], Slot) and places == [Place(at) for at in range(old.shape[1])]:
+            return self._shift(scorer, site, self._difference(means, scorer), places if own == EVERYWHERE else [own])
+        return scorer.editor.trace(scorer.pairs.source).activations[site] - old
 
-    def _vector_rows(self, scorer: EditScorer, site: str, means: dict[str, Tensor]) -> Iterator[Row]:
-        variable, pairs = scorer.variable, scorer.pairs
-        rng = rng_for(self.task.seed, f"steering {variable}")
-        wrong = next(slot for slot in slots(self.task).values() if slot.name not in (variable, "context"))
-        symbols = pairs.base.latents[wrong.name]
-        others = (symbols + torch.from_numpy(rng.integers(1, wrong.size, len(pairs)))) % wrong.size
-        for position in [*self._positions, None]:
-            chosen = self._positions if position is None else [position]
-            shift = only_at(self._difference(means, variable, pairs), chosen)
-            yield from self._doses(scorer, site, position, "none", shift)
-            if position is None:
-                astray = as_long_as(shift, only_at(means[wrong.name][others] - means[wrong.name][symbols], chosen))
-                yield from self._doses(scorer, site, None, "wrong-constituent", astray)
-            yield from self._doses(scorer, site, position, "random-direction", random_like(shift, rng))
+    def _difference(self, means: Means, scorer: EditScorer) -> Float[Tensor, "pair place d"]:
+        own, codes = means[scorer.variable], self._offered[scorer.variable].codes
+        return own[codes(scorer.pairs.source)] - own[codes(scorer.pairs.base)]
 
-    def _doses(self, scorer: EditScorer, site: str, position: int | None, control: str, shift: Shift) -> Iterator[Row]:
+    def _shift(
+        self, scorer: EditScorer, site: str, vectors: Float[Tensor, "pair place d"], chosen: list[Place]
+    ) -> Shift:
+        """The vectors of the chosen places, each at its position in the base."""
+        shift = torch.zeros_like(scorer.base.activations[site])
+        places, index = (
+            self.places.singles(shift.shape[1]),
+            self.places.index(chosen, scorer.pairs.base, shift.shape[1]),
+        )
+        shift[torch.arange(len(index))[:, None], index] = vectors[:, [places.index(place) for place in chosen]]
+        return shift
+
+    def _vector_rows(self, scorer: EditScorer, site: str, means: Means) -> Iterator[Row]:
+        rng, length = rng_for(self.task.seed, f"steering {scorer.variable}"), scorer.base.activations[site].shape[1]
+        astray, difference = None, self._difference(means, scorer)
+        if wrong := self._wrong(scorer.variable):
+            symbols = wrong.codes(scorer.pairs.base)
+            others = (symbols + torch.from_numpy(rng.integers(1, wrong.size, len(symbols)))) % wrong.size
+            astray = means[wrong.name][others] - means[wrong.name][symbols]
+        alone = {each: [each] for each in edited} if len(edited := self._edited(length)) > 1 else {}
+        for place, chosen in (alone | {EVERYWHERE: self._together(length)}).items():
+            shift = self._shift(scorer, site, difference, chosen)
+            yield from self._doses(scorer, site, place, "none", shift)
+            if place == EVERYWHERE and astray is not None:
+                other = as_long_as(shift, self._shift(scorer, site, astray, chosen))
+                yield from self._doses(scorer, site, place, "wrong-constituent", other)
+            yield from self._doses(scorer, site, place, "random-direction", random_like(shift, rng))
+
+    def _doses(self, scorer: EditScorer, site: str, place: Place, control: str, shift: Shift) -> Iterator[Row]:
         for dose in self.options.doses:
-            scores = scorer.scores(site, scorer.base.activations[site] + dose * shift)
-            coordinates = {"method": "mean-difference", "dose": float(dose)}
-            yield from rows_of(scores, site, position, scorer.variable, control, coordinates)
+            for item in scorer.scores(site, scorer.base.activations[site] + dose * shift).items():
+                yield place.row(*item, site, scorer.variable, control, method="mean-difference", dose=float(dose))
 
     def _subspaces(self, scorer: EditScorer, site: str, found: Measurement) -> None:
         # Imported here because TransformerLens takes seconds, and planning a study does not need it.
@@ -166,7 +221,7 @@ class Steering(PairProbe):
 
         task, variable, pairs, editor = self.task, scorer.variable, scorer.pairs, scorer.editor
         rng = rng_for(task.seed, f"subspaces of {variable}")
-        taught = counterfactuals(task, variable, task.train, task.train, TRAINING_PAIRS, rng)
+        taught = counterfactuals(task, variable, task.train, task.train, affordable(task, TRAINING_PAIRS), rng)
         if not len(taught):
             return
         donors = Split.join([taught.source, sharing(variable, task.train, taught.source, rng)])
@@ -174,18 +229,25 @@ class Steering(PairProbe):
         # With only the source as donor, a subspace that carries the finished answer would do as well as the variable's.
         # So every other donor shares only the variable with it.
         donors = donors.take(rows + len(taught) * (rows % 2))
-        stranger = sharing(variable, Split.join([task.train, task.heldout]), pairs.source, rng)
-        old = scorer.base.activations[site]
-        source, unrelated = (editor.trace(split).activations[site] for split in (pairs.source, stranger))
+        stranger = sharing(variable, self.everything, pairs.source, rng)
+        length = (old := scorer.base.activations[site]).shape[1]
+        places, together = self.places.singles(length), self._together(length)
+        own, source, unrelated = (
+            gathered(trace.activations[site], self.places.index(places, trace.split, length))
+            for trace in (scorer.base, editor.trace(pairs.source), editor.trace(stranger))
+        )
 
         def record(rank: int, control: str, scores: dict[str, float]) -> None:
             found.rows.extend(rows_of(scores, site, None, variable, control, {"method": "subspace", "rank": rank}))
 
         def moved(donor: Tensor, basis: Tensor) -> Shift:
-            return only_at(SubspaceInterchange(basis)(old, donor) - old, self._positions)
+            return self._shift(scorer, site, SubspaceInterchange(basis)(own, donor) - own, together)
 
-        record(old.shape[-1], "whole-site", scorer.scores(site, old + only_at(source - old, self._positions)))
-        learner = SubspaceLearner(editor, site, self._positions, taught.base, donors)
+        record(
+            old.shape[-1], "whole-site", scorer.scores(site, old + self._shift(scorer, site, source - own, together))
+        )
+        both = Split.join([taught.base, donors])
+        learner = SubspaceLearner(editor, site, both, self.places.index(together, both, length))
         for rank in (rank for rank in self.options.ranks if rank <= old.shape[-1]):
             # Labels are randomly numbered, so the next class is as arbitrary a target as any.
             for control, offset in (("none", 0), ("arbitrary-target", 1)):

@@ -10,7 +10,7 @@ from ..checkpoint import Checkpoint
 from ..geometry import ClassRegions, cosines, separation
 from ..probe import Measurement, Probe, Row, rows_of
 from ..scores import share_positive
-from .symbols import Symbols
+from .symbols import NO_RETRIEVAL, Symbols
 
 NEIGHBOURS = 5
 
@@ -57,7 +57,7 @@ class Reachability(Targets):
     """At every residual site: the target and retrieval margins and separation, fitted on the training split."""
 
     name = "reachability"
-    needs = (Composite,)
+    needs, instead = (Composite,), NO_RETRIEVAL
 
     @staticmethod
     def example_bytes(n_sites: int, stored: bool) -> int:

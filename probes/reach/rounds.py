@@ -8,7 +8,7 @@ from ..checkpoint import Checkpoint
 from ..geometry import cosines
 from ..probe import Checkpoints, CostlyOptions, Measurement, Probe, rows_of
 from ..scores import share_positive
-from .symbols import Symbols
+from .symbols import NO_RETRIEVAL, Symbols
 
 FEWEST_ERRORS = 10
 
@@ -27,7 +27,7 @@ class Rounds(Probe[RoundsOptions]):
 
     name = "rounds"
     Options = RoundsOptions
-    needs = (Composite,)
+    needs, instead = (Composite,), NO_RETRIEVAL
 
     def prepare(self) -> None:
         self._symbols = Symbols(self.task)

@@ -24,6 +24,10 @@ class Support(Probe):
     name = "support"
     Options = CostlyOptions
     needs = (Composite,)
+    instead = (
+        "support counts the training examples that have a query's A and its B, and this task has no A and B, so "
+        "remove it; the probe `targets` needs only labels"
+    )
 
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         queries = checkpoint.queries

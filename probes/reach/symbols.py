@@ -14,6 +14,11 @@ from ..checkpoint import Reading
 from ..geometry import centred, cosines, group_means
 from .retrieval import Queries, Voters
 
+NO_RETRIEVAL = (
+    "retrieval has training examples vote by how alike their A and their B are to the query's, and this task has no "
+    "A and B, so use the probe `targets` and its signal target_margin@last, which need only labels"
+)
+
 
 class Symbols:
     """A composite task's training split, arranged for representing its symbols and for retrieval."""

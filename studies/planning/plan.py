@@ -17,7 +17,9 @@ from ...models.architecture import Architecture
 from ...models.protocols import LimitsExecution, Probeable
 from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
+from ...probes.reach.symbols import NO_RETRIEVAL
 from ...tasks.sequences.fresh import Fresh
+from ...tasks.task import Composite
 from ..source.plugins import check_distinct
 from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
 from ..source.task_files import FILE_OPTION, first_paths, with_paths
@@ -151,10 +153,11 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     """The main experiment or one part. Every point is checked before the slow work of making each seed's task."""
     resolved, sweep = resolve(study)
     regimes = [REGIMES.load(control, "controls")() for control in resolved["controls"]]
-    points, signals, ignored = [], set(), []
+    points, signals, ignored, composite = [], set(), [], False
     for settings in sweep:
         task, kind = create_task(settings.section("task"), 0), MODELS.load(settings.names["model"])
         kind.check_inputs(task)
+        composite |= isinstance(task, Composite)
         architecture = kind(settings.options["model"], task)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
         signals |= checked_signals(requests, architecture, settings.training)
@@ -163,6 +166,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
         values = {key: settings.value(key) for key in study.sweep}
         points.append(sweep_point(settings, values, architecture, training, requests))
         ignored.append(architecture.ignored())
+    remarks = idle_notes(sweep, ignored) + ([] if composite else _without_retrieval(resolved["primary"], signals))
     check_primary(resolved["primary"], sorted(signals))
     if study.seeds == "auto" and signals.isdisjoint(resolved["primary"]):
         raise InputError(
@@ -172,9 +176,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
 
     amount = swept_amount(study.sweep, sweep)
     unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
-    return Plan(
-        name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=idle_notes(sweep, ignored)
-    )
+    return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=remarks)
 
 
 def swept_amount(keys: Iterable[str], points: Sequence[Settings]) -> str | None:
@@ -212,6 +214,15 @@ def _training(settings: Settings, architecture: Architecture) -> TrainOptions:
             )
     check_stages(architecture, settings.training.stages)
     return settings.training.for_examples(len(architecture.task.train))
+
+
+def _without_retrieval(primary: Sequence[str], signals: set[str]) -> list[str]:
+    """For tasks that are not composite. The default may stand idle beside another signal, with a remark."""
+    named = [name for name in primary if name.startswith("retrieval_margin@") and name not in signals]
+    for name in named:
+        if name not in DEFAULT_PRIMARY or len(named) == len(primary):
+            raise InputError(f"primary: {name} needs {Composite.__doc__}; {NO_RETRIEVAL}")
+    return [f"primary: {name} is never measured; {NO_RETRIEVAL}." for name in named]
 
 
 def check_primary(primary: Sequence[str], signals: Sequence[str]) -> None:

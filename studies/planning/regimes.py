@@ -19,6 +19,10 @@ from ...probes.recorder import AtWeights, Recorder
 from ...tasks.task import Composite, Task
 
 FRESH = 2**32  # past every study's seeds: the host must not share the weights that the embeddings grew up with
+NO_DONOR = (
+    "its donor is the checkpoint at which retrieval has flipped, and without an A and a B there is no retrieval, so "
+    "remove the control; the probe `targets` needs only labels"
+)
 
 
 class Regime:
@@ -57,7 +61,7 @@ class Transplant(Regime):
 
     def check(self, architecture: Probeable) -> None:
         if not isinstance(architecture.task, Composite):
-            raise InputError(f"controls: a transplant needs {Composite.__doc__}; remove it or change task.name")
+            raise InputError(f"controls: a transplant needs {Composite.__doc__}; {NO_DONOR}")
         if not isinstance(architecture, Transplantable):
             raise InputError(
                 "controls: a transplant needs a host with fresh weights, and this model trains no embed.weight or "

@@ -99,6 +99,7 @@ class Hierarchy(Task):
     Options = HierarchyOptions
     amount = "P"
     most_scored = 1024
+    unpaired_because = "this task offers none; use the probe `ancestors`, which swaps a tree's hidden symbols"
 
     def __init__(self, options: HierarchyOptions, seed: int) -> None:
         self.options, self.seed = options, seed

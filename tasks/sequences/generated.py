@@ -1,10 +1,11 @@
 """A task from a user's function that draws examples. Whatever it returns is checked, at every call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from inspect import signature
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -25,6 +26,7 @@ from ..task import Split
 from . import checking
 from .floors import FLOOR, best_possible, with_floors
 from .fresh import SAMPLE, Fresh, HeldoutSize
+from .partners import check_pairs, partners, read_pairs, with_variables
 from .spelling import spelt
 
 OFFERED = ("rng", "n")
@@ -69,6 +71,21 @@ class Generator:
         self._check_rng()
         checking.check_shifted(trial)
         _check_variety(trial)
+        self.changes = {
+            name: self._with_options(change)
+            for name, change in read_pairs(definition.settings.get("pairs"), trial).items()
+        }
+        for name in self.changes:
+            first, again = (self.partners(name, trial, rng_for(0, "trial pairs")) for _ in range(2))
+            check_pairs(name, first, trial)
+            if _contents(first) != _contents(again):
+                raise InputError(f"pairs of {name}: it gave other partners for the same rng; draw only from rng")
+
+    def _with_options(self, change: Callable[..., Any]) -> Callable[..., Any]:
+        return partial(change, **{name: self.own[name] for name in signature(change).parameters if name in self.own})
+
+    def partners(self, variable: str, examples: Split, rng: np.random.Generator) -> Split:
+        return partners(variable, self.changes[variable], examples, rng, self.n_tokens, self.n_classes)
 
     def _setting(self, name: str) -> Any:
         """A setting may be a function of the task's options."""
@@ -158,7 +175,11 @@ class Generated(Fresh):
         self.generator = made = _generator(type(self), options.model_dump_json(exclude={"heldout"}))
         self.n_tokens, self.n_classes, self.readout = made.n_tokens, made.n_classes, made.readout
         self.alphabets = (torch.arange(made.n_tokens),) * made.width
+        self.paired = tuple(made.changes)
         self.fill(options.heldout)
+
+    def partners(self, variable: str, examples: Split, rng: np.random.Generator) -> Split:
+        return self.generator.partners(variable, examples, rng)
 
     def draw(self, rng: np.random.Generator, n: int) -> Split:
         with _refusing(self.definition):
@@ -199,7 +220,7 @@ class Generated(Fresh):
             words["floor"] = "the accuracy that the task states for its best shortcut; no simple rule clearly beats it"
         elif self.generator.floor is not None:
             words["floor"] += f"; the task states {self.generator.floor:.3g}, which is too low"
-        return words | {"tokens": self.generator.names} if self.generator.names else words
+        return with_variables(self, words | {"tokens": self.generator.names} if self.generator.names else words)
 
 
 def kind_of(definition: Definition) -> type[Generated]:

@@ -1,5 +1,6 @@
 """Sparse parity (Barak et al. 2022): the product of a few of many bits."""
 
+from functools import cached_property
 from typing import ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -47,21 +48,33 @@ class Parity(Fresh):
     def __init__(self, options: ParityOptions, seed: int) -> None:
         self.options, self.seed = options, seed
         self.relevant = np.sort(rng_for(seed, "relevant bits").permutation(options.bits)[: options.relevant])
+        self._places = {f"bit{number}": int(at) for number, at in enumerate(self.relevant, 1)}
+        for at in np.setdiff1d(np.arange(options.bits), self.relevant)[:1]:
+            self.irrelevant, self._places["irrelevant"] = "irrelevant", int(at)
         if options.as_tokens:
             self.n_tokens, self.alphabets, self.readout = 2, (torch.arange(2),) * options.bits, options.bits - 1
         else:
             self.read_numbers(options.bits)
         self.fill(options.heldout)
 
+    @cached_property
+    def paired(self) -> tuple[str, ...]:
+        return tuple(name for name in self._places if name != self.irrelevant)
+
     def draw(self, rng: np.random.Generator, n: int) -> Split:
         return self.examples(rng.integers(2, size=(n, self.options.bits), dtype=np.int8))
 
     def examples(self, bits: np.ndarray) -> Split:
         """Of rows of 0 and 1, where 0 stands for −1."""
-        counted = torch.from_numpy(bits[:, self.relevant].T.astype(np.int64, order="C"))
+        named = torch.from_numpy(bits[:, list(self._places.values())].T.astype(np.int64, order="C"))
         inputs = bits.astype(np.int64) if self.options.as_tokens else 2 * bits.astype(np.float32) - 1
-        latents = {f"bit{place}": column for place, column in enumerate(counted, 1)}
-        return Split(torch.from_numpy(inputs), 1 - (1 - counted).sum(0) % 2, latents)
+        labels = 1 - (1 - named[: len(self.relevant)]).sum(0) % 2
+        return Split(torch.from_numpy(inputs), labels, dict(zip(self._places, named, strict=True)))
+
+    def partners(self, variable: str, examples: Split, rng: np.random.Generator) -> Split:
+        bits = (examples.tokens > 0).numpy().astype(np.int8)
+        bits[:, self._places[variable]] ^= 1
+        return self.examples(bits)
 
     def audit(self) -> Audit:
         return self.counts(0.5, 1.0) | {"chance": 0.5}
@@ -71,6 +84,9 @@ class Parity(Fresh):
         return {
             "description": f"the answer is the product of {self.options.relevant} of {bits} bits, each −1 or 1",
             "positions": [f"bit {at + 1}" for at in range(bits)] if self.options.as_tokens else ["input"],
+            "meanings": {name: f"relevant bit {number}" for number, name in enumerate(self.paired, 1)}
+            | {"irrelevant": "an irrelevant bit"},
+            "pairs": dict.fromkeys(self.paired, "that bit is flipped"),
             "floor": "the exact accuracy of any rule that leaves out one of the bits that count",
             "examples": spelt(self.heldout),
         }

@@ -1,15 +1,18 @@
 """In-context recall, the task of induction heads (Olsson et al. 2022; Singh et al. 2024)."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
+from jaxtyping import Bool
 from pydantic import Field, model_validator
+from torch import Tensor
 
 from ...core.options import Options
 from ...core.records.audit import AnswerFloor, Audit
 from ...core.records.words import Words
-from ..task import IGNORED, Split
+from ..task import IGNORED, Latent, Slot, Split
 from .fresh import Fresh, HeldoutSize
 from .spelling import spelt
 
@@ -33,6 +36,13 @@ def _orders(rng: np.random.Generator, n: int, size: int) -> np.ndarray:
     return rng.permuted(np.broadcast_to(np.arange(size), (n, size)), axis=1)
 
 
+def _parts(split: Split) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The arguments of `Recall.examples` that give these examples."""
+    context, repeated = np.split(split.tokens.numpy(), 2, axis=1)
+    keys, values = ((repeated[:, half::2, None] == context[:, None, half::2]).argmax(2) for half in (0, 1))
+    return context.copy(), keys, values
+
+
 class Recall(Fresh):
     """Key–value pairs of distinct tokens, and then the same pairs in a random order.
 
@@ -41,12 +51,17 @@ class Recall(Fresh):
 
     Options = RecallOptions
     usual_probes = ("targets",)
+    paired = ("value", "key", "place")
 
     def __init__(self, options: RecallOptions, seed: int) -> None:
         self.options, self.seed, self.readout = options, seed, 2 * options.pairs
         self.n_tokens = self.n_classes = options.vocabulary
         self.alphabets = (torch.arange(self.n_tokens),) * (4 * options.pairs)
         self.fill(options.heldout)
+
+    @cached_property
+    def variables(self) -> tuple[Slot | Latent, ...]:
+        return tuple(self.latent_variables(self.paired))
 
     def draw(self, rng: np.random.Generator, n: int) -> Split:
         pairs = self.options.pairs
@@ -65,9 +80,30 @@ class Recall(Fresh):
 
     def without_law(self, split: Split, rng: np.random.Generator) -> Split:
         """Keys and values come again in unrelated orders. A model still reaches the plateau, and cannot leave it."""
-        context, repeated = np.split(split.tokens.numpy(), 2, axis=1)
-        keys = (repeated[:, ::2, None] == context[:, None, ::2]).argmax(2)
+        context, keys, _ = _parts(split)
         return self.examples(context, keys, _orders(rng, len(split), self.options.pairs))
+
+    def partners(self, variable: str, examples: Split, rng: np.random.Generator) -> Split:
+        """`words` says how they differ. The repeated half follows the change."""
+        (context, keys, values), rows = _parts(examples), np.arange(len(examples))
+        later = rng.integers(1, self.options.pairs, len(rows))
+        if variable == "value":
+            unused = rng.integers(self.n_tokens - context.shape[1], size=len(rows))
+            for used in np.sort(context).T:
+                unused += unused >= used
+            context[rows, 2 * values[:, 0] + 1] = unused
+            return self.examples(context, keys, values)
+        asked, other = 2 * keys[:, 0], 2 * keys[rows, later]
+        if variable == "place":
+            context[rows, asked], context[rows, other] = context[rows, other], context[rows, asked]
+        for order in (keys, values):
+            order[rows, 0], order[rows, later] = order[rows, later], order[:, 0].copy()
+        return self.examples(context, keys, values)
+
+    def roles(self, split: Split) -> dict[str, Bool[Tensor, "example pos"]]:
+        positions, key = torch.arange(len(self.alphabets)), 2 * split.latents["place"][:, None]
+        others = (positions < self.readout) & (positions != key) & (positions != key + 1)
+        return {"answer's key": positions == key, "answer's value": positions == key + 1, "other context": others}
 
     def audit(self) -> Audit:
         """After k answers, a guess is among the values that have not come again."""
@@ -84,6 +120,13 @@ class Recall(Fresh):
                 "after each repeated key, the model must recall its value"
             ),
             "positions": [f"{word} {number}" for half in kinds for number in numbers for word in half],
+            "meanings": {"value": "the answer's value", "key": "the key asked for", "place": "the key's place"},
+            "pairs": {
+                "value": "the context's value that holds the answer is replaced by a new token",
+                "key": "another of the context's keys is asked for",
+                "place": "the key asked for changes places with another in the context, and so has another value",
+            },
+            "readout": "query",
             "floor": "the exact accuracy of a guess among the values in the context",
             "examples": spelt(self.heldout),
             "control": "Here the keys and the values come again in unrelated orders, drawn anew for every batch.",

@@ -1,10 +1,11 @@
 """A task from a user's tensors. They travel as one safetensors file, which a results folder keeps a copy of."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -23,15 +24,18 @@ from ...core.seeding import rng_for
 from .. import MOST_TOKENS
 from ..examples import Examples
 from ..grid import DensityOptions, share_of
+from ..pairs import Pairs, chosen
 from ..rows import row_ids
 from ..task import IGNORED, Split, Task
 from . import checking
 from .floors import FLOOR, best_possible, with_floors
+from .partners import check_pairs, partners, read_pairs, with_variables
 from .spelling import spelt
 
 SIDES = ("train", "heldout")
 MOST_BYTES = 2**29
 MOST_SCORED = 8192
+MOST_PAIRED = 4096  # examples of each side, whose partners are kept
 WANTED = "a safetensors file of train.x, train.y, heldout.x and heldout.y"
 
 
@@ -44,6 +48,8 @@ class Data(NamedTuple):
     shape: tuple[int, ...]
     """Of one example's input, as it was given."""
     keyword: str | None
+    pairs: Mapping[str, Mapping[str, Pairs]] = {}
+    """By variable, and then by the side of their sources."""
 
 
 @contextmanager
@@ -128,21 +134,54 @@ def _checked(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> Data:
     return Data(splits["train"], splits["heldout"], n_tokens, n_classes, names, shapes["train"], keywords["train"])
 
 
-def packed(train: Any, heldout: Any, vocabulary: Any, classes: Any) -> files.KeptFile:
+def _as_given(split: Split, data: Data) -> torch.Tensor:
+    return split.tokens.unflatten(1, data.shape) if split.tokens.is_floating_point() else split.tokens
+
+
+def _pairable(split: Split) -> Split:
+    return split.take(torch.from_numpy(np.sort(rng_for(0, "paired").permutation(len(split))[:MOST_PAIRED])))
+
+
+def _pairs(variable: str, change: Callable[..., Any], data: Data, side: str) -> Pairs:
+    sources, rng = _pairable(getattr(data, side)), rng_for(0, f"partners of {variable} in {side}")
+    shaped = replace(sources, tokens=_as_given(sources, data))
+    return Pairs(partners(variable, change, shaped, rng, data.n_tokens, data.n_classes), sources)
+
+
+def packed(train: Any, heldout: Any, vocabulary: Any, classes: Any, pairs: Any) -> files.KeptFile:
     data = _checked(train, heldout, vocabulary, classes)
     tensors: dict[str, torch.Tensor] = {}
-    for side, split in zip(SIDES, (data.train, data.heldout), strict=True):
+    splits, changes = {"train": data.train, "heldout": data.heldout}, read_pairs(pairs, data.heldout)
+    for (number, variable), side in product(enumerate(changes), SIDES):
+        made = _pairs(variable, changes[variable], data, side)
+        splits[f"partners.{number}.{side}"] = made.base
+        if side == "heldout":
+            check_pairs(variable, made.base, made.source)
+    for side, split in splits.items():
         answers = {"y": split.labels} if split.targets is None else {"y": split.targets, "readouts": split.readouts}
-        inputs = split.tokens.unflatten(1, data.shape) if split.tokens.is_floating_point() else split.tokens
-        columns = {"x": inputs, **answers, **{f"latents.{name}": each for name, each in split.latents.items()}}
+        columns = {"x": _as_given(split, data), **answers}
+        columns |= {f"latents.{name}": each for name, each in split.latents.items()}
         columns |= {f"extras.{name}": each.contiguous() for name, each in split.extras.items()}
         tensors |= {f"{side}.{name}": column for name, column in columns.items() if column is not None}
     # One entry, because the order of several is not fixed, and the file is named by its hash.
-    named = {"keyword": data.keyword} if data.keyword else {}
+    named = {key: each for key, each in (("keyword", data.keyword), ("pairs", [*changes])) if each}
     sizes = json.dumps({"vocabulary": data.names or data.n_tokens or None, "classes": data.n_classes, **named})
     if sum(each.nbytes for each in tensors.values()) + len(sizes) + 2**20 > MOST_BYTES:
         raise InputError(f"the examples are over the limit of {MOST_BYTES >> 20} MiB; give fewer")
     return files.KeptFile(save(tensors, {"reachlens": sizes}))
+
+
+def _stored(tensors: Mapping[str, torch.Tensor], name: str, keyword: str | None = None) -> Examples:
+    latents, extras = (
+        {key.removeprefix(prefix): tensors[key] for key in sorted(tensors) if key.startswith(prefix)}
+        for prefix in (f"{name}.latents.", f"{name}.extras.")
+    )
+    inputs = {keyword: tensors[f"{name}.x"], **extras} if keyword else tensors[f"{name}.x"]
+    return Examples(inputs, tensors[f"{name}.y"], latents, tensors.get(f"{name}.readouts"))
+
+
+def _always(made: Examples) -> Callable[..., Examples]:
+    return lambda examples, rng: made
 
 
 @lru_cache(maxsize=2)
@@ -152,18 +191,18 @@ def _unpacked(file: files.KeptFile) -> Data:
         tensors = load(file.content)
         header = json.loads(file.content[8 : 8 + int.from_bytes(file.content[:8], "little")])
         sizes = dict(json.loads((header.get("__metadata__") or {}).get("reachlens", "{}")))
-        sides = []
-        for side in SIDES:
-            latents, extras = (
-                {key.removeprefix(prefix): tensors[key] for key in sorted(tensors) if key.startswith(prefix)}
-                for prefix in (f"{side}.latents.", f"{side}.extras.")
-            )
-            inputs = {sizes["keyword"]: tensors[f"{side}.x"], **extras} if "keyword" in sizes else tensors[f"{side}.x"]
-            sides.append(Examples(inputs, tensors[f"{side}.y"], latents, tensors.get(f"{side}.readouts")))
+        train, heldout = (_stored(tensors, side, sizes.get("keyword")) for side in SIDES)
+        made = {
+            name: {side: _always(_stored(tensors, f"partners.{number}.{side}")) for side in SIDES}
+            for number, name in enumerate(sizes.get("pairs", ()))
+        }
     except (SafetensorError, KeyError, ValueError, TypeError):
         raise InputError(f"task.path: the file is damaged, or holds other tensors; give {WANTED}") from None
     with _in("task.path"):
-        return _checked(sides[0], sides[1], sizes.get("vocabulary"), sizes.get("classes"))
+        data = _checked(train, heldout, sizes.get("vocabulary"), sizes.get("classes"))
+        read_pairs({name: own["heldout"] for name, own in made.items()}, data.heldout)
+        pairs = {name: {side: _pairs(name, own[side], data, side) for side in SIDES} for name, own in made.items()}
+    return data._replace(pairs=pairs)
 
 
 @lru_cache(maxsize=2)
@@ -207,7 +246,8 @@ class Tensors(Task):
 
     def __init__(self, options: TensorsOptions, seed: int) -> None:
         self.options, self.seed = options, seed
-        train, heldout, self.n_tokens, self.n_classes, self._names, shape, self.keyword = _unpacked(options.path)
+        train, heldout, self.n_tokens, self.n_classes, self._names, shape, self.keyword, pairs = _unpacked(options.path)
+        self._pairs, self.paired = pairs, tuple(pairs)
         width = train.tokens.shape[1]
         if train.tokens.is_floating_point():
             self.read_numbers(width)
@@ -227,6 +267,10 @@ class Tensors(Task):
     def usual_model_for(cls, options: dict[str, Any]) -> str:
         has_tokens = "path" not in options or _unpacked(_kept(options["path"])).n_tokens
         return cls.usual_model if has_tokens else "mlp"
+
+    def counterfactuals(self, variable: str, sources: Split, most: int, rng: np.random.Generator) -> Pairs:
+        kept = self._pairs[variable]["heldout" if sources is self.heldout else "train"]
+        return chosen(variable, kept.base, kept.source, most, rng)
 
     def as_section(self) -> dict[str, Any]:
         """The `[task]` of a study that makes it again."""
@@ -264,4 +308,4 @@ class Tensors(Task):
             "floor": FLOOR,
             "examples": spelt(self.heldout, self._names),
         }
-        return words | {"tokens": self._names} if self._names else words
+        return with_variables(self, words | {"tokens": self._names} if self._names else words)

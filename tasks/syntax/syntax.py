@@ -54,7 +54,7 @@ class Syntax(Task):
         # The numbers' positions are those of domain 0.
         numbers = (Slot(name, 1 + place, NUMBERS) for place, name in enumerate(("a", "b", "result")))
         operation = Slot("operation", 0, len(USUAL), key="operation" if options.keys else None)
-        self.slots = (self.context, operation, *numbers)
+        self.variables = (self.context, operation, *numbers)
 
         unordered = np.column_stack(np.triu_indices(NUMBERS))
         a, b = rng_for(seed, "holdout").permutation(unordered)[: ceil(options.heldout * len(unordered))].T
@@ -97,7 +97,7 @@ class Syntax(Task):
         return {
             "train": len(self.train),
             "heldout": len(self.heldout),
-            "leaked": int(seen_in(self.train, self.heldout, [slot.name for slot in self.slots]).sum()),
+            "leaked": int(seen_in(self.train, self.heldout, [slot.name for slot in self.variables]).sum()),
             "twin_rate": 0.0,
             "hidden_values": 0,
             "unchanged_rule": by_operation("unchanged-rule"),

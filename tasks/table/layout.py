@@ -142,7 +142,7 @@ def _first_few(symbols: Sequence[str]) -> str:
 
 
 def _parts(roles: Roles, layout: Layout) -> dict[Column, str]:
-    parts = dict.fromkeys(roles.latents.values(), "latent, not probed")
+    parts = dict.fromkeys(roles.latents.values(), "latent, not probed" if layout.is_composite else "latent")
     for slot in layout.inputs:
         column = layout.columns[slot.name]
         parts[column] = f"input {slot.name.upper()}" if layout.is_composite else "input"
@@ -162,7 +162,7 @@ def _sentences(sheet: Sheet, roles: Roles, layout: Layout, held: float) -> list[
     if layout.is_composite and not roles.context:
         sentences.append(f"Every example opens with the same token, {CONSTANT}")
     if not layout.is_composite:
-        sentences.append(f"Retrieval, patching and the other probes of composition need {layout.not_composite_because}")
+        sentences.append(f"Retrieval needs {layout.not_composite_because}")
     if roles.split:
         sentences.append(f"The column {_name(roles.split)} says which rows are held out")
     else:

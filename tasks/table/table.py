@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,10 @@ from ...core.records.audit import Audit
 from ...core.records.words import Words
 from ...core.seeding import rng_for
 from ..grid import encode, share_of
+from ..pairs import decisive
 from ..rows import first_rows, row_ids, seeded_holdout
 from ..shortcuts import audit_composite
-from ..task import Split, Task
+from ..task import Latent, Slot, Split, Task
 from .layout import Layout, alike_columns, table_words
 from .roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, TableOptions, assign_roles, split_words
 from .sheet import Column, Sheet, name_key, on_lines, quoted, read_sheet
@@ -114,6 +116,7 @@ class Table(Task):
 
     Options = TableOptions
     amount = "density"
+    unpaired_because = "no two rows of this table differ in their label and in just one input; add such rows"
 
     def __init__(self, options: TableOptions, seed: int) -> None:
         self.options, self.seed = options, seed
@@ -144,6 +147,19 @@ class Table(Task):
         held = self._seeded_holdout() if examples.held is None else examples.held
         self.splits = {"train": self._take(self._training_rows(np.flatnonzero(~held))), "heldout": self._take(held)}
         self.controls = self._controls()
+
+    @cached_property
+    def variables(self) -> tuple[Slot | Latent, ...]:
+        layout = self._layout
+        shown = [slot.name for slot in layout.slots]
+        unshown = [] if layout.is_composite else [name for name in layout.columns if name not in shown]
+        return (*layout.slots, *self.latent_variables(unshown))
+
+    @cached_property
+    def paired(self) -> tuple[str, ...]:
+        """From all its rows, so that every seed has the same."""
+        columns = {slot.name: self._latents[slot.name] for slot in self._layout.slots}
+        return tuple(columns) if self._layout.is_composite else decisive(columns, self._labels)
 
     def _seeded_holdout(self) -> np.ndarray:
         layout, latents, total = self._layout, self._latents, len(self._labels)

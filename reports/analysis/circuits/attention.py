@@ -162,7 +162,7 @@ class Attention(ByRole):
         steps, tokens = arrays.steps("attention/tokens"), token_names(run, arrays["attention/tokens"][0])
         earlier = [step for step in steps[:-1] if step <= (self.rested[run].end if run in self.rested else 0)]
         heads = [
-            (head.name, head.site, head.index, score) for score, head in self.heads_of(run).items() if head.has_role
+            (head.name, head.site, head.number, score) for score, head in self.heads_of(run).items() if head.has_role
         ]
         if not heads:
             sharpest = (

@@ -25,7 +25,7 @@ class Head(NamedTuple):
     run: RunEvidence
     name: str
     site: str
-    index: int
+    number: int
     score: float
     control: float
     """The higher of what even attention scores, and what this head scores on another example's keys."""

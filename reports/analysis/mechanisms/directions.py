@@ -1,7 +1,7 @@
 """Where each variable is linearly decodable, how the subspaces lie, and the symbols' geometry."""
 
 from collections.abc import Iterator
-from itertools import combinations, groupby
+from itertools import combinations, groupby, product
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -14,18 +14,20 @@ from ..evidence import EMBEDDING
 from ..races.flips import accuracy_flip
 from ..statistics import over_seeds
 from ..verdicts import best_of, holds
-from ..words.numbers import Cell, TableRow, whole, with_interval
-from ..words.own_words import has_context
-from ..words.sites import at_site, position_of, position_words, site_words, the, variable_words, varying
+from ..words.numbers import NOTHING, Cell, TableRow, whole, with_interval
+from ..words.own_words import has_constituents
+from ..words.sites import Place, at_site, places_in, position_of, readout_in, site_words, the, variable_words, varying
 
 SELECTIVE = 0.1
+MOST_MAPS, MOST_COLUMNS = 4, 12
+MOST_COMPARED = 3  # variables whose angles are each given a column
 
 
-def selectivity(condition: Condition, variable: str) -> dict[tuple[str, int], pd.Series]:
-    """Each seed's final selectivity, by site and position."""
+def selectivity(condition: Condition, variable: str) -> dict[tuple[str, Place], pd.Series]:
+    """Each seed's final selectivity, by site and place."""
     rows = condition.select("directions", "selectivity").where(variable=variable, control="none").final()
-    places = [(site, position) for site in rows.distinct("site") for position in rows.distinct("position")]
-    return {(site, position): rows.where(site=site, position=position).per_seed() for site, position in places}
+    cells = product(rows.distinct("site"), places_in(rows))
+    return {(site, place): place.of(rows).where(site=site).per_seed() for site, place in cells}
 
 
 def convergence(analysis: Analysis, *metrics: str) -> Finding:
@@ -56,18 +58,19 @@ class Directions(Analysis):
     probe = "directions"
 
     def __post_init__(self) -> None:
-        self.slots = ("context", "a", "b") if has_context(self.first.words) else ("a", "b")
+        self.slots = varying(self.first, self.rows("subspace_rank").distinct("variable"))
         self._selectivity = self.rows("selectivity").where(control="none")
         self._variables = varying(self.first, self._selectivity.distinct("variable"))
+        self.inputs = "one-hot inputs" if self.first.words["positions"][1:] else "the inputs themselves"
         self.tables["decodable"] = [self._decodable(variable) for variable in self._variables]
         self.tables["subspaces"] = list(self._subspaces())
         self.convergence = self.add(convergence(self, "converged"))
 
     def _decodable(self, variable: str) -> TableRow:
-        place, estimate, verdict = best_of(selectivity(self, variable), SELECTIVE)
-        site, position = place or (EMBEDDING, 0)
+        best, estimate, verdict = best_of(selectivity(self, variable), SELECTIVE)
+        site, place = best or (EMBEDDING, Place(0))
         accuracy = self.rows("probe_accuracy").where(variable=variable)
-        there, at = accuracy.where(site=site, position=position), position_words(self.first, position)
+        there, at = place.of(accuracy).where(site=site), place.words(self.first)
         cases = {
             "trained": there.where(control="none").final(),
             "permuted labels": there.where(control="permuted-labels").final(),
@@ -76,11 +79,12 @@ class Directions(Analysis):
         }
         scores = {name: case.estimate() for name, case in cases.items()}
         summary = (
-            f"Its selectivity {at_site(site)}, at {at}'s position, is {with_interval(estimate)}. That need not be "
+            f"Its selectivity {at_site(site)}, {place.at(self.first)}, is {with_interval(estimate)}. That need not be "
             f"learnt: the probe scores {Cell(scores['trained'])} there, {Cell(scores['untrained'])} in the untrained "
-            f"model, and {Cell(scores['one-hot'])} on one-hot inputs."
+            f"model, and {Cell(scores['one-hot'])} on {self.inputs}."
         )
-        details = {"site": site, "position": int(position), "accuracy": {name: s.mean for name, s in scores.items()}}
+        where = {name: each for name, each in place._asdict().items() if each is not None}
+        details = {"site": site, **where, "accuracy": {name: s.mean for name, s in scores.items()}}
         claim = f"In {self.label}, {the(variable, self.first)} is linearly decodable."
         self.add(
             Finding(
@@ -93,26 +97,42 @@ class Directions(Analysis):
 
     def _subspaces(self) -> Iterator[TableRow]:
         ranks, angles, additivity = (
-            self.rows(metric).where(position=len(self.first.words["positions"]) - 1).final()
+            readout_in(self._selectivity, self.first).of(self.rows(metric)).final()
             for metric in ("subspace_rank", "mean_angle", "additivity")
         )
-        names = {slot: variable_words(slot, self.first) for slot in self.slots}
+        names = {slot: variable_words(slot, self.first) for slot in self.slots[:MOST_COLUMNS]}
         for site in ranks.distinct("site"):
             sizes = ", ".join(str(Cell(ranks.where(site=site, variable=slot).mean(), whole)) for slot in names)
             row: TableRow = {"condition": self.label, "site": site_words(site)}
             row[f"ranks: {', '.join(names.values())}"] = sizes
-            for pair in combinations(names, 2):
-                between = angles.where(site=site, variable="-".join(pair))
-                real, chance = (Cell(between.where(control=each).mean(), whole) for each in ("none", "random-subspace"))
-                row[listed(names[slot] for slot in pair)] = f"{real} ({chance})"
-            yield row | {"additivity": Cell(additivity.where(site=site, control="none").estimate())}
+            between = {
+                listed(names[slot] for slot in pair): [
+                    angles.where(site=site, variable="-".join(pair), control=each).mean()
+                    for each in ("none", "random-subspace")
+                ]
+                for pair in combinations(names, 2)
+            }
+            cells = {pair: "{} ({})".format(*(Cell(each, whole) for each in both)) for pair, both in between.items()}
+            if len(names) > MOST_COMPARED:
+                known = [pair for pair, (real, _) in between.items() if not np.isnan(real)]
+                closest = min(known, key=between.__getitem__, default=None)
+                cells = {"smallest angle": f"{closest}: {cells[closest]}" if closest else NOTHING}
+            yield row | cells | {"additivity": Cell(additivity.where(site=site, control="none").estimate())}
 
-    def by_site(self, slot: str) -> Grid:
-        """Selectivity at one slot's position."""
-        rows = self._selectivity.where(position=position_of(self.first, slot))
+    def mapped(self) -> dict[str, Place]:
+        """The places that a page has room for, by a name that is no word of the task's: A's and B's, or the last."""
+        places = places_in(self._selectivity)
+        if has_constituents(self.first.words):
+            own = {f"{slot}'s position": Place(position_of(self.first, slot)) for slot in "ab"}
+            return {name: place for name, place in own.items() if place in places}
+        return {f"place {number}": place for number, place in list(enumerate(places))[-MOST_MAPS:]}
+
+    def by_site(self, place: Place) -> Grid:
+        """Selectivity at one place, of the first few variables and the last, which is the answer."""
+        rows, variables = place.of(self._selectivity), self._variables[:-1][: MOST_COLUMNS - 1] + self._variables[-1:]
         sites = self._selectivity.distinct("site")
-        frames = rows.grid([{"site": site} for site in sites], [{"variable": name} for name in self._variables])
-        return Grid(list(map(site_words, sites)), [variable_words(v, self.first) for v in self._variables], frames)
+        frames = rows.grid([{"site": site} for site in sites], [{"variable": name} for name in variables])
+        return Grid(list(map(site_words, sites)), [variable_words(name, self.first) for name in variables], frames)
 
     def geometry(self) -> Iterator[Geometry]:
         """In the first seed, by each slot's first hidden value: the last checkpoint before the flip, and the last."""

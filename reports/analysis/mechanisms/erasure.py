@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import StrEnum
+from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
@@ -14,7 +15,19 @@ from ..selection import Rows
 from ..statistics import beyond, over_seeds
 from ..verdicts import best_of, exceeds, stays_under
 from ..words.numbers import Cell, TableRow, whole, with_interval
-from ..words.sites import at_site, covers_stream, hides_values, position_words, site_words, the, variable_words, varying
+from ..words.own_words import has_constituents
+from ..words.sites import (
+    EVERYWHERE,
+    Place,
+    at_site,
+    covers_stream,
+    hides_values,
+    places_in,
+    site_words,
+    the,
+    variable_words,
+    varying,
+)
 from .directions import SELECTIVE, selectivity
 
 CONTROLS = {"random-subspace": "random subspace", "permuted-labels": "permuted"}
@@ -30,7 +43,7 @@ class Use(StrEnum):
 
 class Erased(NamedTuple):
     use: Use
-    place: tuple[str, int | None] | None
+    place: tuple[str, Place] | None
     excess: Estimate
     """The drop beyond the controls', where that is clearest."""
     elsewhere: bool = False
@@ -63,13 +76,13 @@ class Erasure(Analysis):
     def _final_drops(self) -> Rows:
         """A cell that is null in one seed is null in all, since the seeds that remain are those of low rank."""
         rows = self.rows("accuracy_drop").final()
-        keys = [rows.frame[key] for key in ("variable", "site", "position", "control")]
+        keys = [rows.frame[key] for key in ("variable", "site", "position", "role", "control") if key in rows.frame]
         null = rows.frame.value.isna().groupby(keys, dropna=False).transform("any")
         return replace(rows, frame=rows.frame.assign(value=rows.frame.value.mask(null)))
 
     def drop(self, variable: str, site: str, control: str = "none") -> Estimate:
         """The accuracy that is lost by erasing at all positions."""
-        return self._drops.where(variable=variable, site=site, position=None, control=control).estimate()
+        return EVERYWHERE.of(self._drops).where(variable=variable, site=site, control=control).estimate()
 
     @property
     def variables(self) -> list[str]:
@@ -77,8 +90,8 @@ class Erasure(Analysis):
 
     def _use(self, variable: str, sites: Sequence[str]) -> Erased:
         drops, excesses = self._drops.where(variable=variable), {}
-        for place in ((site, position) for site in sites for position in (*drops.distinct("position"), None)):
-            there = drops.where(site=place[0], position=place[1])
+        for place in product(sites, [*places_in(drops), EVERYWHERE]):
+            there = place[1].of(drops).where(site=place[0])
             excesses[place] = beyond(*(there.where(control=control).per_seed() for control in ("none", *CONTROLS)))
         best, excess, verdict = best_of(excesses, TOLERANCE)
         if verdict is Verdict.SUPPORTED:
@@ -99,7 +112,7 @@ class Erasure(Analysis):
         found = self._use(variable, [site])
         claim = f"In {self.label}, the model uses {the(variable, self.first)} {at_site(site)}."
         self.add(replace(self._finding(variable, found), id=f"erased-at/{site}/{variable}/{self.label}", claim=claim))
-        rank = self.rows("erased_rank").final().where(variable=variable, site=site, position=None, control="none")
+        rank = EVERYWHERE.of(self.rows("erased_rank")).final().where(variable=variable, site=site, control="none")
         controls = list(CONTROLS)[: 1 + hides_values(self.first)]
         row: TableRow = {"condition": self.label, "variable": variable_words(variable, self.first)}
         row |= {"site": site_words(site), "verdict": found.use, "rank": Cell(rank.mean(), whole)}
@@ -121,7 +134,9 @@ class Erasure(Analysis):
     def _finding(self, variable: str, found: Erased) -> Finding:
         summary = self._sentence({variable: found})
         if found.place and found.use is Use.USED:
-            where = f"{at_site(found.place[0])}, at position {position_words(self.first, found.place[1])}"
+            (site, place), run = found.place, self.first
+            at = f"at position {place.words(run)}" if has_constituents(run.words) else place.at(run)
+            where = f"{at_site(site)}, {at}"
             summary += f" Erasing it costs most beyond its controls {where}: {with_interval(found.excess)}."
         name = f"erasure/{variable}/{self.label}"
         claim = f"In {self.label}, the model uses {the(variable, self.first)}."

@@ -11,7 +11,8 @@ from ..selection import Rows
 from ..statistics import beyond
 from ..verdicts import best_of
 from ..words.numbers import Cell, TableRow, plain, share, with_interval
-from ..words.sites import at_site, the, variable_words
+from ..words.own_words import has_constituents
+from ..words.sites import EVERYWHERE, at_site, the, variable_words
 
 MOST = 0.5
 VECTOR, SUBSPACE = "mean-difference", "subspace"
@@ -31,7 +32,7 @@ class Edit(NamedTuple):
         return f"{kind} {self.size:g} {at_site(self.site)}"
 
     def of(self, rows: Rows) -> Rows:
-        return rows.where(site=self.site, method=self.method, position=None, **{SIZES[self.method]: self.size})
+        return EVERYWHERE.of(rows).where(site=self.site, method=self.method, **{SIZES[self.method]: self.size})
 
 
 def _edits(rows: Rows) -> Iterator[Edit]:
@@ -44,7 +45,7 @@ def _gain(rows: Rows, edit: Edit) -> pd.Series:
     """Final success, less that of its strongest control."""
     own = edit.of(rows)
     final, untrained = own.final(), own.untrained().where(control="none")
-    controls = [final.where(control=name).per_seed() for name in CONTROLS]
+    controls = [final.where(control=name).per_seed() for name in CONTROLS if name != "positive"]
     controls += [untrained.per_seed()] if len(own.distinct("step")) > 1 else []
     return beyond(final.where(control="none").per_seed(), *controls)
 
@@ -71,7 +72,8 @@ class Steering(Analysis):
         row: TableRow = {"condition": self.label, "variable": variable_words(variable, self.first), "edit": edit.words}
         row |= {name: Cell(self._final(variable, edit, name).estimate(), share) for name in ("success", "transfer")}
         for margin in ("logit", "target", "retrieval"):
-            row[margin] = Cell(self._final(variable, edit, f"{margin}_margin_change").estimate().mean)
+            if self.rows(metric := f"{margin}_margin_change"):
+                row[margin] = Cell(self._final(variable, edit, metric).estimate().mean)
         return row
 
     def _finding(self, variable: str, gains: dict[Edit, pd.Series]) -> Finding:
@@ -82,7 +84,9 @@ class Steering(Analysis):
             return {edit: gain for edit, gain in gains.items() if (edit.method, edit.size) == (SUBSPACE, rank)}
 
         vectors, single = {edit: gain for edit, gain in gains.items() if edit.method == VECTOR}, of_rank(1)
-        if is_context := variable == "context":  # its two values differ along one line; pairs of symbols do not
+        # Two values differ along one line; pairs of many symbols do not.
+        is_context = variable == "context" and has_constituents(self.first.words)
+        if is_context or self.rows("values").where(variable=variable).mean() == 2:
             single, vectors = vectors | single, {}
         best, gain, verdict = best_of(single, MOST)
         verdict, obstacle = self.against_untrained(verdict)
@@ -105,8 +109,9 @@ class Steering(Analysis):
                 summary += f" Rank {rank:g} reaches {success(wider)} {at_site(wider.site)}."
         by_pair, excess, _ = best_of(vectors, MOST)
         if by_pair is not None:
+            values = "symbols" if has_constituents(self.first.words) else "values"
             summary += (
-                f" With a direction for each pair of symbols, {by_pair.words} reaches {success(by_pair)}, which is "
+                f" With a direction for each pair of {values}, {by_pair.words} reaches {success(by_pair)}, which is "
                 f"{with_interval(excess)} beyond its controls."
             )
         claim = f"In {label}, one of the directions tried steers {steered} in most pairs, beyond its controls."
@@ -124,14 +129,14 @@ class Steering(Analysis):
         )
 
     def sites(self, variable: str) -> list[str]:
-        return self.success[variable].where(position=None, control="none").distinct("site")
+        return EVERYWHERE.of(self.success[variable]).where(control="none").distinct("site")
 
     def by_size(self, variable: str, method: str) -> tuple[dict[str, Band], dict[str, Band]]:
         """Final success against the dose or the rank: at each site, and for each control where it does best."""
         rows, x = self.success[variable].where(method=method), SIZES[method]
-        real = rows.where(position=None, control="none")
+        real = EVERYWHERE.of(rows).where(control="none")
         # The positive control edits the variable's own position.
-        controls = {name: (rows if name == "positive" else rows.where(position=None)) for name in CONTROLS}
+        controls = {name: (rows if name == "positive" else EVERYWHERE.of(rows)) for name in CONTROLS}
         controls = {name: each.where(control=name).final() for name, each in controls.items()}
         controls["untrained"] = real.untrained()
         by_site = {site: real.final().where(site=site).band(x) for site in self.sites(variable)}

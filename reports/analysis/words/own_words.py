@@ -20,6 +20,15 @@ def has_context(words: Words) -> bool:
     return words["contexts"] > 1 if "contexts" in words else "context" in words.get("positions", ["context"])
 
 
+def slot_names(words: Words) -> list[str]:
+    return words.get("slots") or [word.lower() for word in words["positions"]]
+
+
+def has_constituents(words: Words) -> bool:
+    """Whether the task is about a context, A and B: a composite one, or one whose context may be a key."""
+    return "keyed" in words or set(slot_names(words)) in ({"context", "a", "b"}, {"a", "b", "="})
+
+
 def context_is_token(words: Words) -> bool:
     """A context that is a key has no position."""
     return has_context(words) and not words.get("keyed")

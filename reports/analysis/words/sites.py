@@ -1,10 +1,13 @@
-"""Hook names, positions and variables in words."""
+"""Hook names, places and variables in words."""
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from ....core.records.words import READ_OUT
 from ..evidence import RunEvidence
-from .own_words import has_context, own_name
+from ..selection import Rows
+from .own_words import has_constituents, has_context, own_name, slot_names
 
 PARTS = {
     "hook_resid_pre": "before layer {}",
@@ -56,13 +59,14 @@ def variable_words(name: str, run: RunEvidence | None = None) -> str:
 
 def the(name: str, run: RunEvidence | None = None) -> str:
     """The same for a sentence."""
-    own = own_name(name, run.words) if run else None
+    own = (run.words.get("meanings", {}).get(name) or own_name(name, run.words)) if run else None
     return own or (f"the {name}" if name in ("context", "answer", "operation") else variable_words(name))
 
 
 def varying(run: RunEvidence, variables: Iterable[str]) -> list[str]:
     """A context that is the same in every example is no variable."""
-    return [name for name in variables if name != "context" or has_context(run.words)]
+    varies = has_context(run.words) or not has_constituents(run.words)
+    return [name for name in variables if name != "context" or varies]
 
 
 def hides_values(run: RunEvidence) -> bool:
@@ -75,5 +79,40 @@ def position_words(run: RunEvidence, position: int | None) -> str:
 
 
 def position_of(run: RunEvidence, variable: str) -> int:
-    slots = run.words.get("slots") or [word.lower() for word in run.words["positions"]]
-    return slots.index(variable)
+    return slot_names(run.words).index(variable)
+
+
+class Place(NamedTuple):
+    """A position, or a role, whose position differs by example. With neither, it is every position at once."""
+
+    position: int | None = None
+    role: str | None = None
+
+    def of(self, rows: Rows) -> Rows:
+        return rows.where(**self._asdict(), top_units=None)
+
+    def words(self, run: RunEvidence) -> str:
+        """For a cell or an axis."""
+        if self.role == READ_OUT:
+            return run.words.get("readout", READ_OUT)
+        return self.role or position_words(run, self.position)
+
+    def at(self, run: RunEvidence) -> str:
+        """The same for a sentence."""
+        if self == EVERYWHERE or len(run.words["positions"]) == 1:
+            return "at all positions" if self == EVERYWHERE and run.words["positions"][1:] else "as a whole"
+        if self.role:
+            return f"at the {self.words(run)}"
+        return f"at {self.words(run)}'s position" if has_constituents(run.words) else f"at “{self.words(run)}”"
+
+
+EVERYWHERE = Place()
+
+
+def places_in(rows: Rows) -> list[Place]:
+    return [*map(Place, sorted(rows.distinct("position"))), *(Place(role=role) for role in rows.distinct("role"))]
+
+
+def readout_in(rows: Rows, run: RunEvidence) -> Place:
+    """Where it has no role, it is the last position."""
+    return Place(role=READ_OUT) if READ_OUT in rows.distinct("role") else Place(len(run.words["positions"]) - 1)

@@ -2,8 +2,8 @@
 
 from ....core.phrases import listed
 from ...analysis.mechanisms.directions import SELECTIVE, Directions, Geometry
-from ...analysis.words.own_words import in_own_words
-from ...analysis.words.sites import hides_values, position_of, position_words, site_words, the
+from ...analysis.words.own_words import has_constituents, in_own_words
+from ...analysis.words.sites import Place, hides_values, site_words, the
 from ..blocks import Block, Figure, HeatPanel, Line, LinePanel, Paragraph, ScatterPanel, Section, Table, colour
 from ..panels import BANDS, STEP, control
 from ..topics import draws, featured, rows_of
@@ -37,24 +37,26 @@ def section(*found: Directions) -> Section:
     shown, left_out = featured(found)
     run = shown[0].first
     inputs = listed(the(name, run) for name in max((each.slots for each in shown), key=len))
+    places = in_own_words("at A's position and at B's", run.words)
+    if not has_constituents(run.words):
+        inputs, places = "much of its input", "at the read-out and up to three places before it"
     method = METHOD.format(hidden=HIDDEN * any(hides_values(each.first) for each in shown), inputs=inputs)
-    by_site = in_own_words("Selectivity by site, at A's position and at B's. Cells are means over seeds.", run.words)
+    by_site = f"Selectivity by site{f', {places}' * bool(run.words['positions'][1:])}. Cells are means over seeds."
     blocks: list[Block] = [
         Paragraph(" ".join([method + left_out, *(each.convergence.summary for each in shown)])),
         Table(DECODABLE, rows_of(shown, "decodable")),
-        Figure(by_site, [_map(each, slot) for each in shown for slot in "ab"]),
+        Figure(by_site, [_map(each, *item) for each in shown for item in each.mapped().items()]),
         Figure(GEOMETRY, [_scatter(each, one) for each in shown for one in each.geometry()]),
         Table(SUBSPACES, rows_of(shown, "subspaces")),
-        Figure(LENS, list(map(_lens, shown))),
+        Figure(LENS, [_lens(each) for each in shown if len(each.lens()[0]) > 1]),
     ]
     return Section("directions", "Directions", blocks)
 
 
-def _map(found: Directions, slot: str) -> HeatPanel:
+def _map(found: Directions, name: str, place: Place) -> HeatPanel:
     # File names leave out a task's own names, two of which could give the same one.
-    own = position_words(found.first, position_of(found.first, slot))
-    name, title = (f"{found.label}: at {word}'s position" for word in (slot, own))
-    return HeatPanel(f"selectivity {name}", title, "variable", "selectivity", found.by_site(slot))
+    title = f"{found.label}: {place.at(found.first)}" if found.first.words["positions"][1:] else found.label
+    return HeatPanel(f"selectivity {found.label}: at {name}", title, "variable", "selectivity", found.by_site(place))
 
 
 def _scatter(found: Directions, one: Geometry) -> ScatterPanel:

@@ -8,7 +8,7 @@ from ..topics import draws, featured, rows_of
 
 PERMUTED = ", and for a hidden value, that value permuted among the symbols"
 METHOD = (
-    "LEACE removes what a linear probe could read of a variable, at one position or at all. The variable is used "
+    "LEACE removes what a linear probe could read of a variable, at one place or at all. The variable is used "
     f"if that costs over {TOLERANCE} more held-out accuracy than its controls: a random subspace of the same rank "
     "and variance{permuted}. It is unused at a site if erasing "
     f"it at all positions there costs under {TOLERANCE}, in a model that passes the bar. Where the erased rank is "
@@ -26,10 +26,11 @@ TABLE = "The verdict site by site, and the accuracy that is lost by erasing at a
 def section(*found: Erasure) -> Section:
     shown, left_out = featured(found)
     caption = FIGURE + " The last site is in the table alone." * any(each.sites[1:] for each in shown)
+    panels = [_panel(each, site) for each in shown for site in each.sites[:-1] or each.sites]
     blocks: list[Block] = [
         Paragraph(METHOD.format(permuted=PERMUTED * any(hides_values(each.first) for each in shown)) + left_out),
         Paragraph(" ".join(each.sentence for each in shown)),
-        Figure(caption, [_panel(each, site) for each in shown for site in each.sites[:-1] or each.sites]),
+        Figure(caption, [panel for panel in panels if panel.rows]),
         Table(TABLE, rows_of(shown, "sites")),
     ]
     return Section("erasure", "Erasure", blocks)

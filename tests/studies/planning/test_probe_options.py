@@ -91,7 +91,7 @@ def test_options_in_the_study_replace_what_the_probe_command_measured(tmp_path):
         ({"probe": ["patching"]}, "did you mean probes"),
         ({"probe.steering.ranks": [0]}, r"probe\.steering\.ranks"),
         ({"probe.behaviour.checkpoints": 2}, "it has no options"),
-        ({"task": {"name": "hierarchy"}}, "patching needs a task with a context"),
+        ({"task": {"name": "hierarchy"}}, "patching needs pairs of examples .* use the probe `ancestors`"),
         ({"task": {"name": "hierarchy"}, "probes": [], "controls": "transplant"}, "a transplant needs"),
     ],
 )

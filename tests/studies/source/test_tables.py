@@ -136,14 +136,25 @@ def test_names_that_no_file_name_can_hold_keep_their_own_figures(tmp_path):
     assert "hidden value" not in markdown(results).partition("## Controls")[0]
 
 
-def test_four_inputs_get_the_target_margin_and_refuse_patching(tmp_path):
+def test_four_inputs_get_the_target_margin_and_refuse_retrieval(tmp_path):
     rows = [[*row, sum(row) % 3] for row in product(range(3), repeat=4)]
     path = write(tmp_path / "four.csv", [*"pqrs", "label"], rows)
     results = run(path)
     assert (results.study["probes"], results.study["primary"]) == (["targets"], ["target_margin@last"])
     assert "“q”-only predictor" in markdown(results)
-    with pytest.raises(InputError, match="patching needs a task with a context: of two constituents"):
-        plan(path, {"probes": ["patching"]})
+    with pytest.raises(InputError, match="this task has no A and B"):
+        plan(path, {"probes": ["reachability"]})
+
+
+def test_four_inputs_are_patched_and_decoded_under_their_own_names(tmp_path):
+    rows = [[*row, sum(row[:3]) % 3] for row in product(range(3), repeat=4)]
+    path = write(tmp_path / "four.csv", [*"pqrs", "label"], rows)
+    results = run(path, EVERY_PROBE | {"probes": EVERY_PROBE["probes"][1:], "primary": []})
+    claims = " ".join(each["claim"] for each in results.findings)
+    assert "steers “q”" in claims
+    assert "steers “s”" not in claims  # no two rows differ in it alone and in their label
+    assert "“s” is linearly decodable" in claims
+    assert not re.search(r"\bA's|\bB\b|the context", markdown(results).partition("## Controls")[0])
 
 
 def test_the_smallest_table_runs_and_two_probes_of_one_measure_give_one_curve(tmp_path):
