@@ -24,7 +24,7 @@ STACKING_TRIALS = 8
 def one_thread() -> Iterator[None]:
     """One thread fixes the order of sums. Flushing denormals stops a saturated softmax slowing the CPU."""
     threads = torch.get_num_threads()
-    was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)  # torch has no getter for this
+    was_flushing = bool(torch.tensor(1e-30, dtype=torch.float32, device="cpu") * 1e-10 == 0)  # torch has no getter
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     try:
@@ -35,7 +35,10 @@ def one_thread() -> Iterator[None]:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc handing each step's buffers back to the kernel, only to fault them in again at the next."""
+    """Stop glibc handing each step's buffers back to the kernel, only to fault them in again at the next.
+
+    It cannot be undone, so it is for workers alone.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 256 * 2**20)

@@ -6,16 +6,16 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
-from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky import ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
@@ -30,6 +30,7 @@ from .jobs import Job, JobProgress
 CONNECT_SECONDS = 10
 WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first worker
 POLL_SECONDS = 1.0
+IDLE_SECONDS = 60  # after which a local worker ends
 LOG_EVERY_SECONDS = 15.0  # when standard error is not a terminal
 
 
@@ -40,7 +41,7 @@ class Workers:
     takes_backlog: bool = False
     """A cluster does, for workers that join later. loky fails to shut down cleanly while it has one."""
 
-    def submit(self, job: Job) -> Future[None]:
+    def submit(self, job: Callable[[], None]) -> Future[None]:
         """A worker that this starts inherits a blocked Ctrl-C, which would else end its imports with a traceback."""
         if sys.platform == "win32":  # it has no signal masks
             return self.executor.submit(job)
@@ -64,20 +65,37 @@ def _serve(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+_idle: dict[int, Workers] = {}
+"""By the id of the process that owns it: the last pool, whose workers have paid for their imports."""
+
+
+def _pool(count: int) -> Workers:
+    """Our own, because loky's reusable executor belongs to joblib.Parallel, which breaks if anyone else has made it."""
+    if workers := _idle.pop(os.getpid(), None):
+        if workers.count == count:
+            with suppress(BrokenExecutor):  # a worker was killed since
+                workers.submit(lambda: None).result()
+                return workers
+        workers.executor.shutdown()
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    pool = ProcessPoolExecutor(count, timeout=IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),), env=one_thread)
+    return Workers(pool, count)
+
+
 @contextmanager
 def local_workers(count: int) -> Iterator[Workers]:
     """With loky, because plain spawn fails in notebooks and in scripts without a __main__ guard."""
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    pool = get_reusable_executor(count, timeout=60, initializer=_serve, initargs=(os.getpid(),), env=one_thread)
+    workers = _pool(count)
     try:
-        yield Workers(pool, count)
+        yield workers
     except BaseException as error:
-        pool.shutdown(kill_workers=True)
+        cast(ProcessPoolExecutor, workers.executor).shutdown(kill_workers=True)
         if isinstance(error, BrokenExecutor):
             raise ChildProcessError(
                 "a worker died, perhaps for lack of memory; run the same command to go on, or lower --jobs or --stack"
             ) from error
         raise
+    _idle[os.getpid()] = workers
 
 
 def _worker_problem(token: Path, trainings: list[dict[str, Any]], dask_worker: Any) -> str | None:
