@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..core.plugins.plugin import Definition, short_traceback
+from ..core.host import entry_point
+from ..core.plugins.plugin import Definition
 from ..core.plugins.registry import Registry
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def define(function: Callable[..., Any]) -> Definition:
     return Definition("model", function, {})
 
 
-@short_traceback
+@entry_point
 def create(name: str | Definition, task: "Task", seed: int = 0, **options: Any) -> Any:
     """An untrained hooked model that fits `task`: step 0 of a run with this seed.
 
@@ -70,7 +71,7 @@ def create(name: str | Definition, task: "Task", seed: int = 0, **options: Any) 
     return architecture.build(architecture.initial_weights(seed))
 
 
-@short_traceback
+@entry_point
 def sites(model: Any, task: "Task", forward: Callable[..., Any] | None = None) -> "pd.DataFrame":
     """The modules whose outputs can be read, in the order of their computation. `default` marks those that are.
 

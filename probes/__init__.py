@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ..core.plugins.plugin import Definition, short_traceback
+from ..core.host import entry_point
+from ..core.plugins.plugin import Definition
 from .catalogue import PROBES as PROBES
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def define(function: Callable[..., Any] | None = None, /, *, margin: bool = Fals
     return mark if function is None else mark(function)
 
 
-@short_traceback
+@entry_point
 def measure(name: str | Definition, model: Any, task: Task, **options: Any) -> pd.DataFrame:
     """Run one probe on one model. The columns are those of a study's measurements from `probe` on.
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ..core.host import torch_defaults
 from ..models.own.untouched import untouched
 from ..models.own.user_model import UserModel
 from ..models.protocols import Execution, Runnable, Weights
@@ -52,6 +53,7 @@ class Recorder:
         self.seconds: dict[str, float] = {}
         """What each probe took last. The first to need a forward pass pays for it, and the others share it."""
 
+    @torch_defaults()
     def observe(
         self, step: int, model: AtWeights | UserModel, errors: dict[str, Exception] | None = None
     ) -> dict[str, Measurement]:

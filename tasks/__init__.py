@@ -7,7 +7,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Never
 
 from ..core.errors import InputError
-from ..core.plugins.plugin import Definition, PluginError, short_traceback
+from ..core.host import entry_point
+from ..core.plugins.plugin import Definition, PluginError
 from ..core.plugins.registry import Registry
 from .examples import Examples
 
@@ -112,6 +113,7 @@ def define_sequences(
     return lambda function: Definition("task", function, settings, ".sequences.generated:kind_of")
 
 
+@entry_point
 def from_tensors(
     train: tuple[Any, Any] | Examples,
     heldout: tuple[Any, Any] | Examples,
@@ -142,7 +144,7 @@ def from_tensors(
     return create("tensors", path=packed(train, heldout, vocabulary, classes, pairs))
 
 
-@short_traceback
+@entry_point
 def create(name: str | Definition | Task, /, seed: int = 0, **options: Any) -> Task:
     """Build a task. Its `.train`, `.heldout` and `.controls` hold `.tokens`, `.labels` and `.latents`.
 
@@ -171,6 +173,7 @@ def create(name: str | Definition | Task, /, seed: int = 0, **options: Any) -> T
     return task
 
 
+@entry_point
 def random_labels(task: Task) -> Task:
     """A copy of a task with its training labels shuffled, as the control `random-labels` has it.
 
@@ -185,6 +188,7 @@ def random_labels(task: Task) -> Task:
     return task.with_shuffled_labels()
 
 
+@entry_point
 def audit(task: Task) -> Audit:
     """A dict of a split's leaks, support and shortcuts, found without training. `floor` is the best shortcut's score.
 

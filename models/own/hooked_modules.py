@@ -13,6 +13,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from ...core.errors import InputError
+from ...core.host import defaults_of_its_host
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Task
 from ..editing import Hook, ModuleName, inputs_for, trial_examples
@@ -128,7 +129,8 @@ class HookedModules:
         was_fast = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            return self._forward(self._model, inputs.clone(), **extras)  # a first layer may work in place
+            with defaults_of_its_host(self._model):
+                return self._forward(self._model, inputs.clone(), **extras)  # a first layer may work in place
         finally:
             torch.backends.mha.set_fastpath_enabled(was_fast)
 

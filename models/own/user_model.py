@@ -13,6 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from ...core.errors import InputError
+from ...core.host import defaults_of_its_host
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
 from ..editing import LOGITS, Editor, HookEditor, residual_sites, run_hooked, trial_examples
@@ -60,7 +61,7 @@ class UserModel:
 
     def __call__(self, tokens: Tensor, **extras: Tensor) -> Float[Tensor, "example pos cls"]:
         task = self.task
-        with blaming(f"{self._name}, on tokens of shape {tuple(tokens.shape)}"):
+        with blaming(f"{self._name}, on tokens of shape {tuple(tokens.shape)}"), defaults_of_its_host(self.model):
             logits = self._hooked(tokens, **extras)
         if isinstance(logits, Tensor) and logits.ndim == 2:
             logits = logits[:, None].expand(-1, 1 if task.n_features else tokens.shape[1], -1)

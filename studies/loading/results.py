@@ -16,6 +16,7 @@ import pandas as pd
 from filelock import Timeout
 
 from ...core.errors import InputError, suggest
+from ...core.host import entry_point
 from ...core.records.audit import Audit
 from ...probes import ALWAYS_MEASURED
 from ...reports.analysis.evidence import Evidence
@@ -182,6 +183,7 @@ class Run:
         return self._study.buildable(self._run.spec).architecture()
 
     @cached_property
+    @entry_point
     def task(self) -> Task:
         """The task as this run was trained on it: under `random-labels`, with its labels shuffled."""
         return self._study.buildable(self._run.spec, task_only=True).trained_task()
@@ -190,6 +192,7 @@ class Run:
     def audit(self) -> Audit:
         return self._run.files.json(self._run.folder.audit_file)
 
+    @entry_point
     def model(self, step: int | None = None) -> Any:
         """An ordinary TransformerLens model on the CPU.
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import pandas as pd
 
+from ...core.host import entry_point
 from ...core.phrases import duration
-from ...core.plugins.plugin import short_traceback
-from ...models.training.trainer import Trainer, keep_freed_memory, one_thread
+from ...models.training.trainer import Trainer, one_thread
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError, Recorder
 from ..planning.planned_runs import PlannedRun
@@ -66,7 +66,7 @@ def summary(estimate: Estimate) -> str:
     return "\n".join([estimate.runs.to_string(index=False), *estimate.notes, totals])
 
 
-@short_traceback
+@entry_point
 def estimate(
     study: StudySource,
     out: str | PathLike[str] | None = None,
@@ -132,7 +132,6 @@ def _cost(folder: Folder, due: Sequence[PlannedRun], allocation: Allocation, tim
 @one_thread()
 def _seconds_per_step(runs: Sequence[PlannedRun]) -> float:
     options, models = runs[0].spec.training(), [run.spec.architecture() for run in runs]
-    keep_freed_memory()
     trainer = Trainer(models, options.stages, replace(options.execution, compile=False))
     trainer.advance(1)
     began = monotonic()

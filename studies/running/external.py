@@ -18,8 +18,9 @@ from rich.progress import track
 
 from ...core.errors import InputError
 from ...core.files import absolute
+from ...core.host import entry_point
 from ...core.options import parse_options
-from ...core.plugins.plugin import PluginError, blaming, digest_of, short_traceback
+from ...core.plugins.plugin import PluginError, blaming, digest_of
 from ...core.records.runs import MAIN
 from ...models import MODELS
 from ...models.architecture import to_device
@@ -62,7 +63,7 @@ class Reading(NamedTuple):
     sites: Sequence[str] | None
 
 
-@short_traceback
+@entry_point
 def analyse(
     study: StudySource,
     checkpoints: Checkpoints,
@@ -127,7 +128,7 @@ def analyse(
         console.print("Writing the report")
         results = publish(folder, Trust(planned.plugins))
     for finding in (each for each in results.findings if each.get("warning")):
-        warnings.warn(finding["summary"], stacklevel=3)
+        warnings.warn(finding["summary"], stacklevel=4)  # past the two frames of `entry_point`
     return results
 
 

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save
 
 from ...core.errors import InputError
+from ...core.host import torch_defaults
 from ...core.plugins.plugin import digest_of
 from ...core.records.rows import steps_frame
 from ...models.training.trainer import keep_freed_memory, one_thread
@@ -41,7 +42,7 @@ class Job:
         if self.folder.is_vacant():
             raise InputError(f"--out: a worker cannot see {self.folder.path}; use a folder that all workers share")
         keep_freed_memory()
-        with ExitStack() as held, one_thread():
+        with ExitStack() as held, torch_defaults(), one_thread():
             for run in map(self.folder.run, sorted(spec.id for spec in self.specs)):
                 held.enter_context(run.lock())
                 RunFiles(run, run.record().get("files")).settle()

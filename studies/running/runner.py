@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from rich.console import Console
 
 from ...core.errors import InputError
+from ...core.host import entry_point
 from ...core.phrases import count, listed
 from ...core.plugins.finder import Finder
-from ...core.plugins.plugin import Definition, Plugin, short_traceback
+from ...core.plugins.plugin import Definition, Plugin
 from ...core.records.measures import Signal
 from ...probes import PROBES
 from ..loading.results import Results, publish
@@ -49,7 +50,7 @@ def plan_into(
     return folder, extending(folder, planned)
 
 
-@short_traceback
+@entry_point
 def run(
     study: StudySource,
     out: str | PathLike[str] | None = None,
@@ -147,7 +148,7 @@ def to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:
     return [each for each in planned.runs if needs_training(folder, each.spec, each.probes)]
 
 
-@short_traceback
+@entry_point
 def probe(
     out: str | PathLike[str],
     probes: str | Definition | Sequence[str | Definition],

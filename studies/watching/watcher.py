@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from ...core.errors import InputError
+from ...core.host import entry_point
 from ...core.options import parse_options
-from ...core.plugins.plugin import Definition, short_traceback
+from ...core.plugins.plugin import Definition
 from ...core.records.runs import MAIN
 from ...core.seeding import generators_kept
 from ...models.own.hooked_modules import Forward
@@ -40,7 +41,7 @@ SHUFFLED = "random-labels"
 Steps = int | Iterable[int]
 
 
-@short_traceback
+@entry_point
 def watch(
     model: nn.Module,
     task: Task,

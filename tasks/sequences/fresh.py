@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 
 from ...core.errors import InputError
+from ...core.host import torch_defaults
 from ...core.records.audit import Audit
 from ...core.seeding import rng_for
 from ..task import ALL, IGNORED, Restricted, Split, Subtask, Task
@@ -90,7 +91,8 @@ class Fresh(Task):
         which, place = (seed, size, step // steps), step % steps
         if self._block is None or self._block[0] != which:
             rng = rng_for(seed, f"fresh batches of {size}", step // steps)
-            self._block = which, self.training_examples(rng, steps * size).cut(size)
+            with torch_defaults():
+                self._block = which, self.training_examples(rng, steps * size).cut(size)
         return self._block[1][place]
 
     def subtask(self, name: str) -> Subtask:

@@ -12,6 +12,7 @@ import torch
 from pydantic import Field
 
 from ...core.errors import InputError
+from ...core.host import torch_defaults
 from ...core.options import Options
 from ...core.records.audit import Audit
 from ...core.records.words import Words
@@ -72,6 +73,7 @@ class Syntax(Task):
     def subtask(self, name: str) -> Subtask:
         return Subtask(self) if name == ALL else SyntaxSubtask(self, name)
 
+    @torch_defaults()
     def batch(self, seed: int, step: int, size: int = 256) -> Split:
         names = self.usual_subtasks  # they take turns, one for each batch
         return SyntaxSubtask(self, names[step % len(names)]).sample(rng_for(seed, "batch", step), size)

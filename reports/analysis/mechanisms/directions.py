@@ -151,7 +151,7 @@ class Directions(Analysis):
                 seen, groups = points.any(1), run.arrays[f"directions/hidden/{slot}/{value}"][index]
                 if min(points[seen].shape) >= 2 and np.ptp(points[seen], axis=0).any():
                     plane = PCA(2, svd_solver="full").fit(points[seen])
-                    placed = plane.transform(points[seen]), plane.explained_variance_ratio_, groups[seen]
+                    placed = np.asarray(plane.transform(points[seen])), plane.explained_variance_ratio_, groups[seen]
                     yield Geometry(slot, value, moment, steps[index], *placed)
 
     def lens(self) -> tuple[dict[str, Band], Band]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
-import matplotlib as mpl
+import matplotlib.style
 import numpy as np
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
@@ -32,8 +32,8 @@ ROW_LETTERS = 66  # of a row's label, at full size
 
 
 def draw(panel: Panel) -> dict[str, bytes]:
-    """The panel's files by extension. The same panel always gives the same bytes."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
+    """The panel's files by extension. The same panel gives the same bytes, whatever the user's rcParams."""
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a user's name in a script that the font lacks
         figure = PAINTERS[type(panel)](panel)
         files = {}
