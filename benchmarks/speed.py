@@ -163,6 +163,38 @@ def sequences(device: str, rounds: int = 5) -> None:
         )
 
 
+def parity_baseline(stage: Stage, device: str, steps: int) -> Work:
+    model = torch.nn.Sequential(torch.nn.Linear(30, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)).to(device)
+    optimiser = torch.optim.SGD(model.parameters(), stage.lr, weight_decay=stage.weight_decay)
+
+    def work() -> None:
+        for _ in range(steps):
+            bits = 2.0 * torch.randint(2, (stage.batch_size, 30), device=device) - 1
+            optimiser.zero_grad()
+            (1 - model(bits)[:, 0] * bits[:, :4].prod(1)).relu().mean().backward()
+            optimiser.step()
+
+    return work, steps
+
+
+def parity(device: str) -> None:
+    """The study `parity`, in the stacks of two workers, drawing its batches included."""
+    planned = stacks(plan("parity", {"train.device": device, "train.steps": 10**6}).runs, 2, None)[0]
+    runs, stage = [run.spec.architecture() for run in planned], planned[0].spec.training()
+    steps = BLOCK // stage.batch_size
+    contenders = {
+        "baseline": parity_baseline(stage, device, 4 * steps),
+        "default": product(runs, stage.execution, steps, stage),
+        "alone": product([deepcopy(runs[0])], stage.execution, steps, stage),
+    }
+    times = in_turn(contenders, device)
+    print("| plain PyTorch, ms | stack | default, ms | ratio | unstacked |")
+    print(
+        f"| {1e3 * median(times['baseline']):.3f} | {len(runs)} | {1e3 * median(times['default']):.3f} "
+        f"| {ratio(times['baseline'], times['default'])} | {ratio(times['baseline'], times['alone'])} |"
+    )
+
+
 def opt_in(device: str) -> None:
     print("| width | layers | baseline, ms | setting | ms | ratio |")
     for layers in (1, 2):
@@ -319,8 +351,8 @@ def scaling(device: str) -> None:
 
 
 def main() -> None:
-    parts = {"training": training, "sequences": sequences, "opt-in": opt_in, "profile": profile, "probing": probing}
-    parts |= {"patching": patching, "phase": phase, "sampling": sampling, "scaling": scaling}
+    parts = {"training": training, "sequences": sequences, "parity": parity, "opt-in": opt_in, "profile": profile}
+    parts |= {"probing": probing, "patching": patching, "phase": phase, "sampling": sampling, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", default="cpu")

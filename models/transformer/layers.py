@@ -49,6 +49,10 @@ class Routes(Protocol):
     def scored(self) -> Int[Tensor, " run_row"] | slice:
         """The nodes whose logits are wanted. A slice is of each run's nodes."""
 
+    @property
+    def is_tree(self) -> bool:
+        """A tree's rounding must never change, since stored studies repeat bit for bit."""
+
     def few_queries(self, tape: "Tape") -> Float[Tensor, "*run_example query key"] | None:
         """The scored nodes' causal mask, if they are few enough for `attend_to_stream` to pay."""
 
@@ -131,7 +135,12 @@ def norm(tape: Tape, name: str, x: Rows, kind: str | None) -> tuple[Rows, Backwa
         return unchanged(x)
     gain, bias = tape.weights[f"{name}.weight"], tape.weights.get(f"{name}.bias")
     width = x.shape[-1:]
-    if kind == "LN":
+    if kind == "LN" and x.is_cpu and x.dtype == torch.float32 and not tape.routes.is_tree:
+        # On narrow rows, these steps take half the time of torch's kernel.
+        unit = x - (mean := x.mean(-1, keepdim=True))
+        scale = torch.linalg.vector_norm(unit, dim=-1, keepdim=True).square_().div_(width[0]).add_(NORM_EPS).rsqrt_()
+        unit.mul_(scale)
+    elif kind == "LN":
         unit, mean, scale = torch.native_layer_norm(x, width, None, None, NORM_EPS)
     else:
         scale = x.square().mean(-1, keepdim=True).add_(NORM_EPS).rsqrt_()

@@ -40,6 +40,7 @@ class TreeRoutes(NamedTuple):
     readout_keys: Int[Tensor, " run_key_example"]
     causal_mask: Float[Tensor, "key node 1"]
     has_entries: bool = True
+    is_tree: bool = True
 
     def few_queries(self, tape: Tape) -> None:
         return None

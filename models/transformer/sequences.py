@@ -37,6 +37,7 @@ class SequenceRoutes(NamedTuple):
     scored_positions: Int[Tensor, "run_example row"] | slice
     entries: Entries | None
     causal_mask: Float[Tensor, "query key"]
+    is_tree: bool = False
 
     @property
     def has_entries(self) -> bool:
