@@ -115,7 +115,13 @@ class Condition:
         return [(seed, Curve(*np.array(sorted(each), dtype=float).T)) for seed, each in points.items()]
 
     def band(self, read: Read) -> Band:
-        return band_over_training([(run.seed, curve) for run in self.runs if (curve := read(run)) is not None])
+        """A run that stopped at its flip keeps its last value, or the mean would be of ever slower runs."""
+        curves = {run: curve for run in self.runs if (curve := read(run)) is not None}
+        end = max((curve.steps[-1] for curve in curves.values()), default=0)
+        for run, (steps, values) in curves.items():
+            if run.planned_steps and steps[-1] < end:
+                curves[run] = Curve(np.append(steps, end), np.append(values, values[-1]))
+        return band_over_training([(run.seed, curve) for run, curve in curves.items()])
 
     def curves(self, series: Series = ACCURACY) -> Band:
         return self.band(lambda run: self.evidence.curve(run, series))

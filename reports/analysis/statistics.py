@@ -9,6 +9,7 @@ from scipy import stats
 
 from .estimates import FEWEST_SEEDS, Band, Curve, Estimate
 
+AROUND_FLIP = np.linspace(0, 150, 61)  # in percent of a run's own flip step
 LEVEL = 0.95
 MOST_SEEDS = 1000  # that a remedy asks for
 
@@ -72,6 +73,16 @@ def band_over_training(curves: Sequence[tuple[int, Curve]]) -> Band:
     steps = np.unique([step for _, curve in curves for step in curve.steps])
     spans = [steps[(steps >= curve.steps[0]) & (steps <= curve.steps[-1])] for _, curve in curves]
     return band([(seed, Curve(at, np.interp(at, *curve))) for (seed, curve), at in zip(curves, spans, strict=True)])
+
+
+def band_around_flip(curves: Sequence[tuple[int, Curve]], flips: Sequence[float]) -> Band:
+    """With each curve's steps in percent of its own run's flip, since a mean over steps blurs flips that differ."""
+    aligned = []
+    for (seed, curve), flip in zip(curves, flips, strict=True):
+        steps = 100 * curve.steps / flip
+        at = AROUND_FLIP[(steps[0] <= AROUND_FLIP) & (steps[-1] >= AROUND_FLIP)]
+        aligned.append((seed, Curve(at, np.interp(at, steps, curve.values))))
+    return band(aligned)
 
 
 def beyond(real: pd.Series, *controls: pd.Series) -> pd.Series:

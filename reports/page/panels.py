@@ -1,19 +1,20 @@
 """The panels and lines that several sections share."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ...core.phrases import listed
 from ..analysis import Band, Condition, Evidence
 from ..analysis.conditions import Read
 from ..analysis.evidence import ACCURACY, DATA_ONLY, TRAIN_ACCURACY
-from ..analysis.races.order import own_bar, untrained_level
+from ..analysis.races.order import around_flip, own_bar, scattered_flips, untrained_level
 from ..analysis.races.precedence import SMALLEST_LEAD, Lead
 from .blocks import BLACK, GREEN, GREY, Figure, IntervalPanel, Line, LinePanel, Panel, colour
 
 MOST_PANELS = 8
 BANDS = "Bands are 95% intervals over seeds."
-STEP = "training step"
+STEP, OWN_FLIP = "training step", "step, in percent of the run's own flip"
 
 
 def capped(caption: str, panels: Sequence[Panel]) -> Figure:
@@ -67,6 +68,15 @@ def race_panel(runs: Condition, primary: Sequence[Lead]) -> LinePanel:
             lines.append(Line("", bar, colour(place), shaded=False))
     limits = min(0, *(line.band.lowest for line in lines if line.band)), 1
     return LinePanel(f"race {runs.label}", runs.first.title(), STEP, y_label, lines, {"bar": runs.bar}, limits)
+
+
+def aligned_panels(runs: Condition, primary: Sequence[Lead]) -> list[LinePanel]:
+    """The race again with every run's flip at one place, if the flips are far apart."""
+    if not (flips := scattered_flips(runs)):
+        return []
+    lines, race = headline_lines(runs.evidence, primary, partial(around_flip, flips)), race_panel(runs, primary)
+    title = f"The {len(flips)} runs that flipped, aligned"
+    return [replace(race, name=f"aligned {runs.label}", title=title, x_label=OWN_FLIP, lines=lines)]
 
 
 def fit_panel(runs: Condition, primary: Sequence[Lead]) -> LinePanel:

@@ -9,7 +9,7 @@ import numpy as np
 from ....core.phrases import count
 from .. import Band, Curve, Estimate, Finding, Grid, RunEvidence, Series
 from ..races.onset import Plateau, plateaus
-from ..statistics import band, over_seeds
+from ..statistics import band_around_flip, over_seeds
 from ..verdicts import bound_to_clear, reaches
 from ..words.numbers import NOTHING, Cell, TableRow, plain, whole, with_interval
 from ..words.sites import layer_of
@@ -18,7 +18,6 @@ from .roles import ROLES, SMALLEST_GAIN, ByRole, Head
 
 TARGETS = {"previous_token": "the previous token", "induction": "the token that followed its own before"}
 MOMENTS = ("untrained", "plateau begins", "plateau ends", "flip", "last")
-AROUND_FLIP = np.linspace(0, 150, 61)  # in percent of a run's own flip step
 
 
 class Pattern(NamedTuple):
@@ -125,13 +124,9 @@ class Attention(ByRole):
         """Accuracy, and each role's score with its control, with every run's steps in percent of its own flip."""
 
         def aligned(curves: dict[RunEvidence, Curve | None]) -> Band:
-            found = []
-            for run, curve in curves.items():
-                if curve and run in self.flipped:
-                    steps = 100 * curve.steps / self.flipped[run].flip
-                    at = AROUND_FLIP[steps[-1] >= AROUND_FLIP]
-                    found.append((run.seed, Curve(at, np.interp(at, steps, curve.values))))
-            return band(found)
+            kept = {run: curve for run, curve in curves.items() if curve and run in self.flipped}
+            flips = [self.flipped[run].flip for run in kept]
+            return band_around_flip([(run.seed, curve) for run, curve in kept.items()], flips)
 
         scores = {
             score: (

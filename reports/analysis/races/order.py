@@ -6,18 +6,32 @@ import numpy as np
 
 from ....core.records.measures import Signal
 from .. import Analysis, Band, Condition, Curve, Finding, RunEvidence
-from ..conditions import showcase
+from ..conditions import Read, showcase
+from ..estimates import FEWEST_SEEDS
 from ..evidence import DATA_ONLY, describe
-from ..statistics import over_seeds
+from ..statistics import band_around_flip, over_seeds
 from ..verdicts import stays_under
 from ..words.numbers import Cell, TableRow, plain, whole
-from .flips import event, signal_bar
+from .flips import accuracy_flip, event, signal_bar
 from .precedence import Lead, leads, primary_leads
+
+SCATTERED = 1.5  # the latest flip over the earliest
 
 
 def untrained_level(condition: Condition, signal: Signal) -> Band:
     curves = condition.keep(lambda run: not run.first_step).signal(signal.name)
     return curves.flat(curves.mean[0]) if curves else curves
+
+
+def scattered_flips(condition: Condition) -> dict[RunEvidence, float]:
+    """Each run's flip, if they are so far apart that a mean over steps hides how abrupt each is."""
+    flips = {run: flip for run in condition.runs if (flip := accuracy_flip(condition.evidence, run))}
+    return flips if len(flips) >= FEWEST_SEEDS and max(flips.values()) > SCATTERED * min(flips.values()) else {}
+
+
+def around_flip(flips: dict[RunEvidence, float], read: Read) -> Band:
+    curves = {run: curve for run in flips if (curve := read(run)) is not None}
+    return band_around_flip([(run.seed, curve) for run, curve in curves.items()], [flips[run] for run in curves])
 
 
 def own_bar(condition: Condition, signal: Signal) -> Band:

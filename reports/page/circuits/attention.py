@@ -4,7 +4,7 @@ from ...analysis import Band, RunEvidence
 from ...analysis.circuits.attention import Attention
 from ...analysis.circuits.roles import ROLES, SMALLEST_GAIN
 from ..blocks import BLACK, Block, Figure, HeatPanel, Line, LinePanel, Paragraph, PatternPanel, Section, Table, colour
-from ..panels import BANDS, STEP, control, nth_line
+from ..panels import BANDS, OWN_FLIP, STEP, control, nth_line
 from ..topics import draws, featured, findings_of, rows_of
 
 QUESTION = "Which heads form, and when?"
@@ -79,8 +79,8 @@ def _courses(found: Attention, most: int) -> list[LinePanel]:
         for place, (score, (own, unlearnable)) in enumerate(scores.items()):
             lines.append(nth_line(place, f"the {ROLES[score]}'s score", own))
             lines.append(control("the best of its layer in a control run", unlearnable, colour(place)))
-        x_label, title = "step, in percent of the run's own flip", f"{label}: runs aligned at the flip"
-        panels.append(LinePanel(f"roles {label}", title, x_label, Y_LABEL, lines, {"bar": found.bar}, (0, 1)))
+        title = f"{label}: runs aligned at the flip"
+        panels.append(LinePanel(f"roles {label}", title, OWN_FLIP, Y_LABEL, lines, {"bar": found.bar}, (0, 1)))
     for run in list(found.flipped or found.runs)[:most]:
         lines = [Line(ACCURACY, Band(*found.evidence.accuracy(run)), BLACK)]
         for place, (score, head) in enumerate(found.heads_of(run).items()):

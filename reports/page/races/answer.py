@@ -12,7 +12,7 @@ from ...analysis.races.order import data_only
 from ...analysis.races.precedence import primary_leads
 from ...analysis.words.numbers import plain
 from ..blocks import Block, Figure, Paragraph, Section, Table, colour
-from ..panels import BANDS, lead_panel, own_bars, race_panel
+from ..panels import BANDS, aligned_panels, lead_panel, own_bars, race_panel
 from .questions import QUESTIONS, looks_note
 
 ANSWER, TITLE = "answer", "Did the model's internals change before its behaviour did?"
@@ -69,14 +69,18 @@ def _race(evidence: Evidence, asked: Section | None, further: Sequence[str] = ()
     if any(lead.signal.kind == "margin" for lead in primary):
         caption += " A margin is drawn as the share of held-out examples on which it is positive."
     caption += f"{own_bars(primary)} {BANDS}"
+    if any(run.planned_steps for run in drawn.runs):
+        caption += " A run that stopped after its flip keeps its last value in the mean."
+    if aligned := aligned_panels(drawn, primary):
+        caption += " The runs flip at different times, which blurs the mean, so the next panel puts each flip at 100%."
     if not primary:
-        return Section(ANSWER, TITLE, [*blocks, Figure(caption, [race])])
+        return Section(ANSWER, TITLE, [*blocks, Figure(caption, [race, *aligned])])
     rows = [(lead.signal.label, lead, colour(place)) for place, lead in enumerate(primary)]
     caption += (
-        " The second panel pools every run in which the model flipped: right of zero is earlier, small dots"
+        " The last panel pools every run in which the model flipped: right of zero is earlier, small dots"
         " are seeds, and the diamond is their mean with its interval."
     )
-    blocks.append(Figure(caption, [race, lead_panel("leads", "Lead over all runs that flipped", rows)]))
+    blocks.append(Figure(caption, [race, *aligned, lead_panel("leads", "Lead over all runs that flipped", rows)]))
     caveat, own = "A lead shows order. It does not show that the model uses the signal.", told[0].within(drawn.runs)
     if 0 < len(own.timed) < len(told[0].timed):
         caveat += f" The verdicts pool all conditions; in {drawn.label} alone, the {own.signal.label} leads by "

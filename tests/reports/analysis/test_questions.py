@@ -143,6 +143,39 @@ def test_a_soft_reading_precedes_and_is_no_yes():
     assert answer.startswith("Earlier, but it adds nothing") and "Failed: rival and information" in answer
 
 
+@pytest.mark.parametrize(("in_controls", "verdict"), [(True, "supported"), (False, "refuted")])
+def test_a_reading_that_flips_in_the_controls_too_is_no_rival(in_controls, verdict):
+    runs = learnt(foretelling, controls=True)
+    for run in (run for run in runs if in_controls or run.regime == "main"):
+        run.curves["top5_accuracy"] = np.where(STEPS > 50, 0.95, 0.5)
+    found = reported(runs)[0]["rival/s"]
+    assert (found["verdict"], "Left out" in found["summary"]) == (verdict, in_controls)
+
+
+def first_figure(evidence):
+    return next(block for block in Report(evidence).sections[0].blocks if hasattr(block, "panels"))
+
+
+@pytest.mark.parametrize(("flips", "aligned"), [((300, 600, 1200), True), ((500, 550, 600), False)])
+def test_flips_that_are_far_apart_are_also_drawn_aligned(flips, aligned):
+    runs = [curves(rising(flip), rising(flip / 2), seed) for seed, flip in enumerate(flips)]
+    panels = [each for each in first_figure(evidence_of(runs, primary=["s"])).panels if "aligned" in each.title]
+    assert len(panels) == aligned
+    for accuracy, signal in ([line.band for line in panel.lines[:2]] for panel in panels):
+        assert np.interp(100, accuracy.steps, accuracy.mean) == pytest.approx(BAR, abs=0.01)
+        assert np.interp(50, signal.steps, signal.mean) == pytest.approx(BAR, abs=0.01)
+
+
+def test_the_mean_does_not_fall_when_a_run_stops_after_its_flip():
+    runs = []
+    for seed, flip in enumerate((300, 600, 1200)):
+        steps = STEPS[1.5 * flip >= STEPS]
+        runs.append(replace(curves(rising(flip, steps), rising(flip, steps), seed), steps=steps))
+    evidence = evidence_of(runs, primary=["s"])
+    evidence = replace(evidence, runs=[replace(run, planned_steps=1800) for run in evidence.runs])
+    assert np.diff(first_figure(evidence).panels[0].lines[0].band.mean).min() > -1e-9
+
+
 def foretelling(run, flip, rng):
     """Positive on an example well before the model gets it right."""
     return np.log(np.maximum(run.steps[:, None], 1e-3) / (0.4 * flip)) + 0.25 * run.pace
