@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import shlex
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -47,6 +49,24 @@ def test_the_page_runs(tmp_path, monkeypatch):
         exec(re.sub(r"(?m)^steps = .*", "steps = [0, 5]", block), names)
     assert [(each.seed, each.steps) for each in names["results"].runs] == [(seed, [0, 5]) for seed in range(3)]
     assert studies.load("results/clock-two-layers").findings[0]["id"] == "precedence/nearest@embedding"
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_folder_of_checkpoints_is_analysed_as_its_page_says(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(
+        shutil.copytree(EXAMPLES / "checkpoints", tmp_path / "own", ignore=lambda *_: ["ckpt", "results"])
+    )
+    script, page = Path("train.py").read_text(), (ROOT / "docs" / "checkpoints.md").read_text("utf-8")
+    exec(re.sub(r"(?m)^STEPS, EVERY = .*", "STEPS, EVERY = 60, 30", script), {"__name__": "__main__"})
+    command, study, code = (re.search(rf"(?s)```{kind}\n(.*?)```", page)[1] for kind in ("sh", "toml", "python"))
+    assert tomllib.loads(study) == tomllib.loads(Path("study.toml").read_text())
+    done = cli(*shlex.split(command.replace("\\\n", "").partition("reachlens ")[2]))
+    assert done.exit_code == 0, done.stderr
+    results, regimes = studies.load("results"), ["main"] * 3 + ["random-labels"] * 3
+    assert [(run.regime, run.steps) for run in results.runs] == [(each, [0, 30, 60]) for each in regimes]
+    assert [each["id"] for each in results.findings if each.get("warning")] == []
+    exec(code.replace("300", "60"), {})
+    assert studies.load("two-files").runs[0].steps == [0, 60]
 
 
 def test_the_notebook_runs_in_a_kernel_and_an_edited_cell_takes_effect(tmp_path):

@@ -5,8 +5,9 @@ import json
 import pickle
 import re
 import zipfile
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,6 +123,19 @@ class _Skipped:
     def __setstate__(self, state: Any) -> None: ...
 
 
+class _SkippedDict(_Skipped):
+    """torch puts items into nothing but its own dicts, and any class that takes no arguments may be a kind of dict."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return _Skipped() if arguments else OrderedDict()
+
+
+CONTAINERS: dict[str, Callable[..., Any]] = {
+    "collections.defaultdict": lambda *_: {},
+    "collections.deque": lambda *_: [],
+}
+
+
 def _content(path: Path) -> Mapping[Any, Any]:
     """The kind of file is told by its bytes, since people name them .pt, .pth, .bin, .ckpt or .tar."""
     with path.open("rb") as file:
@@ -141,15 +155,15 @@ def _content(path: Path) -> Mapping[Any, Any]:
 
 def _weights_only(path: Path) -> Any:
     """Beside the weights, a file often holds objects, such as argparse's. They are passed over."""
-    try:
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        with torch.serialization.safe_globals([(_Skipped, name) for name in named]):
+    named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    for stand_in in (_Skipped, _SkippedDict):
+        allowed = [(CONTAINERS.get(name, stand_in), name) for name in named]
+        with suppress(pickle.UnpicklingError), torch.serialization.safe_globals([*allowed, _Skipped]):
             return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise InputError(
-            f"{path.name} holds objects that only running its code could load; if you trust it, load it yourself "
-            "and save its state dict alone, with torch.save's defaults"
-        ) from None
+    raise InputError(
+        f"{path.name} holds objects that only running its code could load; if you trust it, load it yourself "
+        "and save its state dict alone, with torch.save's defaults"
+    )
 
 
 def _flattened(content: Mapping[Any, Any], prefix: str = "", depth: int = 3) -> State:

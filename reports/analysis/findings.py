@@ -57,7 +57,7 @@ REMEDIES = {
     Reason.NOISE_FLOOR: "Use a longer text, or a window of shorter lags.",
     Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",
     Reason.EARLY_FLIPS: "Lower train.steps, of which the landmarks are shares.",
-    Reason.NO_CONTROL: 'Measure the probe on controls = ["random-labels"], with control_seeds = "all".',
+    Reason.NO_CONTROL: 'Probe a control per seed; in a study, controls = ["random-labels"], control_seeds = "all".',
     Reason.NO_UNTRAINED: "Save or measure each model before its first update, as step 0.",
     Reason.OLD_FOLDER: "Run its study.toml into a new folder.",
 }
