@@ -1,4 +1,4 @@
-"""Do the probes find GPT-2 small's known heads, as TransformerLens's detector does? It downloads the model (550 MB)."""
+"""Does `attention` find GPT-2 small's known heads, and agree with the head detector? It downloads 550 MB."""
 
 import numpy as np
 import torch
@@ -12,20 +12,23 @@ SEQUENCES = 8
 TEXT = "lamp river seven cloud fork tiger blue engine salt window " * 2
 
 model = TransformerBridge.boot_transformers("openai-community/gpt2", device="cpu")
-task = tasks.create("recall", seed=0, pairs=12, vocabulary=4096)
 
-rows = (
-    probes.measure("attention", model, task, examples=SEQUENCES).query("control == 'none'").dropna(subset="component")
-)
-for score, known in KNOWN.items():
-    highest = rows[rows.metric == score].nlargest(len(known) + 3, "value").itertuples()
-    print(f"{score}:", ", ".join(f"{row.component}{'*' * (row.component in known)} {row.value:.2f}" for row in highest))
+# Induction heads are usually looked for on random tokens that come twice in one order. `recall` shuffles its pairs.
+half = np.random.default_rng(0).choice(4096, (2 * SEQUENCES, 24), replace=False)
+twice = np.hstack([half, half])
+x, y = twice[:, :-1], np.where(np.arange(47) < 24, -100, twice[:, 1:])
+cases = {
+    "repeated": tasks.from_tensors(train=(x[:SEQUENCES], y[:SEQUENCES]), heldout=(x[SEQUENCES:], y[SEQUENCES:])),
+    "recall": tasks.create("recall", seed=0, pairs=12, vocabulary=4096),
+}
+for name, task in cases.items():
+    rows = probes.measure("attention", model, task, examples=SEQUENCES).query("control == 'none'")
+    for score, known in KNOWN.items():
+        ranked = enumerate(rows[rows.metric == score].sort_values("value", ascending=False).itertuples(), 1)
+        shown = [(rank, row) for rank, row in ranked if rank <= len(known) + 2 or row.component in known]
+        heads = (f"{rank}. {row.component}{'*' * (row.component in known)} {row.value:.2f}" for rank, row in shown)
+        print(f"{name}, {score}:", ", ".join(heads))
 print("A star marks a known head.")
-
-rows = probes.measure("attribution", model, task, examples=SEQUENCES)
-totals = rows.groupby("metric", observed=True).value.sum()
-print(f"mean logit {totals.answer_logit:.5f}, sum of its parts {totals.logit_attribution:.5f}")
-print(f"largest gap in any example {totals.attribution_error:.1e}")
 
 # The detector takes text, and averages over all positions. So this task scores every position of one text.
 tokens = np.repeat(model.to_tokens(TEXT).numpy(), 2, 0)
