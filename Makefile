@@ -28,6 +28,7 @@ wheel-test:
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/parity.py
+	$(BIN)/python benchmarks/watching.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -112,7 +112,7 @@ class Recorder:
                 weights = dict(model.model.named_parameters())
                 yield Checkpoint(
                     self.examples,
-                    model.read,
+                    model.reader(),
                     stored,
                     model.fastest_editor,
                     lambda: model.model,

@@ -22,7 +22,7 @@ import torch
 
 # What a dependency does to the process when it is first imported is its own affair.
 DEPENDENCIES = ("sklearn.ensemble", "sklearn.decomposition", "scipy.stats", "matplotlib.figure", "concept_erasure")
-DEPENDENCIES += ("transformer_lens.model_bridge", "torch._dynamo", "pyarrow.parquet")
+DEPENDENCIES += ("transformer_lens.model_bridge", "torch._dynamo", "pyarrow.parquet", "lightning")
 SIZES = {"n_a": 25, "n_b": 25, "modulus": 5}
 STUDY = {
     "seeds": 1,
@@ -106,6 +106,8 @@ def main(changed):
     assert in_parallel() == [0, 1, 2]
     with calling("studies.analyse"):
         studies.analyse({"task": STUDY["task"], "probes": ["targets"]}, trained, "outside")
+    with calling("studies.watch"), studies.watch(model := trained[0][0], task, "watched", keep_every=1) as watcher:
+        watcher.step(0), next(model.parameters()).data.neg_()
     with calling("reading"), warnings.catch_warnings(action="ignore"):
         studies.status("out"), studies.export("out"), studies.compare("out", "out"), run.model(), run.examples()
     with calling("a careless call"):

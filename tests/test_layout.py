@@ -17,6 +17,7 @@ PACKAGES = {"tasks": tasks, "models": models, "probes": probes, "studies": studi
 PUBLIC = {f"{home}.{name}": getattr(package, name) for home, package in PACKAGES.items() for name in package.__all__}
 PUBLIC = {name: each for name, each in PUBLIC.items() if not inspect.isclass(each)} | {"Task.batch": Task.batch}
 PUBLIC |= {f"Run.{name}": getattr(studies.Run, name) for name in ("model", "weights", "examples", "neighbours")}
+PUBLIC |= {f"Watcher.{name}": getattr(studies.Watcher, name) for name in ("step", "close")}
 
 
 def test_no_folder_holds_more_than_fifteen_source_files():

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 from ...core.seeding import seeded
 from ..editing import frozen
 
+IMMUTABLE = {type(None), bool, int, float, str}
+
 
 @contextmanager
 def untouched(model: nn.Module, seed: int, weights: bool = True) -> Iterator[None]:
@@ -20,7 +23,8 @@ def untouched(model: nn.Module, seed: int, weights: bool = True) -> Iterator[Non
 
     Even in eval mode a module may count its calls, fill a cache, draw noise or clip its weights.
     """
-    devices = {each.device for each in chain(model.parameters(), model.buffers())}
+    parameters = list(model.parameters())
+    devices = {each.device for each in chain(parameters, model.buffers())}
     with ExitStack() as undo:
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(seeded(seed))
@@ -32,7 +36,7 @@ def untouched(model: nn.Module, seed: int, weights: bool = True) -> Iterator[Non
             undo.enter_context(torch.autocast(kind, enabled=False))
         undo.enter_context(torch.compiler.set_stance("force_eager"))
         _restore_on_exit(model, undo)
-        for parameter in model.parameters():
+        for parameter in parameters:
             undo.callback(setattr, parameter, "grad", parameter.grad)
             parameter.grad = None
         undo.enter_context(frozen(model, weights))
@@ -45,9 +49,9 @@ def _restore_on_exit(model: nn.Module, undo: ExitStack) -> None:
     values = [value for attributes in held for value in attributes.values()]
     values += [inner for value in values if isinstance(value, dict) and value for inner in value.values()]
     containers: list[tuple[Any, Any]] = []
-    for value in {id(each): each for each in (*held, *values)}.values():
+    for value in {id(each): each for each in (*held, *values) if type(each) not in IMMUTABLE}.values():
         if isinstance(value, dict | list):
-            containers.append((value, dict(value) if isinstance(value, dict) else list(value)))
+            containers.append((value, () if not value else dict(value) if isinstance(value, dict) else list(value)))
         elif isinstance(value, Tensor):
             if value.layout == torch.strided and not value.is_meta:
                 undo.callback(_put_back, value, value.detach().clone())
@@ -72,10 +76,13 @@ def _put_back(tensor: Tensor, before: Tensor) -> None:
 
 def _refill(containers: list[tuple[Any, Any]]) -> None:
     for container, before in containers:
-        if isinstance(container, list):
+        if not before:  # as most are: a module has a dozen dicts for its hooks
+            if container:
+                container.clear()
+        elif isinstance(container, list):
             if [*map(id, container)] != [*map(id, before)]:
                 container[:] = before
-        elif [*container] != [*before] or any(container[key] is not value for key, value in before.items()):
+        elif [*container] != [*before] or not all(map(is_, container.values(), before.values())):
             container.clear()
             for key, value in before.items():
                 container[key] = value

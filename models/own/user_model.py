@@ -17,7 +17,7 @@ from ...core.host import defaults_of_its_host
 from ...core.plugins.plugin import blaming
 from ...tasks.task import Split, Task
 from ..editing import LOGITS, Editor, HookEditor, residual_sites, run_hooked, trial_examples
-from ..protocols import Weights
+from ..protocols import Reader, Weights
 from ..transformer.editor import tuned_editor_for
 from .hooked_modules import COMPILED, Forward, HookedModules, unwrapped
 from .untouched import untouched
@@ -33,7 +33,7 @@ class UserModel:
     """It stands in for the model, which it does not change. Of a larger vocabulary, class k is logit k.
 
     A TransformerLens model is read at its hooks. Any other, and any that is given `sites` or `forward`, is read at
-    the outputs of its modules.
+    the outputs of its modules. With `reads_tuned`, one that is our transformer is read as a study reads it.
     """
 
     def __init__(
@@ -43,10 +43,11 @@ class UserModel:
         name: str = "model",
         sites: Sequence[str] | None = None,
         forward: Forward | None = None,
+        reads_tuned: bool = False,
     ) -> None:
         model = unwrapped(model)
         _check_fits(model, task, name)
-        self.model, self.task, self._name = model, task, name
+        self.model, self.task, self._name, self._reads_tuned = model, task, name, reads_tuned
         self.parameters, self.state_dict = model.parameters, model.state_dict
         with untouched(model, task.seed):
             by_hooks = is_hooked(model) and sites is None and forward is None
@@ -77,6 +78,15 @@ class UserModel:
         # One vector per example counts as that of every position.
         spread = {site: x[:, None].expand(-1, len(self.task.alphabets), -1) for site, x in seen.items() if x.ndim == 2}
         return logits, {site: spread.get(site, seen[site]) for site in (*self.sites, LOGITS) if site in seen}
+
+    def reader(self) -> Reader:
+        """For the weights as they are now. The tuned one must first give the same activations in a trial."""
+        editor = tuned_editor_for(self.model, self.task) if self._reads_tuned and self.is_standard else None
+        if editor is None or self.modules:
+            return self.read
+        tuned, trial = editor.reader(), trial_examples(self.task, COMPARED_EXAMPLES)
+        (logits, seen), (own_logits, own) = tuned(trial), self.read(trial)
+        return tuned if _agree([logits, *map(seen.__getitem__, own)], [own_logits, *own.values()]) else self.read
 
     def digest(self) -> str:
         """A hash of its weights."""
@@ -122,8 +132,7 @@ class UserModel:
         if tuned is None or tuned.sites != hooked.sites:
             return hooked
         traces = (editor.trace(trial_examples(self.task, COMPARED_EXAMPLES)) for editor in (tuned, hooked))
-        pairs = zip(*([trace.logits, *trace.activations.values()] for trace in traces), strict=True)
-        return tuned if all(torch.allclose(ours, theirs, rtol=1e-4, atol=1e-4) for ours, theirs in pairs) else hooked
+        return tuned if _agree(*([trace.logits, *trace.activations.values()] for trace in traces)) else hooked
 
     @torch.no_grad()
     def _stream(self) -> dict[str, Tensor]:
@@ -142,6 +151,10 @@ class UserModel:
             f"{self._name}: none of its hooks holds a vector per example or per position; "
             "add HookPoints named hook_embed and blocks.N.hook_resid_post"
         )
+
+
+def _agree(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> bool:
+    return all(torch.allclose(*pair, rtol=1e-4, atol=1e-4) for pair in zip(ours, theirs, strict=True))
 
 
 def site_table(model: Any, task: Task, forward: Forward | None) -> "pd.DataFrame":

@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from ...tasks.task import Split, Task
 from ..editing import Outcome, Trace, block_sites
-from ..protocols import Stream, Weights
+from ..protocols import Reader, Stream, Weights
+from .engine import tuned_reader
 from .layers import NORM_EPS
 from .network import Network
 from .prefixes import suits_a_tree
@@ -50,6 +51,9 @@ class TunedEditor:
         self._mask = torch.full((network.n_ctx,) * 2, -torch.inf, device=device).triu(1)
         self._scale = (network.n_heads / network.d_model) ** 0.5
         self.sites = block_sites(network.n_layers, bool(network.d_mlp))
+
+    def reader(self) -> Reader:
+        return tuned_reader(self._network, self._weights, self._task, self._device)
 
     @torch.no_grad()
     def trace(self, split: Split) -> Trace:

@@ -97,7 +97,8 @@ def _commands(stored: StoredStudy) -> list[str]:
     if arguments := stored.study["model"].get("arguments") if is_external(stored.study["model"]) else None:
         return [shlex.join(["reachlens", "analyse", "study.toml", *arguments, "--out", "again"])]
     if is_watched(stored.manifest):
-        return ["studies.watch(model, task, out, seed=seed)  # in the training loop, with these probes and signals"]
+        chosen = ", ".join(f"{key}={stored.study[key]!r}" for key in ("probes", "primary"))
+        return [f'studies.watch(model, task, "again", seed=seed, {chosen})  # around the same training loop']
     if any(is_external(run.spec.model) for run in stored.runs):
         call = 'studies.analyse("study.toml", checkpoints, "again")'
         return [f"{call}  # in Python, with the same controls and task_seed"]

@@ -23,13 +23,13 @@ def lightning_callback(task: Task, out: str | PathLike[str], **options: Any) -> 
     Args:
         task: The examples, as in `studies.watch`.
         out: The results folder.
-        **options: The other arguments of `studies.watch`.
+        **options: The other arguments of `studies.watch`. By default, `seed` is that of `seed_everything`.
 
     Example:
         >>> callback = studies.lightning_callback(task, "results/mine", seed=0, every=25)  # doctest: +SKIP
         >>> lightning.Trainer(callbacks=[callback]).fit(module, loader)  # doctest: +SKIP
     """
-    require("pytorch_lightning", "lightning")
+    require("lightning")
     from .for_lightning import WatchCallback
 
     return WatchCallback(_arguments(task, out, options))

@@ -1,15 +1,11 @@
-"""The callback for Lightning."""
+"""The callback for Lightning. The `Trainer` of `pytorch_lightning` takes it too."""
 
-import sys
-from typing import TYPE_CHECKING, Any
+import os
+from typing import Any
+
+from lightning.pytorch import Callback
 
 from .watcher import Watcher, watch
-
-# Lightning has two names, and the Trainer of one refuses a callback of the other.
-if not TYPE_CHECKING and "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
-    from pytorch_lightning import Callback
-else:
-    from lightning.pytorch import Callback
 
 
 class WatchCallback(Callback):
@@ -23,7 +19,8 @@ class WatchCallback(Callback):
                 logger.log_metrics(numbers, step)
 
         if trainer.is_global_zero:
-            arguments: dict[str, Any] = {"log": to_loggers} | self._arguments
+            seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where seed_everything leaves it
+            arguments: dict[str, Any] = {"log": to_loggers, "seed": seed} | self._arguments
             self._watcher = watch(module, **arguments)
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:

@@ -15,9 +15,9 @@ from ...probes.probe import Measurement, Probe
 Numbers = dict[str, float]
 
 
-def require(module: str, extra: str) -> None:
-    if find_spec(module) is None:
-        raise InputError(f'{extra}: the package {module} is not installed; run pip install "reachlens[{extra}]"')
+def require(extra: str) -> None:
+    if find_spec(extra) is None:
+        raise InputError(f'{extra}: the package is not installed; run pip install "reachlens[{extra}]"')
 
 
 def _key(row: Row) -> str:
@@ -42,7 +42,7 @@ def numbers_of(step: int, measured: Mapping[str, Measurement], probes: Mapping[s
 
 
 def with_step(log: Callable[..., object]) -> Callable[[Numbers], object]:
-    """A logger that takes a `step`, as wandb's and MLflow's do, would otherwise count steps of its own."""
+    """A logger that takes a `step`, as `wandb.log` does, would otherwise count steps of its own."""
     if not callable(log):
         raise InputError(f"log: got {log!r}; give a function of a dict of numbers, such as wandb.log")
     with suppress(ValueError):  # some built-in functions have no signature
@@ -52,17 +52,17 @@ def with_step(log: Callable[..., object]) -> Callable[[Numbers], object]:
 
 
 class Board:
-    """One run's events for TensorBoard. They hide whatever an earlier attempt wrote from their first step on."""
+    """One run's events for TensorBoard. They hide whatever an earlier attempt wrote from `first_step` on."""
 
     def __init__(self, path: Path) -> None:
-        require("tensorboard", "tensorboard")
-        self._path = path
+        require("tensorboard")
+        self._path, self.first_step = path, 0
         self._writer: Any = None
 
     def __call__(self, numbers: Numbers) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self._writer = self._writer or SummaryWriter(str(self._path), purge_step=int(numbers["step"]))
+        self._writer = self._writer or SummaryWriter(str(self._path), purge_step=self.first_step)
         for name in (name for name in numbers if name != "step"):
             self._writer.add_scalar(name, numbers[name], numbers["step"])
         self._writer.flush()

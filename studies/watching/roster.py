@@ -84,7 +84,9 @@ class Roster:
 
     def _plan(self, manifest: Manifest) -> Plan:
         runs = [PlannedRun(self.spec, self._point, self._requests)]
-        for each in (run for run in manifest["runs"] if run["id"] != self.spec.id):
+        for each in manifest["runs"]:
+            if each["id"] == self.spec.id or not self._folder.run(each["id"]).path.exists():  # its user deleted it
+                continue
             if each["point"].keys() != self._point.keys():
                 had, has = (", ".join(point) or "nothing" for point in (each["point"], self._point))
                 raise InputError(

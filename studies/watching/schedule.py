@@ -9,7 +9,9 @@ from ...core.errors import InputError
 from ...probes.checkpoint import Examples
 
 MOST_STEPS = 10**12
-USUAL_EVERY, EXAMPLES_PER_STEP = 25, 64
+ROUNDED_TO = 25
+OVERHEAD = 2000  # what a measurement costs beside its forward passes, in examples
+EXAMPLES_PER_STEP, TUNED_GAIN = 48, 2.75
 
 
 def whole(name: str, given: Any, least: int = 0, most: int = MOST_STEPS) -> int:
@@ -22,10 +24,13 @@ def whole(name: str, given: Any, least: int = 0, most: int = MOST_STEPS) -> int:
     raise InputError(f"{name}: got {given!r}; use a whole number from {least} to {most:,}")
 
 
-def usual_interval(examples: Examples) -> int:
-    """A measurement reads about 64 examples for each step since the last, where a step at batch 256 costs 768."""
-    n_read = len(examples.scored) + len(examples.queries)
-    return USUAL_EVERY * ceil(n_read / EXAMPLES_PER_STEP / USUAL_EVERY)
+def usual_interval(examples: Examples, is_tuned: bool) -> int:
+    """A measurement reads 48 examples for each step since the last, where a step at batch 256 costs as much as 768.
+
+    It does not follow the clock, since all seeds must be measured at the same steps.
+    """
+    cost = (len(examples.scored) + len(examples.queries) + OVERHEAD) / (TUNED_GAIN if is_tuned else 1)
+    return ROUNDED_TO * ceil(cost / EXAMPLES_PER_STEP / ROUNDED_TO)
 
 
 class Schedule:

@@ -1,7 +1,8 @@
 """What a watched run keeps on disk: a journal while it trains, and a run's usual files once it ends."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -54,6 +55,8 @@ class WatchedRun:
             except Timeout:
                 mend = "give each run its own seed=, or close that watcher"
                 raise InputError(f"seed: another watcher is writing {name} to {folder.path}; {mend}") from None
+        self._earlier = self._folder.record().get("weights", {})
+        """Of the finished run in its place, if there is one: a hash by step."""
         self._began = perf_counter()
 
     def begin(self, step: int) -> int | None:
@@ -68,7 +71,7 @@ class WatchedRun:
             entries = _entries_of(StoredRun(self._folder, record, {}))
         before = [entry for entry in entries if entry.step < step]
         if not any(entry.rows for entry in before):
-            self._check_repeats(record)
+            self._check_repeats()
             self._journal = Journal(self._folder, heading)
             return None
         held = so_far.heading if so_far else record
@@ -86,8 +89,8 @@ class WatchedRun:
                 self._journal.append(entry.step, entry.measured(), **entry.notes)
         return max(entry.step for entry in before)
 
-    def _check_repeats(self, record: RunRecord) -> None:
-        if record["state"] == "done" and next(iter(record["weights"].values())) != self._model.digest():
+    def _check_repeats(self) -> None:
+        if self._earlier and self._earlier[min(self._earlier, key=int)] != self._model.digest():
             raise InputError(
                 f"seed: {self._results.path} holds a finished {self._name} that began with other weights; "
                 f"give each run its own seed=, or delete {self._folder.path} to replace that one"
@@ -95,12 +98,14 @@ class WatchedRun:
 
     def append(self, step: int, measured: Mapping[str, Measurement], *, with_weights: bool, **notes: Any) -> None:
         assert self._journal
+        if self._earlier.get(str(step), notes["weights"]) != notes["weights"]:
+            self._set_aside()
         files = RunFiles(self._folder)
         if with_weights:
             files.write(self._folder.checkpoint(step), save(self._model.weights()))
         self._journal.append(step, measured, files=files.checksums, **notes)
 
-    def finish(self, say: Callable[[str], None]) -> None:
+    def finish(self) -> None:
         so_far = read_whole(self._folder)
         assert self._journal and so_far
         entries = sorted({entry.step: entry for entry in so_far.entries}.values(), key=lambda entry: entry.step)
@@ -113,13 +118,14 @@ class WatchedRun:
             why = (
                 "its logits ended not finite" if diverged else "it was not measured with two different sets of weights"
             )
-            say(f"It counts as failed, since {why}.")
+            self.say(f"It counts as failed, since {why}.")
             if self._folder.record()["state"] != "done":  # the journal stays, so that its curves still show
                 with self._roster.changing():
                     failed = RunRecord(state="failed", error=why, diverged=diverged, probes={})
                     files.write_record(spec, perf_counter() - self._began, failed)
             return
-        self._set_aside(weights, say)
+        if self._earlier and max(map(int, self._earlier)) > max(measured):
+            self._set_aside()
         files.write_json(self._folder.audit_file, self._audit)
         files.write_json(self._folder.words_file, self._words)
         so_far.restore(self._recorder)
@@ -136,16 +142,20 @@ class WatchedRun:
             if not files.holds(path):  # of an earlier attempt
                 path.unlink()
 
-    def _set_aside(self, weights: Mapping[str, str], say: Callable[[str], None]) -> None:
+    def _set_aside(self) -> None:
         """A finished run that this one does not repeat or continue may have been meant as another condition."""
-        held = self._folder.record().get("weights", {})
-        if held and (
-            int([*held][-1]) > int([*weights][-1]) or any(held[at] != weights.get(at, held[at]) for at in held)
-        ):
-            place = self._results.path / "replaced" / f"{self._spec.id}-{[*held.values()][-1][:12]}"
-            ours = shutil.ignore_patterns(".*", "*.new", self._folder.journal_file.name)
-            shutil.copytree(self._folder.path, place, ignore=ours, dirs_exist_ok=True)
-            say(f"It replaces a run that went otherwise, now in {place}. To keep both, give each a condition=.")
+        last = self._earlier[max(self._earlier, key=int)]
+        place = self._results.path / "replaced" / f"{self._spec.id}-{last[:12]}"
+        ours = shutil.ignore_patterns(".*", self._folder.journal_file.name)
+        shutil.copytree(self._folder.path, place, ignore=ours, dirs_exist_ok=True)
+        with self._roster.changing():
+            self._folder.record_file.unlink()
+        self._earlier = {}
+        self.say(f"It replaces a run that went otherwise, now in {place}. To keep both, give each a condition=.")
+
+    def say(self, text: str) -> None:
+        """Not a warning, which a filter could turn into an error in the user's loop."""
+        print(f"reachlens, {self._name}: {text}", file=sys.stderr)
 
     def release(self) -> None:
         if self._journal:

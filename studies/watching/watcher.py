@@ -1,7 +1,6 @@
 """`studies.watch`: the probes, run from inside a user's own training loop."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +18,7 @@ from ...core.plugins.plugin import Definition
 from ...core.records.runs import MAIN
 from ...core.seeding import generators_kept
 from ...models.own.hooked_modules import Forward
+from ...models.own.untouched import untouched
 from ...models.own.user_model import UserModel
 from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED
@@ -38,6 +38,7 @@ from .schedule import Schedule, usual_interval, whole
 from .watched_run import WatchedRun
 
 SHUFFLED = "random-labels"
+SHARDED = ("device_mesh", "_is_flat_param", "_fsdp_flattened", "ds_id")  # DTensor, FSDP and DeepSpeed
 Steps = int | Iterable[int]
 
 
@@ -68,7 +69,8 @@ def watch(
         task: The examples, from `tasks.from_tensors` or `tasks.create`.
         out: The results folder, which other seeds and processes may share. `studies.report(out)` judges them all.
         seed: The number that tells this run from the others. It seeds nothing.
-        every: The steps between measurements, or a list of steps. By default 25, or more for a large task.
+        every: The steps between measurements, or a list of steps. By default, enough to add little to the
+            time of a loop with batches of 256.
         probes: Names of probes, or functions from `probes.define`. By default, those of a study on this task.
         probe: Their options by name, as under `[probe.NAME]`.
         primary: The signals that you name before training, as in a study.
@@ -87,15 +89,23 @@ def watch(
         ...         watcher.step(step)
         ...         train_one_batch()
     """
+    _check_whole(model)
     if _is_replica(model):
         return Watcher()
     with generators_kept():
         chosen = {"probes": probes, "probe": probe, "primary": primary}
         study, point = _study(task, chosen, cooldown), point_of(condition)
         spec = _spec(study, task, whole("seed", seed, most=2**32 - 1), control)
-        seen = UserModel(model, task, sites=sites, forward=forward)
+        seen = UserModel(model, task, sites=sites, forward=forward, reads_tuned=True)
         spec = replace(spec, train=spec.train | {"device": next(seen.parameters()).device.type})
         return _Measuring(seen, Folder(out), study, spec, point, every, keep_every, tensorboard, log)
+
+
+def _check_whole(model: Any) -> None:
+    """A forward pass in one process would wait for ever for the others' shards."""
+    weights = model.parameters() if isinstance(model, nn.Module) else ()
+    if any(hasattr(weight, mark) for weight in weights for mark in SHARDED):
+        raise InputError("model: its weights are sharded over processes; save checkpoints, and use studies.analyse")
 
 
 def _is_replica(model: Any) -> bool:
@@ -199,29 +209,31 @@ class _Measuring(Watcher):
         self._requests = [each for each in requests if spec.regime == MAIN or not each.options.main_only]
         self._recorder = Recorder(model.task, {each.name: probes[each.name] for each in self._requests})
 
-        self._keeps, self._stored = (
-            keep_every is not None,
-            Schedule("keep_every", [] if keep_every is None else keep_every),
-        )
-        usual = Schedule("every", usual_interval(self._recorder.examples) if every is None else every)
+        self._keeps = keep_every is not None
+        self._stored = Schedule("keep_every", [] if keep_every is None else keep_every)
+        if every is None:
+            with untouched(model.model, model.task.seed):
+                every = usual_interval(self._recorder.examples, is_tuned=model.reader() != model.read)
         wanted = {each.name: each.options.checkpoints for each in self._requests}
         self._own = {
             name: self._stored if at == "stored" else Schedule(name, at) for name, at in wanted.items() if at != "all"
         }
         """Of the probes that do not measure each time."""
-        self._schedules = [usual, self._stored, *self._own.values()]
+        self._schedules = [Schedule("every", every), self._stored, *self._own.values()]
 
         self._board = tensorboard and Board(Path(tensorboard, re.sub(r"[^\w.]+", "-", self._name)))
         self._loggers = {"log": log and with_step(log), "tensorboard": self._board}
-        self._run = WatchedRun(
-            folder, Roster(folder, study, spec, point), self._name, self._recorder, model, self._requests
-        )
+        roster = Roster(folder, study, spec, point)
+        self._run = WatchedRun(folder, roster, self._name, self._recorder, model, self._requests)
         self._reported: set[str] = set()
         self._step: int | None = None
         """The last that the loop gave, `_stride` after the one before."""
         self._measured_at: int | None = None
+        self._digest = ""
+        """Of the weights there."""
         self._stride, self._is_open = 1, True
-        self._glimpsed = [*(each for each in model.parameters() if each.requires_grad)][-2:]
+        trained = [each for each in model.parameters() if each.requires_grad]
+        self._glimpsed = trained[:1] + trained[1:][-2:]
 
     def step(self, step: int) -> Numbers | None:
         step, before = whole("step", step), self._step
@@ -230,6 +242,8 @@ class _Measuring(Watcher):
         if before is None:
             with generators_kept():
                 before = self._run.begin(step)
+            if self._board:
+                self._board.first_step = step
         elif step < before:
             raise InputError(f"step: got {step:,} after {before:,}; count the updates from the start, over all epochs")
         elif step == before:
@@ -244,6 +258,12 @@ class _Measuring(Watcher):
     def _some_weights(self) -> list[Tensor]:
         """Enough to tell at the end whether an update followed the last step."""
         return [each.detach().flatten()[:256].clone() for each in self._glimpsed]
+
+    def _is_updated(self) -> bool:
+        if self._step == self._measured_at:
+            return self._model.digest() != self._digest
+        pairs = zip(self._some_weights(), self._glimpse, strict=True)
+        return not (self._glimpse and all(now.cpu().equal(then.cpu()) for now, then in pairs))
 
     def _measure(self, step: int, before: int | None, logs: bool = True) -> Numbers | None:
         """Without `before` it is the first or the last step, which is stored, and which every probe measures."""
@@ -263,12 +283,13 @@ class _Measuring(Watcher):
             if ALWAYS_MEASURED in errors:  # nothing can be held against a step without its accuracy
                 measured, errors = {}, {ALWAYS_MEASURED: errors[ALWAYS_MEASURED]}
             for name in errors:
-                self._report("Measuring" if name == ALWAYS_MEASURED else f"The probe {name}", step, errors[name])
+                what = "Measuring" if name == ALWAYS_MEASURED else f"The probe {recorder.probes[name].name}"
+                self._report(what, step, errors[name])
+            self._measured_at, self._digest = step, self._model.digest()
             with self._tolerating("Writing the results", step):
-                notes = {"weights": self._model.digest(), "stored": is_stored, "diverged": diverged}
+                notes = {"weights": self._digest, "stored": is_stored, "diverged": diverged}
                 notes["errors"] = {name: _one_line(error) for name, error in errors.items()}
                 self._run.append(step, measured, with_weights=is_stored and self._keeps and bool(measured), **notes)
-            self._measured_at = step
             if not measured:
                 return None
             numbers = numbers_of(step, measured, recorder.probes)
@@ -283,13 +304,11 @@ class _Measuring(Watcher):
             return
         try:
             if self._step is None:
-                return self._say("Nothing was measured. Call watcher.step(step) in the loop.")
-            now = self._some_weights()
-            is_updated = not now or not all(a.cpu().equal(b.cpu()) for a, b in zip(now, self._glimpse, strict=True))
-            last = self._step + self._stride * is_updated if step is None else whole("step", step, self._step)
+                return self._run.say("Nothing was measured. Call watcher.step(step) in the loop.")
+            last = self._step + self._stride * self._is_updated() if step is None else whole("step", step, self._step)
             self._measure(last, None, logs=last != self._measured_at)
             with generators_kept(), self._tolerating("Finishing the run", last):
-                self._run.finish(self._say)
+                self._run.finish()
         finally:
             self.abandon()
 
@@ -310,13 +329,9 @@ class _Measuring(Watcher):
     def _report(self, what: str, step: int, error: Exception) -> None:
         if what not in self._reported:
             self._reported.add(what)
-            self._say(f"{what} failed at step {step:,} ({_one_line(error)}). Training goes on; this is said once.")
-
-    def _say(self, text: str) -> None:
-        """Not a warning, which a filter could turn into an error in the user's loop."""
-        print(f"reachlens, {self._name}: {text}", file=sys.stderr)
+            self._run.say(f"{what} failed at step {step:,} ({_one_line(error)}). Training goes on; this is said once.")
 
 
 def _one_line(error: Exception) -> str:
     kind = "" if isinstance(error, InputError | DivergedError) else f"{type(error).__name__}: "
-    return str(InputError(kind + str(error).strip().partition("\n")[0]))
+    return str(InputError(kind + str(error).strip().partition("\n")[0]))  # which escapes control characters

@@ -15,11 +15,12 @@ def section(evidence: Evidence) -> Section:
     finished = sum(len(each.runs) for each in evidence.experiments)
     failed = sum(run.state == "failed" for run in evidence.missing)
     environment = "; ".join(f"{name} {value}" for name, value in evidence.environment.items())
+    saving = "save the resolved study as study.toml, and " * any("study.toml" in each for each in evidence.commands)
     blocks: list[Block] = [
         Paragraph(f"{count(finished, 'run')} finished, {failed} failed and {len(rows) - failed} are unfinished."),
         *[Table("Runs that no finding includes.", rows)] * bool(rows),
         *map(Paragraph, evidence.notes),
-        Paragraph(f"Run with {environment}. To reproduce it, save the resolved study as study.toml, and run:"),
+        Paragraph(f"Run with {environment}. To reproduce it, {saving}run:"),
         Code("\n".join(evidence.commands)),
         Code(evidence.study, folded_as="The resolved study"),
     ]

@@ -1,0 +1,201 @@
+"""Several watched runs in one results folder: seeds, processes, conditions, stored weights and crashes."""
+
+import os
+import shutil
+import signal
+from multiprocessing import get_context
+
+import pandas as pd
+import pytest
+import torch
+from torch import distributed, nn
+
+from reachlens import studies, tasks
+from reachlens.studies import InputError
+
+
+def rows(out):
+    return studies.load(out).measurements.drop(columns="run")
+
+
+def in_processes(work, arguments):
+    """Forked, which spares each the imports. It returns their exit codes."""
+    processes = [get_context("fork").Process(target=work, args=(each,), daemon=True) for each in arguments]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(120)
+    return [process.exitcode for process in processes]
+
+
+def drift(model, task, out, steps=range(8), after_step=lambda step: None, **options):
+    """Without autograd, which a forked process may not use on a machine with a GPU."""
+    with studies.watch(model, task, out, every=2, **options) as watcher:
+        for step in steps:
+            watcher.step(step)
+            after_step(step)
+            next(model.parameters()).data += 0.125
+
+
+def test_processes_that_write_at_once_give_what_one_does_in_turn(images, cnn, out, tmp_path):
+    for seed in range(3):
+        drift(cnn(seed), images.task, tmp_path / "in turn", seed=seed)
+    together = get_context("fork").Barrier(3, timeout=60)
+
+    def work(seed):
+        together.wait()
+        drift(cnn(seed), images.task, out, after_step=lambda step: together.wait(), seed=seed)
+
+    assert in_processes(work, [2, 0, 1]) == [0, 0, 0]
+    pd.testing.assert_frame_equal(rows(out), rows(tmp_path / "in turn"))
+
+
+def test_of_data_parallel_processes_the_first_measures(images, cnn, out, tmp_path, measured_steps, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def work(rank):
+        from torch.distributed.fsdp import fully_shard
+
+        distributed.init_process_group("gloo", f"file://{tmp_path / 'meeting'}", world_size=2, rank=rank)
+        drift(nn.parallel.DistributedDataParallel(cnn()), images.task, out, seed=rank)
+        sharded = fully_shard(cnn(), mesh=distributed.device_mesh.init_device_mesh("cpu", (2,)))
+        with pytest.raises(InputError, match="its weights are sharded"):
+            studies.watch(sharded, images.task, out)
+        distributed.barrier()
+
+    assert in_processes(work, [0, 1]) == [0, 0]
+    assert (studies.status(out).seed.tolist(), measured_steps()) == ([0], [0, 2, 4, 6, 8])
+
+
+def test_a_killed_run_goes_on_from_its_stored_weights(images, cnn, out, tmp_path):
+    def killed(step):
+        if step == 6:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    drift(cnn(), images.task, whole := tmp_path / "whole", keep_every=4)
+    assert in_processes(lambda _: drift(cnn(), images.task, out, after_step=killed, keep_every=4), [0]) == [-9]
+    assert studies.status(out)[["state", "step"]].to_numpy().tolist() == [["stopped", 6]]
+    (model := cnn(5)).load_state_dict(studies.load(whole).runs[0].weights(4))
+    drift(model, images.task, out, range(4, 8), keep_every=4)
+    pd.testing.assert_frame_equal(rows(out), rows(whole))
+
+
+@pytest.mark.parametrize("before", ["crashed", "finished"])
+def test_a_run_that_goes_on_equals_an_unbroken_one(before, train, out, tmp_path, capsys):
+    train(out=tmp_path / "whole", keep_every=4)
+    saved = train(range(8), out=out if before == "finished" else tmp_path / "checkpoint", keep_every=4)
+    if before == "crashed":
+        with pytest.raises(KeyboardInterrupt):
+            train(crash_at=10, every=[4, 8, 9], keep_every=4)
+        assert studies.load(out).runs == []
+    train(range(8, 12), saved, keep_every=4)
+    pd.testing.assert_frame_equal(rows(out), rows(tmp_path / "whole"))
+    ours, theirs = (studies.load(each).runs[0] for each in (out, tmp_path / "whole"))
+    assert ours.steps == theirs.steps == [0, 4, 8, 12]
+    for name in theirs.arrays:
+        assert ours.arrays[name].tolist() == theirs.arrays[name].tolist()
+    for step in ours.steps:
+        torch.testing.assert_close(ours.weights(step), theirs.weights(step), rtol=0, atol=0)
+    assert capsys.readouterr().err == ""
+
+
+def test_going_on_with_other_probes_is_refused(train):
+    with pytest.raises(KeyboardInterrupt):
+        train(crash_at=6)
+    with pytest.raises(InputError, match="measured with other examples, sites or probes"):
+        train(range(6, 12), sites=["1"])
+
+
+def test_stored_weights_load_into_the_users_model(train, cnn, out):
+    trained = train(model=nn.DataParallel(cnn()), keep_every=[5])
+    train(seed=1)
+    kept, plain = studies.load(out).runs
+    assert kept.steps == [0, 5, 12]
+    torch.testing.assert_close(kept.weights(), dict(trained.module.state_dict()), rtol=0, atol=0)
+    torch.testing.assert_close(kept.weights(0), dict(cnn().state_dict()), rtol=0, atol=0)
+    with pytest.raises(InputError, match="stores them with keep_every"):
+        plain.weights()
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_run_is_seen_while_it_trains(images, cnn, out, cli):
+    def look(step):
+        if step == 3:
+            assert studies.status(out)[["state", "step"]].to_numpy().tolist() == [["training", 2]]
+            assert "training" in cli("status", out).stdout
+            assert "Unfinished runs, so far" in studies.report(out).report_path.read_text()
+
+    drift(cnn(), images.task, out, after_step=look)
+    assert studies.status(out).state.tolist() == ["done"]
+    assert len(studies.load(out).findings) > 3  # and not those of the report without a run
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_conditions_and_controls_are_a_studys(train, images, out):
+    for lr in (0.1, 0.03):
+        train(lr=lr, condition={"lr": lr})
+    train(task=tasks.random_labels(images.task), condition={"lr": 0.1})
+    train(lr=1e-6, control="no-learning", condition={"lr": 0.1})
+    found = [(run.regime, run.point["train.lr"]) for run in studies.report(out).runs]
+    assert found == [("main", 0.03), ("main", 0.1), ("no-learning", 0.1), ("random-labels", 0.1)]
+    with pytest.raises(InputError, match=r"set train\.lr, and this one nothing"):
+        train(seed=1)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_seeds_added_after_a_report_are_judged_more_strictly(train, out):
+    def rates():
+        return [look["error_rate"] for look in studies.report(out)._stored.manifest["looks"]]
+
+    for seed in range(3):
+        train(seed=seed)
+    assert rates() == [0.05]
+    for seed in range(3, 5):
+        train(seed=seed)
+    assert rates() == [0.05, 0.025]
+
+
+def test_a_seed_is_not_lost_to_another_run(train, images, cnn, out, capsys):
+    first = train(keep_every=4)
+    with pytest.raises(InputError, match="began with other weights; give each run its own seed="):
+        train(model=cnn(1))
+    with studies.watch(cnn(), images.task, out), pytest.raises(InputError, match="another watcher is writing seed 0"):
+        train()
+    train(keep_every=4)
+    assert not (out / "replaced").exists()
+
+    second = train(lr=0.2, keep_every=4)
+    assert "It replaces a run that went otherwise" in capsys.readouterr().err
+    run = studies.load(out).runs[0]
+    assert run.weights()["0.weight"].equal(second[0].weight)
+    shutil.rmtree(out / "runs" / run.id)
+    next((out / "replaced").iterdir()).rename(out / "runs" / run.id)
+    assert studies.load(out).runs[0].weights()["0.weight"].equal(first[0].weight)
+
+
+def test_a_run_whose_folder_was_deleted_is_forgotten(train, out):
+    with pytest.raises(KeyboardInterrupt):
+        train(crash_at=1)
+    shutil.rmtree(next((out / "runs").iterdir()))
+    train(seed=1)
+    assert studies.status(out).seed.tolist() == [1]
+
+
+def test_runs_of_one_folder_must_be_measured_alike(train):
+    train()
+    with pytest.raises(InputError, match=r"probes: the runs in .* have \['targets'\], and this one has"):
+        train(seed=1, probes=["targets", "weights"])
+
+
+def test_no_other_command_takes_the_folder_and_it_takes_no_others(train, cnn, images, out, tmp_path, snapshot):
+    train()
+    held = snapshot(out)
+    with pytest.raises(InputError, match="something other than an analysis"):
+        studies.analyse({"task": images.task}, {0: {0: cnn(0), 1: cnn(1)}}, out)
+    with pytest.raises(InputError):
+        studies.run({"task": images.task}, out)
+    with pytest.raises(InputError, match="trained elsewhere"):
+        studies.probe(out, ["weights"])
+    assert snapshot(out) == held
+    with pytest.raises(InputError, match="something other than watched runs"):
+        train(out=tmp_path)
