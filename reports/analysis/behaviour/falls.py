@@ -58,7 +58,7 @@ class Fall:
 
     @property
     def _size(self) -> str:
-        return f"its lead is {self.lead.size(' of the time to the fall')}"
+        return self.lead.size(" of the time to the fall", as_lead="its lead is ", as_ratio="it falls ")
 
     @property
     def first(self) -> int:

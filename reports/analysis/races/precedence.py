@@ -16,7 +16,7 @@ from .. import Estimate, Evidence, Finding, Reason, RunEvidence, Verdict
 from ..estimates import FEWEST_SEEDS
 from ..evidence import describe
 from ..statistics import LEVEL, leads_over_seeds, over_seeds, seeds_to_clear
-from ..words.numbers import Cell, percent, percent_for, span, with_interval
+from ..words.numbers import Cell, multiple, percent, percent_for, span, with_interval
 from .flips import Outcome, Race, race
 
 SMALLEST_LEAD = 0.1
@@ -93,8 +93,17 @@ class Lead:
     def cell(self) -> Cell:
         return Cell(self.estimate, percent_for(self.estimate))
 
-    def size(self, unit: str = "") -> str:
-        return with_interval(self.estimate, percent_for(self.estimate), unit)
+    @property
+    def is_far_behind(self) -> bool:
+        return (self.estimate.mean or 0) < -1
+
+    def size(self, unit: str = "", *, as_lead: str = "a lead of ", as_ratio: str = "") -> str:
+        """For a sentence, after the words that open it. Below −100% a lead is hard to read, so it is a ratio."""
+        if self.is_far_behind:
+            ends = self.estimate.interval
+            turned = replace(self.estimate, interval=ends and (ends[1], ends[0]))
+            return as_ratio + with_interval(turned, lambda lead: multiple(1 - lead), " times as late")
+        return as_lead + with_interval(self.estimate, percent_for(self.estimate), unit)
 
     @cached_property
     def like_for_like(self) -> "Lead":
@@ -209,7 +218,7 @@ class Lead:
             opening += f": it never flips in {self.never_flipped} of the {len(self.timed)} runs in which the model does"
         elif self.estimate.mean is not None:
             at = "step {:,.0f} against {:,.0f}".format(*self.steps())
-            opening += f": at {at}, a lead of {self.size(' of the time to the flip')}"
+            opening += f": at {at}, {self.size(' of the time to the flip')}"
         return f"{opening}.{self._lapses()}"
 
     def _lapses(self) -> str:
@@ -225,10 +234,8 @@ class Lead:
         if not shared.races:
             return " No condition flipped in every seed, so the seeds' means cover different conditions."
         where = count(len({describe(each.run.point) for each in shared.races}), "condition")
-        return (
-            f" The seeds' means cover different conditions; on the {where} that they share, the lead is "
-            f"{shared.size()}."
-        )
+        size = shared.size(as_lead="the lead is ", as_ratio="the signal is ")
+        return f" The seeds' means cover different conditions; on the {where} that they share, {size}."
 
     def alarms(self, improving: str, event: str) -> str:
         """The end of a sentence on the runs in which only the signal moved, and one on the checkpoints."""

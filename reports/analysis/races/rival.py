@@ -58,7 +58,7 @@ def rival_finding(evidence: Evidence, order: Lead, blank: Finding) -> Finding:
         summary += f" The signal never flips in {lead.never_flipped} of them."
     else:
         summary += " The signal crosses at step {:,.0f} and that reading at step {:,.0f}: ".format(*lead.steps())
-        summary += f"a lead of {lead.size()}. When the signal crosses, accuracy is {plain(reached.mean)}."
+        summary += f"{lead.size()}. When the signal crosses, accuracy is {plain(reached.mean)}."
     if left_out:
         summary += f" Left out, for flipping in most control runs too: {listed(left_out)}."
     if lacking := sum(not has_every_reading(evidence, each.run) for each in races):

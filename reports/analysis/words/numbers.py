@@ -28,6 +28,10 @@ def whole(value: float) -> str:
     return f"{value:,.0f}"
 
 
+def multiple(value: float) -> str:
+    return whole(value) if value >= 9.95 else plain(value, 1 if value >= 1 else 2)
+
+
 def percent(value: float) -> str:
     return f"{plain(100 * value, 1 if abs(value) < 0.1 else 0)}%"
 

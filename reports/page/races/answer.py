@@ -83,8 +83,8 @@ def _race(evidence: Evidence, asked: Section | None, further: Sequence[str] = ()
     blocks.append(Figure(caption, [race, *aligned, lead_panel("leads", "Lead over all runs that flipped", rows)]))
     caveat, own = "A lead shows order. It does not show that the model uses the signal.", told[0].within(drawn.runs)
     if 0 < len(own.timed) < len(told[0].timed):
-        caveat += f" The verdicts pool all conditions; in {drawn.label} alone, the {own.signal.label} leads by "
-        caveat += f"{own.size()}."
+        caveat += f" The verdicts pool all conditions; in {drawn.label} alone, the {own.signal.label} "
+        caveat += own.size(as_lead="leads by ", as_ratio="crosses ") + "."
     if finding := data_only(drawn):
         caveat += " In the condition drawn, retrieval from the training labels alone, with no network, scores "
         caveat += f"{plain(finding.estimate.mean or 0)}."

@@ -55,7 +55,10 @@ def _answer(primary: Sequence[Lead]) -> str:
     if ahead := [lead for lead in primary if lead.verdict is Verdict.PRECEDES]:
         named = listed(f"{lead.signal.label} (step {lead.signal.loss_step})" for lead in ahead)
         word = f"{'earlier, for' if len(ahead) == len(primary) else 'shown only for'} {named}"
-    told = (f"{lead.signal.label}, over {lead.rival}, {lead.cell} ({lead.verdict})" for lead in primary)
+    told = (
+        f"{lead.signal.label}, over {lead.rival}, {lead.size() if lead.is_far_behind else lead.cell} ({lead.verdict})"
+        for lead in primary
+    )
     return (
         f"Before the loss steps down: {word}. The leads of the {count(len(primary), 'signal')} named before training, "
         f"with {100 * primary[0].level:.3g}% intervals, are: {'; '.join(told)}."

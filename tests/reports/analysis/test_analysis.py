@@ -196,6 +196,19 @@ def test_a_narrow_interval_keeps_its_width_in_print(spread, text):
     assert str(Cell(estimate, percent_for(estimate))) == text
 
 
+@pytest.mark.parametrize(
+    ("flips", "lead", "words"),
+    [
+        ([288, 300, 312.5], -0.5, "a lead of −50% of the time to the flip (95% interval −66% to −36%"),
+        ([400, 500, 625], -1.5, "step 500 against 200, 2.5 times as late (95% interval 1.4 to 4.4, 3 seeds)."),
+    ],
+)
+def test_a_lead_below_minus_one_is_told_as_a_ratio_and_stored_as_a_lead(flips, lead, words, evidence_from):
+    finding = leads(evidence_from(STEPS, runs_with(flips, model_flip=200)))[0].finding()
+    assert words in finding.summary
+    assert finding.estimate.mean == pytest.approx(lead)
+
+
 def test_the_lead_is_also_given_on_the_conditions_that_seeds_share(evidence_from):
     dense = runs_with([288, 300, 312.5])
     assert leads(evidence_from(STEPS, dense))[0].caveat() == ""
