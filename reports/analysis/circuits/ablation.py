@@ -7,7 +7,8 @@ from ....core.phrases import listed
 from ....core.records.audit import accuracy_base
 from .. import Band, Estimate, RunEvidence
 from ..selection import Rows
-from ..words.numbers import Cell, TableRow, percent, plain, with_interval
+from ..statistics import over_seeds
+from ..words.numbers import Cell, TableRow, plain, share, with_interval
 from ..words.sites import layer_of
 from .roles import ROLES, ByRole, last_values
 
@@ -25,7 +26,7 @@ class Ablation(ByRole):
             names = {run: held[run.id] for run, lost in self._lost.items() if held.get(run.id) in lost}
             if shares := [(run, self._share(run, name)) for run, name in names.items()]:
                 claim = f"the model loses over half of its accuracy above the floor without the {role}."
-                self.over_half(score, claim, shares, partial(_without, f"the {role}"))
+                self.over_half(score, claim, shares, partial(self._without, f"the {role}", names))
         for run, lost in self._lost.items():
             top = [f"{self.titled_component(run, name)}: {plain(each)}" for name, each in lost.nlargest(3).items()]
             row: TableRow = {"condition": self.label, "seed": run.seed, "accuracy": Cell(self._accuracy(run))}
@@ -65,16 +66,24 @@ class Ablation(ByRole):
         room = self._accuracy(run) - accuracy_base(run.audit)
         return self._lost[run][name] / room if room > 0 else float("nan")
 
+    def _without(self, component: str, names: dict[RunEvidence, str], _: Estimate) -> str:
+        """In accuracies, since the share that is judged passes 100% where accuracy falls below the floor."""
+        runs = [run for run in names if run in self.learnt]
+        before = over_seeds((run.seed, self._accuracy(run)) for run in runs)
+        after = over_seeds((run.seed, self._accuracy(run) - self._lost[run][names[run]]) for run in runs)
+        floor = over_seeds((run.seed, accuracy_base(run.audit)) for run in runs)
+        start, end, base = (each.mean or 0 for each in (before, after, floor))
+        return (
+            f"Without {component}, accuracy {'falls' if end < start else 'goes'} from {share(start)} to "
+            f"{with_interval(after, share)}, where the floor is {share(base)}."
+        )
+
     def _most_needed(self) -> None:
         names = {run: lost.idxmax() for run, lost in self._lost.items()}
 
-        def tell(share: Estimate) -> str:
+        def tell(lost: Estimate) -> str:
             which = listed(name for run, name in names.items() if run in self.learnt)
-            return f"{_without('the most needed one', share)} Seed by seed, it is {which}."
+            return f"{self._without('the most needed component', names, lost)} Seed by seed, it is {which}."
 
         claim = "without one of the components ablated, the model loses over half of its accuracy above the floor."
         self.over_half("largest", claim, [(run, self._share(run, name)) for run, name in names.items()], tell)
-
-
-def _without(component: str, share: Estimate) -> str:
-    return f"Without {component}, the model loses {with_interval(share, percent)} of its accuracy above the floor."

@@ -10,7 +10,7 @@ QUESTION = "Which heads and MLPs does the model need?"
 METHOD = (
     "One head's or MLP's output is replaced at every position: by zero, by its mean at that position, or by what it "
     "is in another example (resample). A claim takes the method that does least harm. Accuracy can fall below the "
-    "floor, so a share can pass 100%. Two heads that do one job can each be spared. The claims are about the runs "
+    "floor, which a shortcut scores. Two heads that do one job can each be spared. The claims are about the runs "
     "that end above the bar, and are exploratory."
 )
 LOST = "The accuracy lost at the last checkpoint, by method (95% intervals)."

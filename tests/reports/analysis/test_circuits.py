@@ -107,6 +107,17 @@ def test_heads_are_pooled_by_role_and_the_terms_still_add_up(sections):
     assert lost == {"most needed other head of layer 0": 0, "most needed other head of layer 1": 0}
 
 
+def test_an_ablation_is_told_in_accuracies_although_it_falls_below_the_floor(evidence):
+    rows = evidence.measurements.copy()
+    rows.loc[(rows.metric == "accuracy_lost") & (rows.value > 0.5), "value"] = 0.9
+    found = findings([ablation.section(replace(evidence, measurements=rows))])["ablation/induction"]
+    assert found.estimate.mean == pytest.approx(0.9 / 0.75)
+    assert found.summary == (
+        "Without the induction head, accuracy falls from 1.000 to 0.100 (95% interval 0.100 to 0.100, 3 seeds), "
+        "where the floor is 0.250."
+    )
+
+
 def test_the_previous_token_head_moves_on_the_plateau_and_nothing_else_does(sections, evidence):
     rows = sections["attention"].tables
     assert [row["plateau"] for row in rows["roles"]] == ["0 to 500", "0 to 700", "0 to 400"]
