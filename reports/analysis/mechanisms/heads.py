@@ -66,19 +66,21 @@ class Heads(Analysis):
         if strongest.seeds:
             layers = " or ".join(map(str, sorted({layer_of(site) for site in first.site})))
             who = {Verdict.SUPPORTED: "one head carries", Verdict.REFUTED: "no single head carries"}
+            runner_up, also = over_seeds(second.value), ""
+            if (runner_up.mean or 0) > MOST:  # recoveries do not add up: heads in series each recover everything
+                who[Verdict.SUPPORTED], also = "at least two heads each carry", f", and its second {Cell(runner_up)}"
             answer = (
                 f"In {label}, {who.get(verdict, 'no single head is shown to carry')} most of {it}: each seed's "
-                f"strongest, in layer {layers}, recovers {with_interval(strongest)}."
+                f"strongest, in layer {layers}, recovers {with_interval(strongest)}{also}."
             ) + " Not every layer's heads were patched." * bool(obstacle)
             if not self.of_context and len(carriers):
                 seeds = carriers.groupby(carriers.site.astype(str).map(layer_of)).seed.nunique()
                 where = listed(f"layer {layer} in {number} of {len(first)} seeds" for layer, number in seeds.items())
                 answer += f" Heads that recover over {NAMED} are found in {where}."
-            summary = (
-                f"{answer} An unrelated source recovers {Cell(over_seeds(first.control))} there, and the second head "
-                f"{Cell(over_seeds(second.value))}. Seed by seed, the strongest heads are {listed(first.label)}."
-            )
-        claim = f"In {label}, one head recovers over half of {effect}, and more than its control."
+            summary = f"{answer} An unrelated source recovers {Cell(over_seeds(first.control))} at the strongest"
+            summary += f", and the second head recovers {Cell(runner_up)}" * (not also)
+            summary += f". Seed by seed, the strongest heads are {listed(first.label)}."
+        claim = f"In {label}, some head alone recovers over half of {effect}, and more than its control."
         details = {"answer": answer, "heads": first.label.rename(str).to_dict()}
         if not self.of_context:
             details["carriers"] = {str(seed): sorted(carriers[carriers.seed == seed].label) for seed in first.index}

@@ -87,6 +87,8 @@ def test_the_report_names_the_planted_heads_and_no_others(induction):
     found = findings(heads, induction)
     for variable, planted in (("value", ["L1H2"]), ("key", ["L1H2"]), ("place", ["L0H1", "L1H2"])):
         assert list(found[f"patching/head/{variable}"].details["carriers"].values()) == [planted] * 3
+        who = "one head carries" if len(planted) == 1 else "at least two heads each carry"
+        assert who in found[f"patching/head/{variable}"].details["answer"]
     arrival = findings(patching, induction)
     assert (arrival["patching/arrival/value"].verdict, arrival["patching/arrival/value"].details["layer"]) == (
         "supported",
