@@ -34,6 +34,7 @@ class Reason(StrEnum):
     NO_FLIP = "no flip"
     COARSE_CHECKPOINTS = "checkpoints too far apart"
     SITES_LEFT_OUT = "sites left out"
+    NO_RANK_ONE = "rank 1 not tried"
     OUT_OF_RANGE = "outside the measured range"
     SHORT_TRAINING = "training too short"
     UNSPECIFIC = "controls do as much"
@@ -51,6 +52,7 @@ REMEDIES = {
     Reason.NO_FLIP: "Train for longer, or with more data.",
     Reason.COARSE_CHECKPOINTS: "List the probe in `probes`, or raise train.checkpoints, and run into a new folder.",
     Reason.SITES_LEFT_OUT: "Measure every layer: leave the probe's `sites` at their default.",
+    Reason.NO_RANK_ONE: "Add 1 to probe.steering.ranks.",
     Reason.OUT_OF_RANGE: "Widen the sweep.",
     Reason.SHORT_TRAINING: "Raise train.steps.",
     Reason.UNSPECIFIC: "Use a wider model, in which the variable fills less of the stream.",

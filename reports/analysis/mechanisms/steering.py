@@ -1,12 +1,12 @@
 """Can one direction steer a variable, and how many does it take?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import pandas as pd
 
 from ....core.phrases import listed
-from .. import Analysis, Band, Finding, Verdict
+from .. import Analysis, Band, Finding, Reason, Verdict
 from ..selection import Rows
 from ..statistics import beyond
 from ..verdicts import best_of
@@ -41,6 +41,10 @@ def _edits(rows: Rows) -> Iterator[Edit]:
         yield from (Edit(site, method, each) for site in real.distinct("site") for each in real.distinct(size) if each)
 
 
+def _nearest_one(edits: Iterable[Edit], method: str) -> float | None:
+    return min((each.size for each in edits if each.method == method), key=lambda size: abs(size - 1), default=None)
+
+
 def _gain(rows: Rows, edit: Edit) -> pd.Series:
     """Final success, less that of its strongest control."""
     own = edit.of(rows)
@@ -61,7 +65,7 @@ class Steering(Analysis):
         for variable, rows in self.success.items():
             gains = {edit: _gain(rows, edit) for edit in _edits(rows)}
             self.add(self._finding(variable, gains))
-            dose = min((e.size for e in gains if e.method == VECTOR), key=lambda size: abs(size - 1), default=None)
+            dose = _nearest_one(gains, VECTOR)
             for edit in (edit for edit in gains if edit.method == SUBSPACE or edit.size == dose):
                 self.tabulate("edits", self._row(variable, edit))
 
@@ -91,7 +95,12 @@ class Steering(Analysis):
         best, gain, verdict = best_of(single, MOST)
         verdict, obstacle = self.against_untrained(verdict)
         label, steered, details = self.label, the(variable, self.first), {}
-        answer = summary = f"In {label}, no single direction was tried."
+        answer = summary = f"In {label}, no single direction could be scored."
+        if not single:
+            obstacle = Reason.NO_RANK_ONE
+            answer = summary = (
+                f"In {label}, no single direction was tried for {steered}, which takes a learned rank of 1."
+            )
         if best is not None:
             real = best.of(self.success[variable]).where(control="none").held()
             steps = sorted(real.distinct("step"))
@@ -114,6 +123,7 @@ class Steering(Analysis):
                 f" With a direction for each pair of {values}, {by_pair.words} reaches {success(by_pair)}, which is "
                 f"{with_interval(excess)} beyond its controls."
             )
+        answer = answer if single else summary  # what was tried in its place
         claim = f"In {label}, one of the directions tried steers {steered} in most pairs, beyond its controls."
         name, headline = f"steering/{variable}/{label}", is_context and self.featured
         return Finding(
@@ -143,5 +153,7 @@ class Steering(Analysis):
         return by_site, {name: each.strongest("site").band(x) for name, each in controls.items()}
 
     def through_training(self, variable: str) -> dict[Edit, Band]:
-        edits = [Edit(site, method, 1) for method in SIZES for site in self.sites(variable)]
+        """At the dose and the rank that are nearest to 1."""
+        tried = list(_edits(self.success[variable]))
+        edits = [edit for edit in tried if edit.size == _nearest_one(tried, edit.method)]
         return {edit: edit.of(self.success[variable]).where(control="none").band() for edit in edits}

@@ -124,6 +124,18 @@ def test_erasure_and_steering_act_at_the_value_and_not_at_the_query(induction):
     assert "for each pair of values" in findings(steering, induction)["steering/value"].summary
 
 
+def test_steering_without_rank_one_says_so_and_tells_what_it_tried(induction):
+    found = findings(steering, induction)["steering/value"]
+    assert (found.reason, found.remedy) == ("rank 1 not tried", "Add 1 to probe.steering.ranks.")
+    assert "the mean difference at dose 1 after layer 0 reaches 1.000" in found.details["answer"]
+
+
+def test_a_lone_dose_other_than_one_is_drawn_through_training(induction):
+    rows = induction.measurements
+    doubled = replace(induction, measurements=rows.assign(dose=2 * rows.dose))
+    assert [edit.size for edit in steering.Steering.of(doubled)[0].through_training("value")] == [2]
+
+
 def test_erasure_reaches_a_variable_that_only_the_positions_hold():
     circuit = induction_circuit(**SMALL)
     rows = Rows(probes.measure("erasure", circuit.model(), circuit.task, variables="place"))
