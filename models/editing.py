@@ -130,7 +130,7 @@ class HookEditor:
         keys = [key_site(name.removesuffix("_key")) for name in task.train.extras]
         tried = (*keys, *block_sites(layers)) if sites is None else sites
         self.sites = tuple(site for site in tried if site in points)
-        trial = self.trace(trial_examples(task, 4))
+        trial = self.trace(trial_examples(task, 2))  # few, since each site takes a pass
         self.sites = tuple(site for site in trial.activations if self._takes_edits(site, trial))
 
     @torch.no_grad()

@@ -27,6 +27,9 @@ class AtWeights(NamedTuple):
     execution: Execution
 
 
+FEW_EXAMPLES = 16
+
+
 class DivergedError(FloatingPointError):
     def __init__(self, step: int) -> None:
         super().__init__(f"diverged by step {step}: weights or logits are not finite")
@@ -68,7 +71,10 @@ class Recorder:
         measured = {}
         with self._checkpoint(step, model) as checkpoint:
             began = perf_counter()
-            if not checkpoint.train.logits.isfinite().all():
+            # A probe that edits makes its own passes, and on a large model the training sample costs more than they do.
+            few = all(probe.edits for probe in due.values())
+            checked = checkpoint.read(self.examples.train.rows(0, FEW_EXAMPLES)) if few else checkpoint.train
+            if not checked.logits.isfinite().all():
                 raise DivergedError(step)
             for name, probe in due.items():
                 try:

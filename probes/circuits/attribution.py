@@ -84,15 +84,26 @@ class Reader(NamedTuple):
         return direction
 
 
+class HeadOutputs:
+    """Zeros for the heads, and what each layer makes of them. One pass serves all examples of the same shape."""
+
+    def __init__(self, editor: Editor, sites: Iterable[str]) -> None:
+        self._editor, self._sites = editor, [site for site in sites if site.endswith(HEADS)]
+        self._by_shape: dict[torch.Size, tuple[dict[str, Tensor], dict[str, Tensor]]] = {}
+
+    def at_zero(self, trace: Trace) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        if (shape := trace.split.tokens.shape) not in self._by_shape:
+            zeros = {site: torch.zeros_like(trace.activations[site], requires_grad=True) for site in self._sites}
+            self._by_shape[shape] = zeros, self._editor.attention_outputs(trace, zeros) if zeros else {}
+        return self._by_shape[shape]
+
+
 class Writers:
     """The parts that have written to the stream before a layer, in one run."""
 
-    def __init__(self, editor: Editor, trace: Trace, sites: Sequence[str]) -> None:
-        self._trace, self._sites = trace, sites
-        self._zeros = {
-            s: torch.zeros_like(trace.activations[s], requires_grad=True) for s in sites if s.endswith(HEADS)
-        }
-        self._at_zero = editor.attention_outputs(trace, self._zeros) if self._zeros else {}
+    def __init__(self, outputs: HeadOutputs, trace: Trace, by_layer: Sequence[Sequence[str]]) -> None:
+        self._trace, self._sites = trace, [site for sites in by_layer for site in sites]
+        self._zeros, self._at_zero = outputs.at_zero(trace)
 
     def split(self, reader: Reader, weights: Iterable[Tensor]) -> list[Sum]:
         direction = reader.linearised()
@@ -134,7 +145,8 @@ class Attribution(ComponentProbe[AttributionOptions]):
     @torch.enable_grad()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         editor = checkpoint.editor
-        by_chunk = [self._of_logits(editor, editor.trace(chunk)) for chunk in chunks(self.examples)]
+        outputs = HeadOutputs(editor, (site for sites in self._by_layer for site in sites))
+        by_chunk = [self._of_logits(editor, outputs, editor.trace(chunk)) for chunk in chunks(self.examples)]
         logit, margin = map(Sum.join, zip(*by_chunk, strict=True))
         error = float(torch.maximum(logit.errors(), margin.errors()).max())
         if not (logit.adds_up(ROUNDING) and margin.adds_up(ROUNDING)):
@@ -147,34 +159,32 @@ class Attribution(ComponentProbe[AttributionOptions]):
         for metric, found in (("logit_attribution", logit), ("margin_attribution", margin)):
             rows += [part.row(metric, each.mean()) for part, each in found.parts.items()]
         heads = {part: float(each.mean()) for part, each in margin.parts.items() if part.head is not None}
-        return Measurement(rows + (self._key_rows(editor, max(heads, key=heads.__getitem__)) if heads else []))
+        rows += self._key_rows(editor, outputs, max(heads, key=heads.__getitem__)) if heads else []
+        return Measurement(rows)
 
-    def _writers(self, editor: Editor, trace: Trace, before: int | None = None) -> Writers:
-        return Writers(editor, trace, [site for sites in self._by_layer[:before] for site in sites])
-
-    def _of_logits(self, editor: Editor, trace: Trace) -> list[Sum]:
+    def _of_logits(self, editor: Editor, outputs: HeadOutputs, trace: Trace) -> list[Sum]:
         """The answer's logit, and its margin over the class that is its strongest rival in this run."""
         stream, labels, n_classes = trace.activations[self.sites[-1]], trace.split.labels, trace.logits.shape[1]
         zeros = torch.zeros_like(stream, requires_grad=True)
         reader = Reader(stream, trace.logits[:, None], zeros, editor.run(trace, self.sites[-1], zeros).logits[:, None])
         rivals = trace.logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
         answer, rival = (one_hot(each, n_classes)[:, None].float() for each in (labels, rivals))
-        return self._writers(editor, trace).split(reader, [answer, answer - rival])
+        return Writers(outputs, trace, self._by_layer).split(reader, [answer, answer - rival])
 
-    def _key_rows(self, editor: Editor, head: Component) -> list[Row]:
+    def _key_rows(self, editor: Editor, outputs: HeadOutputs, head: Component) -> list[Row]:
         """None for a head of the first layer, or where the parts do not add up, as with a norm on the keys."""
         layer, sums = int(str(head.site).split(".")[1]), []
         if not layer or f"blocks.{layer}.hook_resid_pre" not in self.editable:
             return []
         for trace in map(editor.trace, chunks(self.examples)):
-            if (found := self._of_keys(editor, trace, layer, head.head or 0)) is None:
+            if (found := self._of_keys(editor, outputs, trace, layer, head.head or 0)) is None:
                 return []
             sums.append(found)
         advantage = Sum.join(sums)
         rows = [part.row("key_attribution", each.mean(), reader=head.name) for part, each in advantage.parts.items()]
         return [head.row("key_advantage", advantage.total.mean()), *rows]
 
-    def _of_keys(self, editor: Editor, trace: Trace, layer: int, head: int) -> Sum | None:
+    def _of_keys(self, editor: Editor, outputs: HeadOutputs, trace: Trace, layer: int, head: int) -> Sum | None:
         """At the read-out: the mean score of the earlier keys as the head weighs them, less their plain mean."""
         split, stream = trace.split, trace.activations[f"blocks.{layer}.hook_resid_pre"]
         if (pattern := trace.patterns.get(f"blocks.{layer}.attn.hook_pattern")) is None:
@@ -195,5 +205,6 @@ class Attribution(ComponentProbe[AttributionOptions]):
             (each / each.sum(1, keepdim=True)).nan_to_num(0) for each in (real * visible, visible.float())
         )
         weights = (attended - even) * (torch.arange(real.shape[2]) == head)
-        (found,) = self._writers(editor, trace, layer).split(Reader(stream, scores, zeros, at_zero), [weights])
+        writers = Writers(outputs, trace, self._by_layer[:layer])
+        (found,) = writers.split(Reader(stream, scores, zeros, at_zero), [weights])
         return found if found.adds_up(KEY_TOLERANCE) else None

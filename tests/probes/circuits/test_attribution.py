@@ -82,6 +82,20 @@ def test_they_add_up_in_language_models_of_other_families(family, recall, by_par
     assert len(by_part(rows, "logit_attribution")) == 8
 
 
+def test_a_few_examples_cost_a_few_passes_and_none_over_the_training_sample(recall, shaken):
+    model, sizes = shaken(recall), []
+    model.add_hook("hook_embed", lambda embedded, hook: sizes.append(len(embedded)))
+    probes.measure("attribution", model, recall, examples=8)
+    assert sum(sizes) < 120
+
+
+def test_a_model_that_has_diverged_is_refused(recall, shaken):
+    model = shaken(recall)
+    model.add_hook("unembed.hook_out", lambda logits, hook: logits * torch.nan)
+    with pytest.raises(InputError, match="logits are not finite"):
+        probes.measure("attribution", model, recall)
+
+
 def test_logits_that_are_not_linear_in_the_normed_stream_are_refused(recall, shaken):
     model = shaken(recall)
     model.add_hook("unembed.hook_out", lambda logits, hook: logits.tanh())
