@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from induction_circuit import induction_circuit
 
+from reachlens.core.records.rows import rows_frame
 from reachlens.models.protocols import Execution
 from reachlens.probes import PROBES
 from reachlens.probes.catalogue import DECLARED
-from reachlens.probes.probe import rows_frame
 from reachlens.probes.recorder import AtWeights, Recorder
 from reachlens.reports.analysis import Evidence, Reason, RunEvidence
 from reachlens.reports.analysis.circuits.attention import Attention
