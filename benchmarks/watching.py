@@ -1,6 +1,6 @@
 """What the default watcher adds to a plain TransformerLens loop, and whether its memory grows.
 
-python benchmarks/watching.py [--only time memory] [--steps 1800] [--widths 32 64]
+python benchmarks/watching.py [--only time memory] [--steps 1800] [--models tuned-32 tuned-64 hooks-32]
 """
 
 import argparse
@@ -20,6 +20,8 @@ from reachlens.models.training.schedule import Stage
 from reachlens.models.training.trainer import one_thread
 
 RECIPE = Stage(steps=10**6)
+MODELS = {"tuned-32": (32, True), "tuned-64": (64, True), "hooks-32": (32, False)}
+"""Each has a width, and is read by the tuned path or else, as a transformer of any other kind is, through hooks."""
 MEASUREMENTS, WARM_UP = 1000, 100
 
 
@@ -37,7 +39,7 @@ def plain_loop(model, task):
     return update
 
 
-def time_added(steps: int, widths: list[int]) -> None:
+def time_added(steps: int, names: list[str]) -> None:
     """Processor time, split within one loop, so that a slow spell of the machine falls on both sides."""
 
     @contextmanager
@@ -46,10 +48,13 @@ def time_added(steps: int, widths: list[int]) -> None:
         yield
         seconds[part] += process_time() - began
 
-    print("| width | steps | measurements | loop, s | watcher's steps, s | opening and closing, s | added |")
+    print("| model | steps | measurements | loop, s | watcher's steps, s | opening and closing, s | added |")
     task = tasks.create("modulated")
-    for width, length in [(16, 2), *((width, steps) for width in widths)]:  # the first pays for the imports
+    for name, length in [(names[0], 2), *((name, steps) for name in names)]:  # the first pays for the imports
+        width, is_tuned = MODELS[name]
         model = models.create("transformer", task, d_model=width, n_layers=2)
+        if not is_tuned:
+            model.add_hook("hook_embed", lambda activation, hook: None)  # any hook rules the tuned path out
         update, seconds, measured = plain_loop(model, task), {"loop": 0.0, "steps": 0.0, "ends": 0.0}, []
         with tempfile.TemporaryDirectory() as out:
             with counted("ends"):
@@ -64,7 +69,7 @@ def time_added(steps: int, widths: list[int]) -> None:
         if length == steps:
             times = " | ".join(f"{each:.2f}" for each in seconds.values())
             added = (seconds["steps"] + seconds["ends"]) / seconds["loop"]
-            print(f"| {width} | {steps:,} | {len(measured)} | {times} | {added:.1%} |", flush=True)
+            print(f"| {name} | {steps:,} | {len(measured)} | {times} | {added:.1%} |", flush=True)
 
 
 def memory() -> None:
@@ -88,11 +93,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=["time", "memory"], default=["time", "memory"])
     parser.add_argument("--steps", type=int, default=1800, help="by default, those of the quickstart")
-    parser.add_argument("--widths", type=int, nargs="+", default=[32, 64])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     arguments = parser.parse_args()
     with one_thread():
         if "time" in arguments.only:
-            time_added(arguments.steps, arguments.widths)
+            time_added(arguments.steps, arguments.models)
         if "memory" in arguments.only:
             memory()
 

@@ -29,7 +29,7 @@ def train(task, seed, steps, out):
     with studies.watch(model, task, out, seed=seed, every=20, keep_every=200) as watcher:
         for step in range(steps):
             if (numbers := watcher.step(step)) and step % 200 == 0:
-                print(f"seed {seed}, step {step}: held-out accuracy {numbers['heldout_accuracy']:.3f}")
+                print(f"  step {step}: held-out accuracy {numbers['heldout_accuracy']:.3f}")
             rows = torch.randint(len(task.train), (128,))
             optimiser.zero_grad()
             nn.functional.cross_entropy(model(task.train.tokens[rows]), task.train.labels[rows]).backward()
@@ -44,6 +44,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for seed in range(arguments.seeds):
         task = tasks.create("fixed", seed=seed, n_a=40, n_b=40, modulus=8)
-        for each in (task, tasks.random_labels(task)):
+        for labels, each in (("true", task), ("shuffled", tasks.random_labels(task))):
+            print(f"Seed {seed}, with {labels} labels")
             train(each, seed, arguments.steps, arguments.out)
     print(studies.report(arguments.out).report_path)

@@ -99,6 +99,14 @@ def test_a_run_that_goes_on_equals_an_unbroken_one(before, train, out, tmp_path,
     assert capsys.readouterr().err == ""
 
 
+def test_a_stopped_run_can_be_ended_where_it_is(train, images, cnn, out, measured_steps):
+    with pytest.raises(KeyboardInterrupt):
+        train(model=(model := cnn()), crash_at=6)
+    with studies.watch(model, images.task, out) as watcher:
+        watcher.step(6)
+    assert (studies.status(out).state.item(), measured_steps()) == ("done", [0, 4, 6])
+
+
 def test_going_on_with_other_probes_is_refused(train):
     with pytest.raises(KeyboardInterrupt):
         train(crash_at=6)

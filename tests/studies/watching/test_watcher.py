@@ -244,7 +244,7 @@ def test_its_memory_does_not_grow(images, cnn, out):
     finally:
         tracemalloc.stop()
         watcher.abandon()
-    assert after - before < 40 * 500  # the rows of one measurement take 2,000 bytes
+    assert after - before < 40 * 500  # keeping a measurement would take about 4,000 bytes
 
 
 @pytest.mark.parametrize(
