@@ -100,7 +100,7 @@ def as_tokens(rows: Rows) -> Rows:
 def token_split(examples: Examples, tokens: Rows, length: int | None, padding: int = 0) -> Split:
     """`tokens` are the examples' own, as read. With a `length`, every row is padded to it."""
     n, width, lengths = len(tokens.values), length or tokens.values.shape[1], tokens.own_lengths()
-    given, latents = _targets(examples, n), _latents(examples.latents, n, width)
+    given, latents = _targets(examples, n), _latents(examples.latents, n, width, tokens.values.shape[1])
     inputs = torch.from_numpy(tokens.widened(width, padding))
     readouts = None if examples.readouts is None else _readouts(examples.readouts, lengths)
     if given.values.ndim == 1:
@@ -138,7 +138,7 @@ def number_split(examples: Examples, numbers: Rows) -> Split:
         mend = "give a flat list with one label for each example, or integers as inputs"
         raise InputError(f"{given}, but inputs are floats, which have no positions; {mend}")
     inputs = torch.from_numpy(numbers.values.astype(np.float32, order="C") + np.float32(0))  # −0 is the same input as 0
-    return Split(inputs.flatten(1), torch.from_numpy(labels), _latents(examples.latents, len(labels), 1))
+    return Split(inputs.flatten(1), torch.from_numpy(labels), _latents(examples.latents, len(labels)))
 
 
 def _targets(examples: Examples, n: int) -> Rows:
@@ -160,7 +160,8 @@ def _readouts(given: Any, lengths: np.ndarray) -> np.ndarray:
     return readouts
 
 
-def _latents(given: Any, n: int, width: int) -> dict[str, torch.Tensor]:
+def _latents(given: Any, n: int, width: int = 1, unpadded: int = 1) -> dict[str, torch.Tensor]:
+    """One with a value for each token is padded as the tokens are, from `unpadded` to `width`."""
     if not (given is None or isinstance(given, Mapping)):
         raise InputError(f'latents are a {type(given).__name__}; give a dict, as in {{"carry": carries}}')
     latents = {}
@@ -169,7 +170,9 @@ def _latents(given: Any, n: int, width: int) -> dict[str, torch.Tensor]:
         if not (isinstance(name, str) and name.isprintable() and re.fullmatch(r"[^\s=/@]{1,64}", name)):
             raise InputError(f"a latent is named {name!r}; use a short word without spaces, =, / or @")
         rows = read_rows(f"the values of the latent {name}", column, IGNORED)
-        values = rows.values if rows.lengths is None else rows.widened(max(width, rows.values.shape[1]), IGNORED)
+        by_token = rows.lengths is not None or rows.values.shape[1:] == (unpadded,)
+        values = rows.values.astype(np.result_type(rows.values, np.int8))  # signed, to hold the padding
+        values = Rows(values, None).widened(max(width, values.shape[1]), IGNORED) if by_token else values
         if values.shape[:1] != (n,):
             raise InputError(f"the latent {name} has the shape {values.shape}; give a value for each of {n:,} examples")
         latents[name] = torch.from_numpy(values.astype(np.float32 if values.dtype.kind == "f" else np.int64, order="C"))

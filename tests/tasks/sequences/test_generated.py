@@ -67,6 +67,11 @@ def test_ragged_rows_are_padded_and_read_at_their_own_ends():
     assert (held.targets != IGNORED).sum(1).unique().tolist() == [1]
 
 
+def test_a_latent_for_each_token_is_padded_although_the_rows_are_equally_long():
+    task = made(lambda x: Examples(x, x[:, 0], {"first": np.tile(np.arange(8) == 0, (len(x), 1))}), length=10)
+    assert task.roles(task.heldout)["first"][0].tolist() == [True] + [False] * 9
+
+
 def test_the_user_may_say_where_each_example_is_read():
     held = made(lambda x: Examples(x, x.cumsum(1) % 10, readouts=x[:, 0] % 4 + 4)).heldout
     assert torch.equal(held.readouts, held.tokens[:, 0] % 4 + 4)
