@@ -31,6 +31,7 @@ from .spelling import spelt
 
 OFFERED = ("rng", "n")
 SMALL_TRIAL = 257
+CALLS = 10  # so a coin that is tossed once in each call is seen, for all but one function in 512
 FEWEST_QUESTIONS = 64  # with fewer, some seeds would hold out one or none
 STANDARD_ERRORS = 3  # by which a rule must beat a stated floor, to take its place
 
@@ -69,6 +70,7 @@ class Generator:
         is_shared = trial.readouts is not None and len(trial.readouts.unique()) == 1
         self.readout = int(trial.readouts[0]) if is_shared and trial.readouts is not None else self.width - 1
         self._check_rng()
+        _check_independent([self.draw(rng_for(0, "trial calls", index), SMALL_TRIAL) for index in range(CALLS)])
         checking.check_shifted(trial)
         _check_variety(trial)
         self.changes = {
@@ -143,6 +145,22 @@ class Generator:
         return split
 
 
+def _check_independent(calls: list[Split]) -> None:
+    """One call makes the whole held-out set, which would then have one value of whatever is drawn once in a call."""
+    columns = {"answer": [each.labels for each in calls]}
+    if readouts := [each.readouts for each in calls if each.readouts is not None]:
+        columns["length or read-out"] = readouts
+    columns |= {f"value of the latent {name}": [each.latents[name] for each in calls] for name in calls[0].latents}
+    columns["token at some position"] = [each.tokens for each in calls]
+    for name, own in columns.items():
+        values = torch.stack(own)
+        if ((values == values[:, :1]).all(1).all(0) & (values[:, 0] != values[0, 0]).any(0)).any():
+            raise InputError(
+                f"all the rows of a call have one {name}, and other calls have another; "
+                "draw it for each row, since one call makes many batches or the whole held-out set"
+            )
+
+
 def _check_variety(trial: Split) -> None:
     questions = trial.tokens
     if trial.readouts is not None:
@@ -183,7 +201,9 @@ class Generated(Fresh):
 
     def draw(self, rng: np.random.Generator, n: int) -> Split:
         with _refusing(self.definition):
-            return self.generator.draw(rng, n)
+            drawn = self.generator.draw(rng, n)
+        # One call is cut into many batches, and a function may list all of one class first.
+        return drawn.take(torch.from_numpy(rng.permutation(n)))
 
     @cached_property
     def _measured(self) -> Audit:

@@ -72,6 +72,26 @@ def test_a_latent_for_each_token_is_padded_although_the_rows_are_equally_long():
     assert task.roles(task.heldout)["first"][0].tolist() == [True] + [False] * 9
 
 
+def test_rows_that_come_in_the_order_of_their_answers_are_mixed_in_every_batch():
+    task = made(lambda x: Examples(rows := x[x[:, 0].argsort()], rows[:, 0]))
+    assert all(len(task.batch(0, step, 128).labels.unique()) == 10 for step in (0, 31))
+    assert task.heldout.labels.bincount(minlength=10).min() > 75
+
+
+@pytest.mark.parametrize(
+    ("answer", "what"),
+    [
+        (lambda x: Examples(x[:, : 5 + x[0, 0] % 4], x[:, 1]), "length or read-out"),
+        (lambda x: Examples(x, x[:, 1] % (k := 2 + x[0, 0]), {"k": np.full(len(x), k)}), "value of the latent k"),
+        (lambda x: Examples(np.where(np.arange(8) == 0, x[0, 0], x), x[:, 1]), "token at some position"),
+        (lambda x: Examples(x, np.full(len(x), x[0, 0])), "answer"),
+    ],
+)
+def test_what_is_drawn_once_for_all_the_rows_of_a_call_is_refused(answer, what):
+    with pytest.raises(InputError, match=f"all the rows of a call have one {what}, and other calls have another"):
+        made(answer, length=8)
+
+
 def test_the_user_may_say_where_each_example_is_read():
     held = made(lambda x: Examples(x, x.cumsum(1) % 10, readouts=x[:, 0] % 4 + 4)).heldout
     assert torch.equal(held.readouts, held.tokens[:, 0] % 4 + 4)
