@@ -206,6 +206,8 @@ class Lead:
         }[self.verdict]
         if self.verdict is Verdict.NO_EARLIER and not (self.misses or self.estimate.below(0)):
             opening = f"The {label} flips less than a tenth earlier than {rival}, if at all"
+        if self.verdict is Verdict.INCONCLUSIVE and not self.undecidable[0] and self.estimate.above(0):
+            opening = f"The {label} flips before {rival}, but this study cannot tell whether by a tenth"
         if reason := self.void_because or self.undecidable[1]:
             opening += f", because {reason}"
         elif self.never_flipped == len(self.timed):

@@ -104,6 +104,13 @@ def test_a_small_certain_lead_is_not_a_no():
     assert answer.startswith("Only slightly earlier. ")
 
 
+def test_a_certain_lead_of_uncertain_size_says_which_of_the_two_is_open():
+    runs = [curves(rising(500), rising(500 * (0.91 + (seed - 2) / 100)), seed) for seed in range(5)]
+    found = reported(runs)[0]["precedence/s"]
+    assert found["verdict"] == "inconclusive" and 0 < found["interval"][0] < 0.1 < found["interval"][1]
+    assert "flips before held-out accuracy, but this study cannot tell whether by a tenth" in found["summary"]
+
+
 def climbing(run, flip, rng):
     return 0.15 + 0.33 * np.minimum(run.steps / (0.5 * flip), 1) + 0.005 * rng.normal(size=len(run.steps))
 
