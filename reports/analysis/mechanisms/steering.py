@@ -99,7 +99,7 @@ class Steering(Analysis):
         if not single:
             obstacle = Reason.NO_RANK_ONE
             answer = summary = (
-                f"In {label}, no single direction was tried for {steered}, which takes a learned rank of 1."
+                f"In {label}, no single direction was tried for {steered}: that needs a subspace of rank 1."
             )
         if best is not None:
             real = best.of(self.success[variable]).where(control="none").held()
