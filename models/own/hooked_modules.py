@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from functools import partial
 from inspect import Parameter, signature
 from typing import Any
+from weakref import ref
 
 import torch
 from jaxtyping import Float
@@ -18,7 +19,8 @@ from ...core.plugins.plugin import blaming
 from ...tasks.task import Task
 from ..editing import Hook, ModuleName, inputs_for, trial_examples
 from .layout import Layout, floats_in, replaced
-from .usual_sites import Call, usual_sites
+from .probabilities import Squashings
+from .usual_sites import Call, Input, usual_sites
 
 Forward = Callable[..., Any]
 """From the model, the inputs and any further ones by keyword, to the logits or an output that holds them."""
@@ -47,7 +49,7 @@ def _usual_forward(keyword: str | None, model: nn.Module, inputs: Tensor, /, **e
 
 
 class HookedModules:
-    """It adds hooks only while it runs. Make it under `untouched`, since it finds the layouts by two trial runs."""
+    """It adds hooks only while it runs. Make it under `untouched`, since it finds the layouts by trial runs."""
 
     def __init__(self, model: nn.Module, task: Task, name: str, forward: Forward | None = None) -> None:
         self._model, self._task, self._name = model, task, name
@@ -56,8 +58,14 @@ class HookedModules:
         self._modules = {
             name: each for each, name in first_names.items() if not isinstance(each, torch.jit.ScriptModule)
         }
-        roots, outputs = zip(*map(self._trial, TRIAL_SIZES), strict=True)
+        self._tapped: dict[nn.Module, Input] = {}
+        called = self._trial(TRIAL_SIZES[0])[0].walk()
+        for read_out in [call for call in called if isinstance(call.module, nn.Linear)][-1:]:
+            self._tapped[read_out.module] = self._modules[f"{read_out.name}.input"] = Input()
+        with Squashings() as squashings:
+            roots, outputs = zip(*map(self._trial, TRIAL_SIZES), strict=True)
         self._read_logits(outputs)
+        self._inverse = squashings.inverse_for(_candidates(outputs[-1])[self._logits_at])
         self._counts = Counter(call.name for call in roots[0].walk())
         convolves = any(isinstance(module, nn.Conv1d) for module in self._modules.values())
         shapes = [{call.name: call.shape for call in root.walk() if call.shape} for root in roots]
@@ -104,6 +112,7 @@ class HookedModules:
 
     def __call__(self, tokens: Tensor, **extras: Tensor) -> Float[Tensor, "example *pos cls"]:
         logits = self._logits.by_example(_candidates(self._run(tokens, extras))[self._logits_at])
+        logits = self._inverse(logits) if self._inverse else logits
         if logits.shape[-1] == 1 and self._task.n_classes == 2:  # as for BCEWithLogitsLoss
             return torch.cat([torch.zeros_like(logits), logits], -1)
         return logits
@@ -121,6 +130,9 @@ class HookedModules:
         new = function(layout.view(old), hook=module)
         return None if new is None else replaced(output, old, layout.restored(new, old, self._task))
 
+    def _tap(self, module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*map(self._tapped[module], inputs[:1]), *inputs[1:])
+
     def _run(self, tokens: Tensor, extras: dict[str, Tensor]) -> Any:
         dtype = next((each.dtype for each in self._model.parameters() if each.is_floating_point()), torch.float32)
         inputs = tokens.unflatten(1, self._task.input_shape).to(dtype) if tokens.is_floating_point() else tokens
@@ -129,14 +141,16 @@ class HookedModules:
         was_fast = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            with defaults_of_its_host(self._model):
+            with defaults_of_its_host(self._model), ExitStack() as added:
+                for module in self._tapped:
+                    added.enter_context(module.register_forward_pre_hook(self._tap, prepend=True))
                 return self._forward(self._model, inputs.clone(), **extras)  # a first layer may work in place
         finally:
             torch.backends.mha.set_fastpath_enabled(was_fast)
 
     @torch.no_grad()
     def _trial(self, n_examples: int) -> tuple[Call, Any]:
-        stack = [Call("", self._model)]
+        stack, given = [Call("", self._model)], dict[str, Callable[[Tensor], bool]]()
 
         def enter(name: str, module: nn.Module, inputs: Any) -> None:
             stack[-1].inner.append(call := Call(name, module))
@@ -146,6 +160,9 @@ class HookedModules:
             call = stack.pop()
             for first in floats_in(output)[:1]:
                 call.shape, call.varies = tuple(first.shape), bool((first != first[:1]).any())
+                if isinstance(module, Input):
+                    call.repeats = [name for name, is_given in given.items() if is_given(first)]
+                given[call.name] = _recogniser(first)
 
         tokens, extras = inputs_for(self._model, trial_examples(self._task, n_examples))
         shape = (n_examples, *self._task.input_shape) if self._task.n_features else tuple(tokens.shape)
@@ -172,6 +189,16 @@ class HookedModules:
                 f"{task.n_classes} classes in the last axis, or pass forward=lambda model, x: ... that does"
             )
         _, self._logits_at, self._logits = min(fits)
+
+
+def _recogniser(tensor: Tensor) -> Callable[[Tensor], bool]:
+    """Whether another is this one as it is now, in any shape. Not by value, or sites would change in training."""
+
+    def facts(x: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        return x if x._base is None else x._base, (x.numel(), 0 if x.is_inference() else x._version)
+
+    base, state = ref(facts(tensor)[0]), facts(tensor)[1]
+    return lambda other: facts(other)[0] is base() and facts(other)[1] == state
 
 
 def _candidates(output: Any) -> list[Tensor]:

@@ -4,9 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from torch import nn
+from torch import Tensor, nn
 
 CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+IDLE = (nn.modules.dropout._DropoutNd, nn.Identity)  # in evaluation mode
+
+
+class Input(nn.Module):
+    """A module's input is passed through it, so that what functions such as `F.relu` made of it can be read."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
 
 
 @dataclass
@@ -20,6 +28,8 @@ class Call:
     """Of its output, or of the first tensor of floats in that."""
     varies: bool = False
     """Whether that differs along its first axis."""
+    repeats: list[str] = field(default_factory=list)
+    """Of an `Input`: the modules that gave this very tensor."""
 
     def walk(self) -> Iterator["Call"]:
         """In the order in which they return."""
@@ -43,9 +53,19 @@ def usual_sites(root: Call, modules: Mapping[str, nn.Module], readable: Sequence
             groups[-1].append(call)
     if len(groups) > 1 and not last_is_block and (groups[-1][0].shape or (0,))[-1] == n_logits:
         groups.pop()
-    named = [names for group in groups if (names := [call.name for call in group if call.name in readable])]
+    read = [calls for group in groups if (calls := [call for call in group if call.name in readable])]
+    named = [_telling(calls) for calls in read]
     # One hidden layer is read before and after its activation, so that it has a first site and a last.
     return list(dict.fromkeys([named[0][0], named[0][-1]])) if len(named) == 1 else [names[-1] for names in named]
+
+
+def _telling(calls: Sequence[Call]) -> list[str]:
+    """Without those that only pass a tensor on. A dropout stays where nothing else of its layer can be read."""
+    names: list[str] = []
+    for call in calls:
+        if not isinstance(call.module, IDLE) and not (names and names[-1] in call.repeats):
+            names.append(call.name)
+    return names or [calls[0].name]
 
 
 def _is_norm(module: nn.Module) -> bool:

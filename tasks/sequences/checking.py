@@ -90,7 +90,8 @@ def _check_length(longest: int, most: int, mend: str) -> None:
 def as_tokens(rows: Rows) -> Rows:
     tokens = _whole("tokens", rows)
     if tokens.values.ndim != 2 or not tokens.values.size:
-        raise InputError(f"tokens have the shape {tokens.values.shape}; give a row of tokens for each example")
+        mend = "give a row of tokens for each example" + ", or images as floats" * (tokens.values.ndim > 2)
+        raise InputError(f"tokens have the shape {tokens.values.shape}; {mend}")
     if not (lengths := tokens.own_lengths()).all():
         raise InputError(f"row {lengths.argmin()} has no tokens; give each example at least one")
     _check_length(tokens.values.shape[1], MOST_POSITIONS, "shorten it")

@@ -65,6 +65,39 @@ def mlp(outputs=2):
     return nn.Sequential(nn.Linear(16, 8), nn.ReLU(True), nn.Linear(8, outputs))
 
 
+def ending(model, last):
+    return nn.Sequential(*model, last)
+
+
+class Squashed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = mlp(1)
+
+    def forward(self, x):
+        return self.body(x).sigmoid().squeeze(1)
+
+
+class Functional(nn.Module):
+    """No module gives its hidden layer, but for the dropout."""
+
+    def __init__(self, activation=torch.relu):
+        super().__init__()
+        self.first, self.dropout, self.head = nn.Linear(16, 8), nn.Dropout(), nn.Linear(8, 2)
+        self.activation = activation
+
+    def forward(self, x):
+        return self.head(self.dropout(self.activation(self.first(x))))
+
+
+def test_the_last_site_is_what_the_read_out_reads():
+    model = Functional()
+    seen = UserModel(model.eval(), NUMBERS).read(NUMBERS.heldout)[1]
+    torch.testing.assert_close(seen["head.input"][:, 0], model.first(NUMBERS.heldout.tokens).relu())
+    assert not model.head._forward_pre_hooks
+    assert UserModel(Functional(lambda x: x.view(-1, 8)), NUMBERS).sites == ("first",)
+
+
 def value(rows, metric):
     return rows[(rows.metric == metric) & (rows.control == "none")].value.item()
 
@@ -73,7 +106,7 @@ LAYERS = ["embed", "encoder.layers.0", "encoder.layers.1"]
 KINDS = {
     "encoder": (Encoder, TOKENS, LAYERS, lambda model, x: model(tokens=x)[2]),
     "masked encoder": (lambda: Encoder(True), TOKENS, LAYERS, lambda model, x: model(tokens=x)[2]),
-    "recurrent": (Recurrent, TOKENS, ["embed", "conv", "lstm"], lambda model, x: model(x)["logits"][:, -1]),
+    "recurrent": (Recurrent, TOKENS, ["embed", "conv", "head.input"], lambda model, x: model(x)["logits"][:, -1]),
     "causal": (
         lambda: hf.GPTNeoXForCausalLM(hf.GPTNeoXConfig(**SIZES)),
         TOKENS,
@@ -83,13 +116,24 @@ KINDS = {
     "bert": (
         lambda: hf.BertForSequenceClassification(hf.BertConfig(num_labels=5, **SIZES)),
         TOKENS,
-        ["bert.embeddings.word_embeddings", "bert.encoder.layer.0", "bert.encoder.layer.1", "dropout"],
+        ["bert.embeddings.word_embeddings", "bert.encoder.layer.0", "bert.encoder.layer.1", "bert.pooler.activation"],
         lambda model, x: model(x).logits,
     ),
-    "cnn": (cnn, NUMBERS, ["4", "6"], lambda model, x: model(x)),
+    "cnn": (cnn, NUMBERS, ["4", "5"], lambda model, x: model(x)),
     "one hidden layer": (mlp, NUMBERS, ["0", "1"], lambda model, x: model(x)),
+    "functional": (Functional, NUMBERS, ["first", "head.input"], lambda model, x: model(x)),
+    "in place": (lambda: Functional(torch.relu_), NUMBERS, ["first", "head.input"], lambda model, x: model(x)),
     "float64": (lambda: mlp().double(), NUMBERS, ["0", "1"], lambda model, x: model(x.double())),
     "one logit": (lambda: mlp(1), NUMBERS, ["0", "1"], lambda model, x: nn.functional.pad(model(x), (1, 0))),
+    "one probability": (Squashed, NUMBERS, ["body.0", "body.1"], lambda m, x: nn.functional.pad(m.body(x), (1, 0))),
+    "softmax": (lambda: ending(mlp(), nn.Softmax(1)), NUMBERS, ["0", "1"], lambda model, x: model[:3](x)),
+    "sigmoids": (lambda: ending(mlp(), nn.Sigmoid()), NUMBERS, ["0", "1"], lambda model, x: model[:3](x)),
+    "a softmax inside": (
+        lambda: nn.Sequential(nn.Linear(16, 2), nn.Softmax(1), nn.Linear(2, 2)),
+        NUMBERS,
+        ["0", "1"],
+        lambda model, x: model(x),
+    ),
 }
 
 
@@ -156,11 +200,11 @@ def test_wrappers_are_seen_through_and_nothing_is_compiled():
 
     model = cnn()
     expected, partly = probes.measure("targets", model, NUMBERS), deepcopy(model)
-    partly[6] = torch.compile(partly[6], backend=refuse)
+    partly[5] = torch.compile(partly[5], backend=refuse)
     partly.compile(backend=refuse)
     for wrapped in (nn.DataParallel(model), torch.compile(nn.DataParallel(model), backend=refuse), partly):
         assert probes.measure("targets", wrapped, NUMBERS).equals(expected)
-    assert probes.measure("targets", nn.DataParallel(model), NUMBERS, sites=["module.6", "module.4"]).equals(expected)
+    assert probes.measure("targets", nn.DataParallel(model), NUMBERS, sites=["module.5", "module.4"]).equals(expected)
 
 
 def test_forward_says_how_to_call_it():

@@ -162,8 +162,8 @@ def test_step_returns_the_numbers_that_are_logged_and_stored(images, cnn, out):
     assert [step for step, _ in logged] == [0, 2, 3]
     assert logged[1][1] == returned[2]
     assert returned[2]["train_loss"] == pytest.approx(loss)
-    stored = studies.load(out).measurements.query("step == 2 and metric == 'target_accuracy' and site == '5'")
-    assert returned[2]["target_margin@last"] == returned[2]["target_accuracy/5"] == pytest.approx(stored.value.item())
+    stored = studies.load(out).measurements.query("step == 2 and metric == 'target_accuracy' and site == '4'")
+    assert returned[2]["target_margin@last"] == returned[2]["target_accuracy/4"] == pytest.approx(stored.value.item())
 
 
 @pytest.mark.parametrize(
