@@ -1,19 +1,30 @@
 """The report: its topics in order, analysed, and then written out as findings, estimates and a page."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from .analysis import Evidence
+from .analysis import Evidence, Finding
 from .analysis.words.numbers import Cell, TableRow
 from .contents import CLOSING, FOR_EACH_PART, OPENING, PROBES
 from .page.behaviour import unfinished
 from .page.behaviour.parts import within_part
 from .page.behaviour.soundness import with_warnings
+from .page.blocks import Section
 from .page.races.answer import with_first_screen
 
 
 def _as_json(row: TableRow) -> dict[str, Any]:
     return {column: cell.as_json() if isinstance(cell, Cell) else cell for column, cell in row.items()}
+
+
+def _with_remedies(evidence: Evidence, section: Section) -> Section:
+    def fitted(block: Any) -> Any:
+        return replace(block, remedies=evidence.remedies) if isinstance(block, Finding) else block
+
+    blocks, findings = [*map(fitted, section.blocks)], [*map(fitted, section.findings)]
+    appendix = [_with_remedies(evidence, each) for each in section.appendix]
+    return replace(section, blocks=blocks, findings=findings, appendix=appendix)
 
 
 class Report:
@@ -24,6 +35,8 @@ class Report:
             sections += [within_part(name, section) for section in found if section]
         sections += [section for topic in CLOSING if (section := topic.section(evidence))]
         self._name, self.sections = evidence.name, with_warnings(evidence, with_first_screen(evidence, sections))
+        if evidence.remedies:
+            self.sections = [_with_remedies(evidence, section) for section in self.sections]
         if so_far := unfinished.section(evidence):
             self.sections.insert(1, so_far)
 

@@ -15,7 +15,7 @@ from ...core.records.measures import Metric, Signal
 from ...core.records.runs import MAIN, Look, StartFacts
 from ...core.records.words import Words
 from .estimates import Curve
-from .findings import Finding
+from .findings import Finding, Reason
 from .statistics import LEVEL, bonferroni
 
 
@@ -166,6 +166,8 @@ class Evidence:
     notes: Sequence[str] = ()
     warnings: Sequence[Finding] = ()
     """Faults of the runs themselves, which put every other finding in doubt."""
+    remedies: Mapping[Reason, str] | None = None
+    """For undecided findings, where those that name a study's settings would not help."""
     scorecard: bool = False
     looks: Sequence[Look] = ()
     """Each time that the study has been judged, the present one last."""

@@ -1,6 +1,6 @@
 """A claim with its verdict, as findings.json stores it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -63,6 +63,25 @@ REMEDIES = {
     Reason.NO_UNTRAINED: "Save or measure each model before its first update, as step 0.",
     Reason.OLD_FOLDER: "Run its study.toml into a new folder.",
 }
+# Runs that were trained elsewhere have none of a study's settings for training.
+ELSEWHERE_REMEDIES = REMEDIES | {
+    Reason.COARSE_CHECKPOINTS: "Save ten or more checkpoints before the flip, and measure the probe at each.",
+    Reason.SHORT_TRAINING: "Train for longer.",
+    Reason.FEW_EXAMPLES: "Hold out more examples, train for longer, or save more checkpoints before the flip.",
+    Reason.EARLY_FLIPS: "Leave out the last checkpoints, since the landmarks are shares of the last step.",
+    Reason.NO_CONTROL: "Train each seed on tasks.random_labels(task) too, and give those as the control random-labels.",
+    Reason.OLD_FOLDER: "Analyse the checkpoints again.",
+}
+WATCHED_REMEDIES = ELSEWHERE_REMEDIES | {
+    Reason.COARSE_CHECKPOINTS: "Watch again with a lower `every`, for ten or more measurements before the flip.",
+    Reason.SITES_LEFT_OUT: "Measure every layer: leave `sites` at their default, the watcher's and the probe's.",
+    Reason.NO_RANK_ONE: 'Watch again with 1 among the ranks, as in probe={"steering": {"ranks": [1, 2]}}.',
+    Reason.OUT_OF_RANGE: "Watch runs over a wider range of their `condition`.",
+    Reason.FEW_EXAMPLES: "Hold out more examples, train for longer, or lower `every`.",
+    Reason.EARLY_FLIPS: "End the loop sooner, since the landmarks are shares of its length.",
+    Reason.NO_CONTROL: "For each seed, also train and watch a model on tasks.random_labels(task).",
+    Reason.NO_UNTRAINED: "Count steps from 0, and call watcher.step(0) before the first update.",
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +103,8 @@ class Finding:
     """The values that its interval must clear."""
     seeds_needed: int | None = None
     """Where that does not follow from its estimate and its bounds."""
+    remedies: Mapping[Reason, str] | None = field(default=None, repr=False)
+    """In place of those for a study."""
 
     @property
     def reason(self) -> Reason | None:
@@ -100,7 +121,7 @@ class Finding:
     @property
     def remedy(self) -> str | None:
         if self.reason is None or not self.wants_seeds:
-            return self.reason and REMEDIES[self.reason]
+            return self.reason and (self.remedies or REMEDIES)[self.reason]
         needed = self.seeds_needed or seeds_to_clear(self.estimate, self.bounds)
         if needed > MOST_SEEDS:
             return f"It would take over {MOST_SEEDS:,} seeds, since the estimate lies almost on the claim's threshold."

@@ -16,6 +16,7 @@ from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED
 from ...reports.analysis.behaviour.soundness import checked
 from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
+from ...reports.analysis.findings import ELSEWHERE_REMEDIES, WATCHED_REMEDIES, Reason
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
 from ..store.manifest import is_watched
@@ -114,6 +115,12 @@ def _commands(stored: StoredStudy) -> list[str]:
     return ["reachlens run study.toml --out again", *probing]
 
 
+def _remedies(stored: StoredStudy) -> Mapping[Reason, str] | None:
+    if is_watched(stored.manifest):
+        return WATCHED_REMEDIES
+    return ELSEWHERE_REMEDIES if any(is_external(run.spec.model) for run in stored.runs) else None
+
+
 def _plugin_notes(stored: StoredStudy) -> list[str]:
     named = [f"the {held['role']} {name} (hash {held['digest']})" for name, held in stored.plugins.items()]
     mend = "Put each module beside study.toml; a name without a module comes from a script or a notebook."
@@ -140,6 +147,7 @@ def evidence(stored: StoredStudy) -> Evidence:
         study=study_toml(stored.study),
         commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
+        remedies=_remedies(stored),
         notes=_training_notes(stored) + manifest["notes"] + notes,
         parts={part: _experiment(stored, part, amount=amount) for part, amount in amounts.items()},
     )

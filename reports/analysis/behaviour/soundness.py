@@ -16,8 +16,10 @@ from ....core.records.runs import MAIN
 from .. import Evidence, Finding, Reason, RunEvidence, Verdict
 from ..evidence import TRAIN_ACCURACY, describe
 from ..statistics import over_seeds
+from .losses import TRAIN_LOSS
 
 CLEAR_OF_FLOOR = 0.1  # in training accuracy; a trained model that scores less has not seen these examples
+SURE_AND_WRONG = 1.1  # times the training loss of a blind guess, or of the untrained model
 RELABELLED_GAIN = 0.3  # in accuracy, on the classes that the model gives another's logit
 FEWEST_RELABELLED = 20  # examples
 SHOWN = 3
@@ -184,13 +186,22 @@ def _classes(evidence: Evidence) -> Iterator[Finding]:
 
     fits = {run: curve.values.max() for run in outside if (curve := evidence.curve(run, TRAIN_ACCURACY))}
     misfits = [run for run in fits if run not in relabelled and fits[run] < min(run.audit["floor"] + CLEAR_OF_FLOOR, 1)]
+    misfits = [run for run in misfits if evidence.final(run, TRAIN_LOSS) > SURE_AND_WRONG * _idle_loss(evidence, run)]
     for run in misfits[:1]:
         summary = (
             f"The training accuracy of {_name(run)} never passes {fits[run]:.2f}, where a shortcut scores "
-            f"{run.audit['floor']:.2f}, and it ends at {evidence.final(run, TRAIN_ACCURACY):.2f}.{_likewise(misfits)} "
-            "Was it trained on other tokens, labels or another seed than the task's? If so, every score here is wrong."
+            f"{run.audit['floor']:.2f}, and its training loss ends at {evidence.final(run, TRAIN_LOSS):.2f}, where a "
+            f"model that has learnt nothing has {_idle_loss(evidence, run):.2f}.{_likewise(misfits)} "
+            "Was it trained on other tokens, labels or another seed than the task's? If so, every score here is wrong. "
+            "A learning rate that is too high can do the same."
         )
         yield _warning("fit", "The model has learnt the task's training examples.", summary, misfits)
+
+
+def _idle_loss(evidence: Evidence, run: RunEvidence) -> float:
+    """A model that has only not learnt stays below it. One that learnt something else is sure of wrong answers."""
+    n_classes = run.arrays[USUAL_ANSWERS].shape[1] if USUAL_ANSWERS in set(run.arrays) else 2
+    return float(np.fmax(np.log(n_classes), evidence.final(run, TRAIN_LOSS, checkpoint=0)))
 
 
 def _untrained(evidence: Evidence) -> Iterator[Finding]:

@@ -18,8 +18,10 @@ def section(found: Exploratory) -> Section:
     exploratory, drawn = found.leads, showcase(found.evidence)
     text = (
         f"These {len(exploratory)} signals were not named before training, and their intervals are not corrected "
-        "for their number: treat a verdict here as a hypothesis for another study."
-    )
+        "for their number"
+        if exploratory[1:]
+        else "This signal was not named before training"
+    ) + ": treat a verdict here as a hypothesis for another study."
     if any(lead.signal.kind != "margin" for lead in exploratory):
         text += (
             " A signal that is no margin flips halfway from its untrained value to its ideal, a convention that its "

@@ -96,8 +96,15 @@ def test_one_model_at_many_steps_is_pointed_out(analyse, taken, words):
     assert checked_without_hashes(results._evidence()).warnings[0].summary == results.findings[-1]["summary"]
 
 
-def test_models_of_another_seed_s_task_are_pointed_out(analyse):
-    results = analyse({0: planted(1)})
+def test_a_model_of_other_labels_is_pointed_out_and_one_that_has_not_learnt_is_not(analyse):
+    def guessing(step, scale):
+        model = Planted(task_of(7), False, False, step)
+        model.logits = scale * torch.randn(model.logits.shape, generator=torch.Generator().manual_seed(0))
+        return model
+
+    for scale in (0.1, 5):  # the second starts out sure of itself
+        assert warned(analyse({0: {step: partial(guessing, step, scale) for step in (0, 10)}})) == []
+    results = analyse({0: planted(1, task=tasks.random_labels(task_of(7))) | {0: partial(guessing, 0, 0.1)}})
     assert warned(results) == ["check/fit"]
     assert "other tokens, labels or another seed" in results.report_path.read_text()
 

@@ -1,6 +1,7 @@
 """Several watched runs in one results folder: seeds, processes, conditions, stored weights and crashes."""
 
 import os
+import re
 import shutil
 import signal
 from multiprocessing import get_context
@@ -11,6 +12,7 @@ import torch
 from torch import distributed, nn
 
 from reachlens import studies, tasks
+from reachlens.reports.analysis.findings import WATCHED_REMEDIES
 from reachlens.studies import InputError
 
 
@@ -207,3 +209,22 @@ def test_no_other_command_takes_the_folder_and_it_takes_no_others(train, cnn, im
     assert snapshot(out) == held
     with pytest.raises(InputError, match="something other than watched runs"):
         train(out=tmp_path)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_remedies_name_what_a_watched_loop_can_change(out):
+    task = tasks.from_tensors(*((x, (x.sum((1, 2, 3)) > 0).long()) for x in torch.randn(160, 1, 4, 4).chunk(2)))
+    model = nn.Sequential(nn.Flatten(), nn.Linear(16, 4), nn.Linear(4, 2))
+    with studies.watch(model, task, out) as watcher:
+        model[1].weight.data *= 0
+        watcher.step(0)
+        model[1].weight.data += 1
+        model[2].weight.data = torch.tensor([[-1.0], [1.0]]).repeat(1, 4)
+        for step in (100, 200, 300):
+            model[2].weight.data *= 2
+            watcher.step(step)
+    results = studies.report(out)
+    assert "a lower `every`" in results.findings[0]["remedy"]
+    assert "a lower `every`" in (page := results.report_path.read_text())
+    assert "train.checkpoints" not in page
+    assert not [each for each in WATCHED_REMEDIES.values() if re.search(r"\btrain\.\w|study|controls =", each)]
