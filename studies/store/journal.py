@@ -20,7 +20,7 @@ from ...core.records.rows import Row
 from ..planning.spec import RunSpec
 from .files import reading
 from .folder import RunFolder
-from .records import ProbeEntry
+from .records import ExamplesEntry, ProbeEntry
 
 if sys.platform != "win32":
     import fcntl
@@ -37,6 +37,7 @@ class Heading(TypedDict):
     probes: dict[str, ProbeEntry]  # with only `signals` and `digest`
     bar: float  # the held-out accuracy at which it flips
     sites: NotRequired[list[str]]  # of a watched run
+    examples: NotRequired[ExamplesEntry]  # likewise
 
 
 class Mark(NamedTuple):

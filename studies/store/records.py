@@ -37,6 +37,13 @@ class ProbeError(TypedDict):
     first: str  # what it raised first
 
 
+class ExamplesEntry(TypedDict):
+    """What tells a watched run's tensors from another task's."""
+
+    form: str  # in words
+    digest: int  # of all its examples, however they are ordered and split
+
+
 class StageEntry(TypedDict, total=False):
     """A stage of training, resolved for the report. Its other options are stored beside these."""
 
@@ -60,6 +67,7 @@ class RunRecord(Header, total=False):
     stages: list[StageEntry]
     weights: dict[str, str]  # of one that was trained elsewhere: a hash of each checkpoint, by step
     errors: dict[str, ProbeError]  # of one that was watched, by probe
+    examples: ExamplesEntry  # of one that was watched
     leaves_out_layers: bool  # only if its user named fewer sites than it has by default
     # Of one that failed:
     error: str

@@ -67,6 +67,12 @@ class Roster:
                 return manifest
         raise InputError(f"out: {self._folder.path} holds something other than watched runs; name another folder")
 
+    def peers(self) -> list[str]:
+        """The ids of the other main runs of its condition. A control may differ from those in any way."""
+        runs = (self._manifest() or Manifest(runs=[]))["runs"] if self.spec.regime == MAIN else []
+        alike = (run["id"] for run in runs if (run["regime"], run["point"]) == (MAIN, self._point))
+        return [each for each in alike if each != self.spec.id]
+
     @contextmanager
     def changing(self) -> Iterator[None]:
         """List the run, and keep reports out until the block ends. Findings of the runs as they were are removed."""

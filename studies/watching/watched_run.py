@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
+from zlib import crc32
 
 import torch
 from filelock import Timeout
@@ -18,12 +19,14 @@ from ...models.own.user_model import UserModel
 from ...probes import ALWAYS_MEASURED
 from ...probes.probe import Measurement
 from ...probes.recorder import Recorder
+from ...tasks.sequences.tensors import Tensors
+from ...tasks.task import Task
 from ..loading.stored import StoredRun
 from ..planning.probe_requests import ProbeRequest
 from ..running.jobs import write_probes
 from ..store.folder import Folder
 from ..store.journal import Entry, Heading, Journal, heading_of, read_rows, read_whole
-from ..store.records import ProbeError, RunRecord
+from ..store.records import ExamplesEntry, ProbeError, RunRecord
 from ..store.run_files import RunFiles
 from .roster import Roster
 
@@ -49,6 +52,8 @@ class WatchedRun:
         task = self._spec.true_task()
         self._audit, self._words = task.audit(), task.words()
         self._journal: Journal | None = None
+        self._examples = _examples_of(task)
+        self._check_alike()
         with roster.changing():
             try:
                 self._lock = self._folder.lock().acquire(blocking=False).lock
@@ -59,19 +64,42 @@ class WatchedRun:
         """Of the finished run in its place, if there is one: a hash by step."""
         self._began = perf_counter()
 
+    def _check_alike(self) -> None:
+        """Against one other run of its condition, since each was checked in turn. A report pools them as seeds."""
+        for folder in map(self._results.run, self._roster.peers()):
+            so_far = None if "examples" in (record := folder.record()) else read_rows(folder)
+            held = so_far.heading if so_far else record
+            if "examples" not in held:
+                continue
+            where, mend = f"the runs in {self._results.path}", "name another folder, or give each a condition="
+            if (form := held["examples"]["form"]) != self._examples["form"]:
+                raise InputError(f"task: {where} have {form}, and this one has {self._examples['form']}; {mend}")
+            if (sites := held["sites"]) != list(self._model.sites):
+                raise InputError(f"sites: {where} are read at {sites}, and this one at {[*self._model.sites]}; {mend}")
+            if held["examples"]["digest"] != self._examples["digest"]:
+                self.say(
+                    f"Its examples are not those of seed {held['spec']['seed']}, even in another split, and the report "
+                    f"will pool the two. Unless each seed draws its own, {mend}."
+                )
+            return
+
     def begin(self, step: int) -> int | None:
         """Take up what was measured before this step. It returns the last such step, or None for a fresh start."""
         heading, record = heading_of(self._spec, self._recorder, self._audit), self._folder.record()
-        heading["sites"] = list(self._model.sites)
+        heading["sites"], heading["examples"] = list(self._model.sites), self._examples
         for request in self._requests:
             heading["probes"][request.name]["options"] = request.method
         so_far = read_rows(self._folder)
         entries = so_far.entries if so_far else []
-        if step and not so_far and record["state"] == "done":
-            entries = _entries_of(StoredRun(self._folder, record, {}))
+        # A repeat that was stopped early has less than the finished run, which it agrees with.
+        if step and self._earlier and max((each.step for each in entries), default=0) < max(map(int, self._earlier)):
+            so_far, entries = None, _entries_of(StoredRun(self._folder, record, {}))
         before = [entry for entry in entries if entry.step < step]
+        weights = {entry.step: entry.notes["weights"] for entry in entries if entry.rows}
         if not any(entry.rows for entry in before):
             self._check_repeats()
+            if len(weights) > 1 and weights[min(weights)] != self._model.digest():
+                self._keep_stopped(weights[max(weights)])
             self._journal = Journal(self._folder, heading)
             return None
         held = so_far.heading if so_far else record
@@ -80,7 +108,8 @@ class WatchedRun:
                 f"step: {self._name} in {self._results.path} was measured with other examples, sites or probes; "
                 f"use those to go on from step {step:,}, or name another folder"
             )
-        if whole := read_whole(self._folder):
+        self._check_restored(step, weights)
+        if so_far and (whole := read_whole(self._folder)):
             self._journal = Journal(self._folder, heading, whole.mark)
             self._journal.forget_from(step)
         else:
@@ -95,6 +124,23 @@ class WatchedRun:
                 f"seed: {self._results.path} holds a finished {self._name} that began with other weights; "
                 f"give each run its own seed=, or delete {self._folder.path} to replace that one"
             )
+
+    def _check_restored(self, step: int, weights: Mapping[int, str]) -> None:
+        """The curves of two models must not be joined into one unnoticed."""
+        digest, first = self._model.digest(), min(weights)
+        if digest == weights[first] != weights[max(each for each in weights if each <= step)]:
+            raise InputError(
+                f"step: {self._name} goes on at step {step:,} with the weights of its step {first:,}; "
+                f"load your checkpoint before the first watcher.step, or start from step {first:,}"
+            )
+        if weights.get(step, digest) != digest:
+            self.say(f"It goes on at step {step:,} with other weights than it had there. Is this the right checkpoint?")
+
+    def _keep_stopped(self, last: str) -> None:
+        """It began with other weights, so it may have been meant as another seed."""
+        place = self._results.path / "replaced" / f"{self._spec.id}-{last[:12]}"
+        shutil.copytree(self._folder.path, place, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+        self.say(f"It replaces an unfinished run, now in {place}. To keep both, give each its own seed=.")
 
     def append(self, step: int, measured: Mapping[str, Measurement], *, with_weights: bool, **notes: Any) -> None:
         assert self._journal
@@ -133,6 +179,7 @@ class WatchedRun:
         self._recorder.clear()
         done |= {"stored_steps": [step for step in measured if measured[step]["stored"]]}
         done |= {"sites": list(self._model.sites), "should_fail": spec.regime != MAIN, "errors": _errors(entries)}
+        done["examples"] = self._examples
         if self._model.leaves_out_layers:
             done["leaves_out_layers"] = True
         with self._roster.changing():
@@ -161,6 +208,16 @@ class WatchedRun:
         if self._journal:
             self._journal.close()
         self._lock.release()
+
+
+def _examples_of(task: Task) -> ExamplesEntry:
+    """Only given tensors can differ unseen. Any other task has a name and options, and draws its own for each seed."""
+    if not isinstance(task, Tensors):
+        return ExamplesEntry(form="", digest=0)
+    inputs = f"inputs of the shape {task.input_shape}" if task.n_features else "tokens"
+    rows = (zip(split.tokens.numpy(), split.labels.tolist(), strict=True) for split in (task.train, task.heldout))
+    digest = sum(crc32(b"%d %b" % (label, row.tobytes())) for each in rows for row, label in each)
+    return ExamplesEntry(form=f"{inputs} and {task.n_classes:,} classes", digest=digest)
 
 
 def _method(held: Heading | RunRecord) -> list[object]:

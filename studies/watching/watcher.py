@@ -227,11 +227,13 @@ class _Measuring(Watcher):
         self._run = WatchedRun(folder, roster, self._name, self._recorder, model, self._requests)
         self._reported: set[str] = set()
         self._step: int | None = None
-        """The last that the loop gave, `_stride` after the one before."""
+        """The last that the loop gave."""
         self._measured_at: int | None = None
         self._digest = ""
         """Of the weights there."""
-        self._stride, self._is_open = 1, True
+        self._stride = 0
+        """The least by which it has grown."""
+        self._is_open = True
         trained = [each for each in model.parameters() if each.requires_grad]
         self._glimpsed = trained[:1] + trained[1:][-2:]
 
@@ -249,7 +251,7 @@ class _Measuring(Watcher):
         elif step == before:
             return None
         else:
-            self._stride = step - before
+            self._stride = min(step - before, self._stride or step)
         self._step, self._glimpse = step, self._some_weights()
         if before is not None and not any(each.is_due(before, step) for each in self._schedules):
             return None
@@ -305,7 +307,12 @@ class _Measuring(Watcher):
         try:
             if self._step is None:
                 return self._run.say("Nothing was measured. Call watcher.step(step) in the loop.")
-            last = self._step + self._stride * self._is_updated() if step is None else whole("step", step, self._step)
+            ahead = max(self._stride, 1) * self._is_updated() if step is None else 0
+            last = self._step + ahead if step is None else whole("step", step, self._step)
+            if ahead > 1:
+                self._run.say(
+                    f"Its final model is taken for step {last:,}. To give the step, call watcher.close(step)."
+                )
             self._measure(last, None, logs=last != self._measured_at)
             with generators_kept(), self._tolerating("Finishing the run", last):
                 self._run.finish()

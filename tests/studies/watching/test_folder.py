@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+from contextlib import suppress
 from multiprocessing import get_context
 
 import pandas as pd
@@ -99,6 +100,63 @@ def test_a_run_that_goes_on_equals_an_unbroken_one(before, train, out, tmp_path,
     for step in ours.steps:
         torch.testing.assert_close(ours.weights(step), theirs.weights(step), rtol=0, atol=0)
     assert capsys.readouterr().err == ""
+
+
+def test_a_repeat_that_was_stopped_costs_the_finished_run_nothing(train, measured_steps):
+    saved = train()
+    with pytest.raises(KeyboardInterrupt):
+        train(crash_at=1)
+    train(range(12, 16), saved)
+    assert measured_steps() == [0, 4, 8, 12, 16]
+
+
+def test_going_on_with_the_wrong_weights_is_noticed(train, cnn, capsys):
+    with pytest.raises(KeyboardInterrupt):
+        train(crash_at=9)
+    with pytest.raises(InputError, match="goes on at step 6 with the weights of its step 0; load your checkpoint"):
+        train(range(6, 12))
+    train(range(8, 12), cnn(1))
+    assert "at step 8 with other weights than it had there" in capsys.readouterr().err
+
+
+def test_an_unfinished_run_is_not_lost_to_another_model(train, cnn, out, measured_steps, capsys):
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(crash_at=9)
+    assert not (out / "replaced").exists()
+    train(range(2), cnn(1))
+    assert "It replaces an unfinished run" in capsys.readouterr().err
+    shutil.rmtree(place := next((out / "runs").iterdir()))
+    next((out / "replaced").iterdir()).rename(place)
+    assert measured_steps() == [0, 4, 8]
+
+
+@pytest.mark.parametrize(("steps", "last", "says"), [([0, 1, 2, 30], 31, False), ([0, 10, 20], 30, True)])
+def test_the_final_step_follows_the_loop_s_least_stride(steps, last, says, train, measured_steps, capsys):
+    train(steps)
+    assert (measured_steps()[-1], f"taken for step {last}" in capsys.readouterr().err) == (last, says)
+
+
+@pytest.mark.parametrize("crash_at", [None, 1])
+def test_another_task_is_not_pooled_with_the_first_unnoticed(crash_at, train, images, cnn, out, capsys):
+    with suppress(KeyboardInterrupt):
+        train(range(2), crash_at=crash_at)
+    x, y = torch.cat([images.x, images.task.heldout.tokens.view(-1, 1, 4, 4)]), images.task.heldout.labels
+    y = torch.cat([images.y, y])
+
+    def watched(x, y, model, **options):
+        task = tasks.from_tensors((x[40:], y[40:]), (x[:40], y[:40]))
+        studies.watch(model, task, out, seed=1, **options).abandon()
+        return capsys.readouterr().err
+
+    assert watched(x, y, cnn()) == ""
+    assert "Its examples are not those of seed 0" in watched(x, 1 - y, cnn())
+    with pytest.raises(
+        InputError, match=r"shape \(1, 4, 4\) and 2 classes, and this one has inputs of the shape \(16,"
+    ):
+        watched(x.flatten(1), y, nn.Sequential(nn.Linear(16, 2)))
+    with pytest.raises(InputError, match=r"are read at \['3', '4'\], and this one at \['0'\]"):
+        watched(x, y, cnn(), sites=["0"])
 
 
 def test_a_stopped_run_can_be_ended_where_it_is(train, images, cnn, out, measured_steps):
