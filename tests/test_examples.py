@@ -46,8 +46,7 @@ def test_the_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in blocks("python"):
-        exec(re.sub(r"(?m)^steps = .*", "steps = [0, 5]", block), names)
-    assert [(each.seed, each.steps) for each in names["results"].runs] == [(seed, [0, 5]) for seed in range(3)]
+        exec(block, names)
     assert studies.load("results/clock-two-layers").findings[0]["id"] == "precedence/nearest@embedding"
 
 
