@@ -59,13 +59,17 @@ class Lead:
         return [each for each in placed if describe(each.run.point) not in self.coarse] or placed
 
     @cached_property
+    def _stop_early(self) -> bool:
+        return any(each.run.planned_steps for each in self.races)
+
+    @cached_property
     def _log_ratios(self) -> Estimate:
         """Of the signal's flip over the model's. A plain ratio is skewed, and its t-interval errs too often.
 
-        Where the signal often fails to flip, it takes the last step there, which gives only a bound. So it does in a
-        run that stopped after its flip, since leaving those out would drop just the late crossings.
+        Where the signal often fails to flip, it takes the last step there, which gives only a bound. So it does if
+        runs stop after their flips, since leaving those out would drop just the late crossings.
         """
-        shares = ((e.run.seed, e.lead_at_most if self.misses or e.run.planned_steps else e.lead) for e in self.timed)
+        shares = ((e.run.seed, e.lead_at_most if self.misses or self._stop_early else e.lead) for e in self.timed)
         return over_seeds(((seed, log1p(-lead)) for seed, lead in shares if lead is not None), self.level)
 
     @cached_property
@@ -254,8 +258,7 @@ class Lead:
             f"The signal alone flipped in {self.alarms(improving, 'flip')}"
         )
         if self.never_flipped and not self.misses:
-            stopped = any(each.run.planned_steps for each in self.timed if each.signal_flip is None)
-            text += f" The lead {'takes the last step of' if stopped else 'leaves out'} "
+            text += f" The lead {'takes the last step of' if self._stop_early else 'leaves out'} "
             text += f"{count(self.never_flipped, 'run')} in which the signal never flipped."
         if self.coarse and not self.undecidable[0]:
             text += f" It leaves out {listed(self.coarse)}, where the checkpoints around the flip are too far apart."

@@ -124,7 +124,7 @@ def _intervals(panel: IntervalPanel) -> Figure:
     axes.set_xscale("log" if panel.log_x else "linear")
     for place, (label, estimate, colour) in enumerate(panel.rows):
         backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-        text = label if estimate.mean is not None or estimate.seeds else f"{label}: not measured"
+        text = label if estimate.mean is not None or estimate.seeds else f"{label} (no estimate)"
         size = 8.5 * min(1, ROW_LETTERS / len(text or " "))
         axes.text(0, place - 0.25, text, transform=axes.get_yaxis_transform(), fontsize=size, bbox=backing)
         if estimate.mean is None:

@@ -173,6 +173,15 @@ def test_flips_that_are_far_apart_are_also_drawn_aligned(flips, aligned):
         assert np.interp(50, signal.steps, signal.mean) == pytest.approx(BAR, abs=0.01)
 
 
+def test_where_runs_stop_a_missing_flip_counts_also_in_a_run_too_slow_to_stop():
+    runs = [curves(rising(500), rising(250), seed) for seed in range(9)] + [curves(rising(1500), FLAT, 9)]
+    evidence = evidence_of(runs, primary=["s"])
+    stopped = [replace(run, planned_steps=None if run.seed == 9 else 3000) for run in evidence.runs]
+    found = [leads(each)[0].finding() for each in (evidence, replace(evidence, runs=stopped))]
+    assert [each.estimate.seeds for each in found] == [9, 10]
+    assert "leaves out 1 run" in found[0].summary and "takes the last step of 1 run" in found[1].summary
+
+
 def test_the_mean_does_not_fall_when_a_run_stops_after_its_flip():
     runs = []
     for seed, flip in enumerate((300, 600, 1200)):
