@@ -54,7 +54,7 @@ REMEDIES = {
     Reason.SITES_LEFT_OUT: "Measure every layer: leave the probe's `sites` at their default.",
     Reason.NO_RANK_ONE: "Add 1 to probe.steering.ranks.",
     Reason.OUT_OF_RANGE: "Widen the sweep.",
-    Reason.SHORT_TRAINING: "Raise train.steps.",
+    Reason.SHORT_TRAINING: 'Raise train.steps, and leave train.stop at "end".',
     Reason.UNSPECIFIC: "Use a wider model, in which the variable fills less of the stream.",
     Reason.NOISE_FLOOR: "Use a longer text, or a window of shorter lags.",
     Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",

@@ -128,7 +128,10 @@ class Journal:
 
     def sync(self) -> Mark:
         """Make all so far outlast a power cut. Without this, it outlasts only a kill."""
-        os.fsync(self._file.fileno())
+        try:
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from None
         return self._mark
 
     def close(self) -> None:

@@ -192,8 +192,9 @@ class Lead:
         return ceil(needed * len({each.run.seed for each in self.races}) / max(ratios.seeds, 1))
 
     def steps(self) -> tuple[float, float]:
-        """The signal's typical flip and the model's: geometric means, over seeds, of the runs in which both flip."""
-        both = [(each.run.seed, each.signal_flip, each.model_flip) for each in self.timed if each.lead is not None]
+        """The signal's typical flip and the model's: geometric means, over seeds, of the runs that give the lead."""
+        counted = (each for each in self.timed if each.lead is not None or self._stop_early)
+        both = [(each.run.seed, each.signal_flip or each.horizon, each.model_flip) for each in counted]
         signal, model = (over_seeds((row[0], log(row[place] or 1)) for row in both).mean or 0 for place in (1, 2))
         return exp(signal), exp(model)
 

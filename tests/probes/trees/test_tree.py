@@ -164,5 +164,5 @@ def test_mismatches_are_refused():
         probes.measure("invariance", models.create("transformer", alien), alien)
     with pytest.raises(InputError, match="cnn needs"):
         models.create("cnn", alien)
-    with pytest.raises(InputError, match="two constituents"):
+    with pytest.raises(InputError, match=r"needs pairs.*use the probe `ancestors`"):
         probes.measure("patching", models.create("cnn", TASK), TASK)

@@ -179,6 +179,8 @@ def test_where_runs_stop_a_missing_flip_counts_also_in_a_run_too_slow_to_stop():
     stopped = [replace(run, planned_steps=None if run.seed == 9 else 3000) for run in evidence.runs]
     found = [leads(each)[0].finding() for each in (evidence, replace(evidence, runs=stopped))]
     assert [each.estimate.seeds for each in found] == [9, 10]
+    signal, model = leads(replace(evidence, runs=stopped))[0].steps()
+    assert 1 - signal / model == pytest.approx(found[1].estimate.mean)
     assert "leaves out 1 run" in found[0].summary and "takes the last step of 1 run" in found[1].summary
 
 

@@ -44,7 +44,7 @@ def test_the_page_stands_alone_and_is_readable(width, height, browser, tiny, tmp
     assert len(scales) > 10
     assert all(0.8 < scale < 1.5 for scale in scales)
     targets = page.evaluate("[...document.querySelectorAll('nav a')].map(a => !!document.querySelector(a.hash))")
-    assert targets == [True] * 7
+    assert targets == [True] * 9
     assert page.locator("figure").count() == page.locator("figcaption").count()
 
 

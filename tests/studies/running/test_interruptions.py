@@ -114,9 +114,9 @@ def test_a_full_disk_is_one_line_and_fails_no_run(steps, tmp_path, cli, monkeypa
         patch.setattr(os, "fsync", sync)
         stopped = cli("run", study, "--out", out := tmp_path / "out")
     assert stopped.exit_code == 1
-    assert stopped.stderr.endswith(
-        "resume.safetensors: No space left on device; make room, and run the same command to go on\n"
-    )
+    *_, last = stopped.stderr.splitlines()
+    assert str(out / "runs") in last
+    assert last.endswith(": No space left on device; make room, and run the same command to go on")
     assert (len(studies.load(out).pending), list(out.rglob("*.tmp"))) == (1, [])
     assert "Going on with 1 run from a saved state" in cli("run", study, "--out", out).stderr
     assert (steps, differences(out, study.parent)) == ([0, 1, 2, 2, 3], [])

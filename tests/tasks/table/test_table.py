@@ -230,7 +230,7 @@ def test_other_shapes_get_the_target_margin_and_a_floor(table, monkeypatch):
     assert task.audit()["floor"] == task.audit()["predictors"]["r-only"] == 1
     monkeypatch.setattr(layout, "MAX_CONSTITUENT", 5)
     assert not isinstance(table(CLEAN), Composite)
-    assert "need 2 to 5 symbols in each input" in table(CLEAN).words()["description"]
+    assert "Retrieval needs 2 to 5 symbols in each input" in table(CLEAN).words()["description"]
 
 
 def test_any_edit_changes_the_fingerprint(table):
