@@ -22,3 +22,11 @@ class StartFacts(TypedDict, total=False):
     step: int
     heldout_accuracy: float
     retrieval_accuracy: float
+
+
+class ForecastSettings(TypedDict, total=False):
+    """A study's table `[forecast]`: what a backtest asks, fixed before any run is seen."""
+
+    landmarks: list[int]  # the steps from which to forecast
+    horizon: int  # the step by which a run does or does not flip
+    loss_step: int  # the step of the loss that stands for the flip, in a task that is judged by its loss

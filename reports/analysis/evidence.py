@@ -12,7 +12,7 @@ import pandas as pd
 
 from ...core.records.audit import Audit, accuracy_bar
 from ...core.records.measures import Metric, Signal
-from ...core.records.runs import MAIN, Look, StartFacts
+from ...core.records.runs import MAIN, ForecastSettings, Look, StartFacts
 from ...core.records.words import Words
 from .estimates import Curve
 from .findings import Finding, Reason
@@ -169,6 +169,7 @@ class Evidence:
     remedies: Mapping[Reason, str] | None = None
     """For undecided findings, where those that name a study's settings would not help."""
     scorecard: bool = False
+    forecast: ForecastSettings = field(default_factory=ForecastSettings)
     looks: Sequence[Look] = ()
     """Each time that the study has been judged, the present one last."""
     parts: Mapping[str, Evidence] = field(default_factory=dict)
