@@ -166,6 +166,7 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
         declared=declared,
         own_probes=[probe for probe in declared if probe not in DECLARED],
         scorecard=stored.study.get("scorecard", False),
+        forecast=stored.experiments[part].get("forecast", {}),
         looks=stored.manifest["looks"],
         **more,
     )

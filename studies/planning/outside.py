@@ -24,7 +24,7 @@ Models = Mapping[int, Any]
 Checkpoints = Mapping[int, Models] | str | PathLike[str]
 """By seed, or as a pattern."""
 
-KEYS = ("task", "model", "probes", "probe", "primary", "train", "looks")
+KEYS = ("task", "model", "probes", "probe", "primary", "train", "looks", "forecast")
 TRAIN_KEYS = ("keep", "cooldown", "device")
 
 
@@ -93,6 +93,8 @@ def outside_study(
     resolved["train"] = train | dict.fromkeys(device, points[0].training.device)
     resolved["model"] = EXTERNAL_MODEL | ({"architecture": study["model"]} if names_model else {})
     resolved["sweep"] = study["sweep"]
+    if "forecast" in study:
+        resolved["forecast"] = study["forecast"]
     runs = [(run, by_values[tuple(run.swept[key] for key in sweep)]) for run in given]
     return OutsideStudy(resolved, runs, names_model, swept_amount(sweep, points), parsed.earlier_looks, notes)
 

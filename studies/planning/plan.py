@@ -11,7 +11,7 @@ from ...core.files import KeptFile
 from ...core.options import parse_options
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
-from ...core.records.runs import MAIN, Look
+from ...core.records.runs import MAIN, ForecastSettings, Look
 from ...models import MODELS
 from ...models.architecture import Architecture
 from ...models.protocols import LimitsExecution, Probeable
@@ -19,7 +19,7 @@ from ...models.training.objective import check_stages
 from ...models.training.schedule import TrainOptions
 from ...probes.reach.symbols import NO_RETRIEVAL
 from ...tasks.sequences.fresh import Fresh
-from ...tasks.task import Composite
+from ...tasks.task import Composite, Task
 from ..source.plugins import check_distinct
 from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
 from ..source.task_files import FILE_OPTION, first_paths, with_paths
@@ -127,7 +127,9 @@ def _with_parts(title: str, study: StudyFile, written: dict[str, Any]) -> Plan:
     part_studies, own = {}, {"primary": [], "seeds": study.seed_list}
     for name in study.part:
         with within(name):
-            part_studies[name] = parse_options(StudyFile, part_study(written, name) | own)
+            part_studies[name] = parse_options(StudyFile, part_study(written | own, name))
+            if "seeds" in study.part[name] and "auto" in (study.seeds, part_studies[name].seeds):
+                raise InputError('seeds: "auto" gives every part the same seeds; remove this key, or give counts')
     if part_studies:
         check_run_count(PART, sum(each.n_main_runs for each in (study, *part_studies.values())))
     with pointing_to_parts(written):
@@ -142,11 +144,16 @@ def _with_parts(title: str, study: StudyFile, written: dict[str, Any]) -> Plan:
     if not parts:
         return main
     check_run_count(PART, len(runs))  # now with the controls
-    tables: dict[str, Any] = {name: {key: part.study.get(key) for key in PART_KEYS} for name, part in parts.items()}
+    tables: dict[str, Any] = {name: _part_table(part.study, study.part[name]) for name, part in parts.items()}
     unlisted = [name for name in main.unlisted if all(name not in table["probes"] for table in tables.values())]
     amounts = {name: part.amount for name, part in parts.items()}
     remarks = main.remarks + [f"In part {name}, {note}" for name, part in parts.items() for note in part.remarks]
     return Plan(main.name, main.study | {PART: tables}, [*runs.values()], main.amount, unlisted, amounts, remarks)
+
+
+def _part_table(resolved: Mapping[str, Any], written: dict[str, Any]) -> dict[str, Any]:
+    """Without seeds of its own, it goes on following the study's."""
+    return {key: resolved[key] for key in PART_KEYS if key in resolved and (key != "seeds" or key in written)}
 
 
 def _experiment(name: str, study: StudyFile) -> Plan:
@@ -157,6 +164,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     for settings in sweep:
         task, kind = create_task(settings.section("task"), 0), MODELS.load(settings.names["model"])
         kind.check_inputs(task)
+        _check_forecast(resolved.get("forecast", {}), settings, task)
         composite |= isinstance(task, Composite)
         architecture = kind(settings.options["model"], task)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
@@ -177,6 +185,12 @@ def _experiment(name: str, study: StudyFile) -> Plan:
     amount = swept_amount(study.sweep, sweep)
     unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
     return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=remarks)
+
+
+def _check_forecast(forecast: ForecastSettings, settings: Settings, task: Task) -> None:
+    if (wanted := forecast.get("loss_step")) and wanted >= (plateaus := len(task.audit().get("plateaus", ()))):
+        mend = f"use 1 to {plateaus - 1}" if plateaus > 1 else "remove the key"
+        raise InputError(f"forecast.loss_step: the loss of task {settings.names['task']} has no step {wanted}; {mend}")
 
 
 def swept_amount(keys: Iterable[str], points: Sequence[Settings]) -> str | None:

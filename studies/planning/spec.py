@@ -12,7 +12,7 @@ from ...core.errors import InputError
 from ...core.options import parse_options
 from ...core.plugins.plugin import digest_of
 from ...core.plugins.registry import Registry
-from ...core.records.runs import MAIN, Look
+from ...core.records.runs import MAIN, ForecastSettings, Look
 from ...models import MODELS
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class ResolvedStudy(TypedDict, total=False):
     train: dict[str, Any]
     probe: dict[str, dict[str, Any]]
     sweep: dict[str, list[Any]]
+    forecast: ForecastSettings  # only where it is given
     part: dict[str, ResolvedStudy]
 
 

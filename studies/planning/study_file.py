@@ -12,7 +12,7 @@ from pydantic import Field, ValidatorFunctionWrapHandler, field_validator
 
 from ...core.errors import InputError
 from ...core.options import Names, Options, parse_options
-from ...core.records.runs import Look
+from ...core.records.runs import ForecastSettings, Look
 from ...models.training.schedule import TrainOptions
 from ...probes import ALWAYS_MEASURED, PROBES
 from ...probes.catalogue import DECLARED
@@ -26,7 +26,9 @@ from .spec import ResolvedStudy, create_task, without_name
 MAX_RUNS = 10_000
 DEFAULT_PROBES = ["reachability", "ancestors", "invariance"]
 DEFAULT_PRIMARY = ["retrieval_margin@embedding", "target_margin@last"]
+MAX_LANDMARKS = 50
 
+Step = Annotated[int, Field(ge=1, le=10**12)]
 SeedCount = Annotated[int, Field(ge=1, le=MAX_RUNS)]
 SeedList = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 
@@ -37,6 +39,23 @@ class WrittenLook(Options):
     error_rate: float = Field(ge=LEAST_ERROR_RATE, le=ERROR_RATE)
     extension: SeedCount | None = None
     max_seeds: SeedCount | None = None
+
+
+class ForecastOptions(Options):
+    landmarks: Annotated[list[Step], Field(min_length=1, max_length=MAX_LANDMARKS)] | None = Field(
+        None, description=f"a list of 1 to {MAX_LANDMARKS} steps above 0, such as [250, 500]"
+    )
+    horizon: Step | None = Field(None, description="the step by which a run does or does not flip")
+    loss_step: Step | None = Field(None, description="which step of the loss stands for the flip, counted from 1")
+
+    def settings(self) -> ForecastSettings:
+        landmarks = sorted(set(self.landmarks or ()))
+        if landmarks and self.horizon and landmarks[-1] >= self.horizon:
+            raise InputError(
+                f"forecast.landmarks: step {landmarks[-1]} is not before forecast.horizon = {self.horizon}; "
+                "remove it, or raise the horizon"
+            )
+        return cast(ForecastSettings, self.changed() | ({"landmarks": landmarks} if landmarks else {}))
 
 
 class StudyFile(Options):
@@ -57,6 +76,7 @@ class StudyFile(Options):
     train: dict[str, Any] = Field(description="a table")
     probe: dict[str, Any] = Field(description="a table")
     sweep: dict[str, Any] = Field(description="a table")
+    forecast: dict[str, Any] = Field({}, description="a table")
     part: dict[str, Any] = Field({}, description="a table of named tables")
 
     @field_validator("probes", "probe", mode="wrap")
@@ -224,4 +244,6 @@ def _written_out(study: StudyFile, points: Sequence[Settings]) -> ResolvedStudy:
     given = {name: ProbeRequest(name, study.probe.get(name, {})).options for name in (*listed, *study.probe)}
     resolved["probe"] = {name: given[name].model_dump() for name in listed}
     resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}
+    if forecast := parse_options(ForecastOptions, study.forecast, "forecast").settings():
+        resolved["forecast"] = forecast
     return resolved

@@ -24,7 +24,9 @@ SECTIONS: tuple[Literal["task", "model", "train"], ...] = ("task", "model", "tra
 TABLES = (*SECTIONS, "probe", "sweep")
 PART: Final = "part"
 """The key, in a run's point and in the measurements, that names its part."""
-PART_KEYS = ("controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep")
+OPTIONAL_TABLES = ("forecast",)
+"""Those that a resolved study has only where they were given."""
+PART_KEYS = ("seeds", "controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep", *OPTIONAL_TABLES)
 STUDY_FILE = "study.toml"  # in a results folder
 DEFAULT_MODEL = "transformer"
 MAX_FILE_BYTES = 2**20
@@ -99,6 +101,13 @@ def _assign(study: dict[str, Any], key: str, value: Any) -> None:
         _assign(parts[name], inner, value)
     elif section == "part":
         raise InputError(f"{key}: there is no part {name!r}; {suggest(name, parts) if parts else 'add [part.NAME]'}")
+    elif section in OPTIONAL_TABLES:
+        *tables, last = key.split(".")
+        table = study
+        for each in tables:
+            if not isinstance(table := table.setdefault(each, {}), dict):
+                raise InputError(f"{key}: {each} is no table; set {each} itself")
+        table[last] = value
     elif section in (*SECTIONS, "sweep"):
         staged = [each for each in parts.values() if _has_stage(each, key)]
         if staged and not _has_stage(study, key):  # it is meant for those parts, and adds no stage to the rest
@@ -113,7 +122,7 @@ def _assign(study: dict[str, Any], key: str, value: Any) -> None:
         for part in parts.values() if section == "train" else ():
             _assign(part, key, value)
     else:
-        raise InputError(f"{key}: unknown section {section!r}; {suggest(section, (*TABLES, 'part'))}")
+        raise InputError(f"{key}: unknown section {section!r}; {suggest(section, (*TABLES, *OPTIONAL_TABLES, 'part'))}")
     _tidy(study)
 
 
@@ -185,6 +194,10 @@ def part_study(study: dict[str, Any], name: str) -> dict[str, Any]:
     for section in (*SECTIONS, "probe"):
         if "name" not in part[section] and f"{section}.name" not in part["sweep"]:
             whole[section] = study[section] | part[section]
+    if "name" in part["task"] or "task.name" in part["sweep"]:  # another task has steps of its own
+        whole["forecast"] = part.get("forecast", {})
+    elif isinstance(part.get("forecast"), dict):
+        whole["forecast"] = study.get("forecast", {}) | part["forecast"]
     return whole
 
 

@@ -8,7 +8,10 @@ import tomli_w
 
 from reachlens import studies
 from reachlens.studies import InputError
+from reachlens.studies.loading.evidence import evidence
+from reachlens.studies.loading.stored import StoredStudy
 from reachlens.studies.planning.plan import plan
+from reachlens.studies.store.folder import Folder
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -46,6 +49,19 @@ def test_a_run_that_two_experiments_ask_for_is_trained_once_and_serves_both(tmp_
     assert sum(finding["id"].startswith("again/support/") for finding in results.findings) == 2
 
 
+def test_a_part_has_its_own_seeds_and_forecasts_and_neither_moves_an_id(tmp_path, no_figures):
+    other = {"task": MAIN["task"] | {"n_a": 9}, "seeds": [7, 8]}
+    study = MAIN | {"sweep": {}, "part": {"deep": {"model": {"n_layers": 3}}, "other": other}}
+    asked = {"forecast.landmarks": [2, 1], "part.deep.forecast.horizon": 3}
+    assert "forecast" not in tomli_w.dumps(plan(study).study)
+    assert plan(study).runs == plan(study, asked).runs
+    results = studies.run(study, tmp_path, overrides=asked, quiet=True)
+    assert [run.seed for run in results.runs] == [0, 0, 7, 8]
+    found = [each.forecast for each in evidence(StoredStudy(Folder(tmp_path))).experiments]
+    assert found == [{"landmarks": [1, 2]}, {"landmarks": [1, 2], "horizon": 3}, {}]
+    assert plan(tmp_path / "study.toml").study == plan(study, asked).study
+
+
 @pytest.mark.parametrize("name", ["ladder", "hard-holdouts"])
 def test_the_resolved_study_plans_the_same_runs(name):
     planned = plan(name, {"seeds": 1})
@@ -56,7 +72,13 @@ def test_the_resolved_study_plans_the_same_runs(name):
 @pytest.mark.parametrize(
     ("parts", "overrides", "message"),
     [
-        ({"p": {"seeds": 2}}, {}, "part.p.seeds: not a key that a part can set"),
+        ({"p": {"primary": []}}, {}, "part.p.primary: not a key that a part can set"),
+        ({"p": {"seeds": 2}}, {"seeds": "auto"}, 'part.p.seeds: "auto" gives every part'),
+        ({"p": {"forecast": {"landmarks": [0]}}}, {}, r"part.p.forecast.landmarks: got \[0\]"),
+        ({}, {"forecast.landmarks": [9], "forecast.horizon": 9}, "step 9 is not before forecast.horizon"),
+        ({}, {"forecast.loss_step": 1}, "task fixed has no step 1; remove the key"),
+        ({}, {"forecast.horizn": 1}, "did you mean horizon"),
+        ({}, {"forecast": 3, "forecast.horizon": 1}, "forecast is no table"),
         ({"p": {"task": {"density": 2}}}, {}, "part.p.task.density: got 2"),
         ({"Big": {}}, {}, "part.Big.name: .* lower-case"),
         ({"p": 3}, {}, r"write \[part.NAME\]"),
