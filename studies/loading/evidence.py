@@ -19,7 +19,7 @@ from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
 from ...reports.analysis.findings import ELSEWHERE_REMEDIES, WATCHED_REMEDIES, Reason
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
-from ..store.manifest import is_watched
+from ..store.manifest import is_imported, is_watched
 from .module_sites import with_sites_by_depth
 from .status import curves_so_far, declared_metrics
 from .stored import StoredRun, StoredStudy
@@ -95,6 +95,8 @@ def _training_notes(stored: StoredStudy) -> list[str]:
 
 
 def _commands(stored: StoredStudy) -> list[str]:
+    if is_imported(stored.manifest):
+        return [stored.manifest["imported"]]
     if arguments := stored.study["model"].get("arguments") if is_external(stored.study["model"]) else None:
         return [shlex.join(["reachlens", "analyse", "study.toml", *arguments, "--out", "again"])]
     if is_watched(stored.manifest):

@@ -43,7 +43,7 @@ from ..source.reading import StudySource, study_name
 from ..store.files import DamageError
 from ..store.folder import Folder, RunFolder
 from ..store.journal import Journal, heading_of, read_whole
-from ..store.manifest import NoStudyError, is_watched, read_manifest, write_plan
+from ..store.manifest import NoStudyError, is_imported, is_watched, read_manifest, write_plan
 from ..store.records import RunRecord, header
 from ..store.run_files import RunFiles
 from .jobs import write_probes
@@ -157,7 +157,7 @@ def _replaced_runs(folder: Folder) -> list[Path]:
         return []
     with suppress(NoStudyError):
         manifest = read_manifest(folder)
-        if is_external(manifest["study"]["model"]) and not is_watched(manifest):
+        if is_external(manifest["study"]["model"]) and not (is_watched(manifest) or is_imported(manifest)):
             listed = {run["id"] for run in manifest["runs"]}
             return [path for path in folder.path.glob("runs/*") if path.name in listed]
     raise InputError(f"out: {folder.path} holds something other than an analysis; name a new or empty folder")

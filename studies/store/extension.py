@@ -14,7 +14,7 @@ from ..planning.spec import ResolvedStudy, control_seeds, is_external
 from ..source.reading import PART, SECTIONS, within
 from .damage import intact_record
 from .folder import Folder
-from .manifest import NoStudyError, main_entries, read_manifest
+from .manifest import NoStudyError, is_imported, main_entries, read_manifest
 from .records import Manifest, RunRecord
 
 
@@ -27,7 +27,7 @@ def extending(folder: Folder, plan: Plan) -> Plan:
     except NoStudyError:
         raise InputError(f"--out: {folder.path} holds no reachlens study; name a new or empty folder") from None
     if is_external(manifest["study"]["model"]):
-        held = "an analysis of checkpoints trained elsewhere"
+        held = "an imported log" if is_imported(manifest) else "an analysis of checkpoints trained elsewhere"
         raise InputError(f"--out: {folder.path} holds {held}; name another folder")
     looks, least_seeds = manifest["looks"], max(manifest["study"]["seeds"]) + 1
     main = (intact_record(folder.run(run["id"])) for run in main_entries(manifest))

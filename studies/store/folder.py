@@ -73,7 +73,7 @@ class Folder:
         """Where running jobs leave how far they are. It exists only while a command runs."""
 
     def run(self, run_id: str) -> RunFolder:
-        if not re.fullmatch(r"\w+", run_id):  # a path in its place would lead out of the folder
+        if not re.fullmatch(r"\w[\w.-]*", run_id):  # a path in its place would lead out of the folder
             raise InputError(f"{self.manifest_file}: {run_id!r} is no run's id; restore the file, or delete it")
         return RunFolder(self.path / "runs" / run_id)
 

@@ -65,6 +65,10 @@ def is_watched(manifest: Manifest) -> bool:
     return "judged" in manifest
 
 
+def is_imported(manifest: Manifest) -> bool:
+    return "imported" in manifest
+
+
 def write_plan(folder: Folder, plan: Plan, more: Manifest | None = None) -> None:
     """The manifest comes first only to mark a new folder as ours. Else study.toml does, so that it never says less."""
     manifest = _manifest(plan) | (more or Manifest())

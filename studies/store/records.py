@@ -104,6 +104,7 @@ class Manifest(Header, total=False):
     study: ResolvedStudy
     looks: list[Look]
     judged: list[Look]  # only where runs are watched: the looks as they stood at the last report
+    imported: str  # only where runs come from a log: the command that read it
     runs: list[RunEntry]
 
 
