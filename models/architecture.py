@@ -2,8 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from math import prod
 from typing import Any, ClassVar
 
@@ -16,7 +16,7 @@ from ..core.seeding import rng_for
 from ..tasks.task import IGNORED, Task
 from .editing import Editor, HookEditor
 from .plain import PlainEngine, read_hooked
-from .protocols import EchoEngine, Engine, Execution, Reader, Weights
+from .protocols import EchoEngine, Engine, Execution, Reader, Weights, is_tuned
 
 EMBEDDING = "embed.weight"
 
@@ -91,6 +91,11 @@ class Architecture(ABC):
 
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         return self.echo_engine(execution)
+
+    def steady_engines(self, execution: Execution) -> Callable[[int], Engine]:
+        minds_size = self.stackable and is_tuned(self, execution)  # any other engine may hold a whole model
+        engines = cache(lambda batch_size: self.engine([self.task], batch_size, execution))
+        return lambda batch_size: engines(batch_size if minds_size else 1)
 
     def echo_engine(self, execution: Execution) -> EchoEngine:
         weights = self.initial_weights(0)

@@ -10,7 +10,7 @@ from torch.nn.functional import mse_loss
 from ..core.errors import InputError
 from ..tasks.task import IGNORED, Split, Task
 from .editing import inputs_for, read_out
-from .losses import loss_of
+from .losses import Loss, loss_of
 from .protocols import EchoEngine, Execution, Row, Stream, Weights
 
 
@@ -21,6 +21,14 @@ def read_hooked(model: Any, sites: Sequence[str], task: Task, split: Split) -> t
     if missing := [site for site in sites if site not in cache]:
         raise InputError(f"model: it has no hook {missing[0]}; give it the hooks {', '.join(sites)}")
     return read_out(task, split, logits, {site: cache[site].float().cpu() for site in sites})
+
+
+def mean_loss(loss: Loss, task: Task, batch: Split, logits: Tensor) -> Tensor:
+    """From the logits at every position: over the batch's targets, or else over its labels."""
+    if batch.targets is None:
+        return loss.mean(task.at_readout(batch, logits), batch.labels.to(logits.device))
+    scored = batch.targets != IGNORED
+    return loss.mean(logits[scored], batch.targets[scored].to(logits.device))
 
 
 class PlainEngine(EchoEngine):
@@ -62,10 +70,5 @@ class PlainEngine(EchoEngine):
 
     def differentiate(self, row: Row, batch: Split) -> tuple[Tensor, Row]:
         with torch.enable_grad(), torch.autocast(row.device.type, torch.bfloat16, enabled=self._halved):
-            logits, answers = self._logits(row, batch), batch.labels
-            if batch.targets is None:
-                logits = self._task.at_readout(batch, logits)
-            else:
-                logits, answers = logits[batch.targets != IGNORED], batch.targets[batch.targets != IGNORED]
-            loss = self.loss.mean(logits, answers.to(row.device))
+            loss = mean_loss(self.loss, self._task, batch, self._logits(row, batch))
         return loss.detach(), self._gradient(loss)

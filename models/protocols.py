@@ -122,6 +122,9 @@ class Runnable(Protocol):
 
     def editor(self, weights: Weights, execution: Execution) -> Editor: ...
 
+    def steady_engines(self, execution: Execution) -> Callable[[int], Engine]:
+        """By batch size, an engine for one run, without dropout. They all lay out a row alike."""
+
 
 class Trainable(Protocol):
     """For the trainer."""

@@ -49,7 +49,8 @@ def measure(name: str | Definition, model: Any, task: Task, **options: Any) -> p
         name: A built-in probe's name, `"module:function"`, or what `define` returned.
         model: Any `nn.Module`. It is left as it was.
         task: What `tasks.create` returned, or a run's `.task`.
-        **options: The keys of `[probe.NAME]`; and `sites` and `forward`, as `studies.watch` takes them.
+        **options: The keys of `[probe.NAME]`; and `sites` and `forward`, as `studies.watch` takes them. For `weights`
+            and `spectrum`, `first` is an earlier copy of the model to compare with.
 
     Example:
         >>> from reachlens import models, probes, tasks

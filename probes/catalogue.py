@@ -98,9 +98,15 @@ DECLARED["fourier"] = (
     Metric("frequencies", "frequencies that hold nine tenths of the variance", "frequencies", None, INTERNALS),
 )
 
-PROBES.add("weights", ".progress.weights:WeightSizes", "The weights' norm, and the first layer's spread over inputs")
+PROBES.add("weights", ".progress.weights:WeightSizes", "The weights' norm, distance moved, rank and concentration")
 DECLARED["weights"] = (
     Metric("weight_norm", "norm of the weights", "L2 norm", None, INTERNALS),
+    Metric("weight_distance", "distance moved by the weights", "L2 norm", 0, INTERNALS),
+    Metric("mean_stable_rank", "mean stable rank of the matrices", "dimensions", None, INTERNALS),
+    Metric("tensor_norm", "norm of a tensor", "L2 norm", None, INTERNALS),
+    Metric("tensor_distance", "distance moved by a tensor", "L2 norm", 0, INTERNALS),
+    Metric("stable_rank", "stable rank of a matrix", "dimensions", None, INTERNALS),
+    Metric("column_concentration", "concentration of a matrix", "0 (even) to 1 (one column)", None, INTERNALS),
     Metric("neuron_concentration", "best neuron's concentration", "0 (even) to 1 (one input)", None, INTERNALS),
     Metric("layer_concentration", "first layer's concentration", "0 (even) to 1 (one input)", None, INTERNALS),
     Metric("neuron_relevant_share", "best neuron's relevant share", "share", None, INTERNALS | HIDDEN),

@@ -14,7 +14,9 @@ from torch.nn.functional import cross_entropy
 from ..core.seeding import rng_for
 from ..models.editing import LOGITS, Editor
 from ..models.protocols import Reader, Weights
-from ..tasks.task import IGNORED, Split, Task
+from ..models.training.stage import Stage
+from ..tasks.task import ALL, IGNORED, Split, Task
+from .landscape import Landscape
 from .scores import margin
 
 CHUNK_PAIRS = 4096 * 3**2  # examples × positions², which is what attention holds
@@ -22,6 +24,7 @@ READ_TOKENS = 3072  # in one pass over sequences, which keeps no attention; a sm
 LARGE_SAMPLE = 8192
 SAMPLE_PER_TOKEN = 8
 SMALLEST_SAMPLE = 1024
+MOST_SHUFFLED = 2**16
 
 
 def chunk_size(n_positions: int) -> int:
@@ -64,11 +67,21 @@ class Examples:
         self.unsampled = self.scored.take((~self.sampled).nonzero()[:, 0], latents=False)
         self._parts = {"none": task.heldout} | task.controls
         self.queries = Split.join(list(self._parts.values()))
+        self._shuffled: dict[tuple[str, ...], Split] = {}
 
     @cached_property
     def many(self) -> Split:
         """A larger sample of the training split, for statistics that need many examples per dimension."""
         return sample(self.task.train, LARGE_SAMPLE, self.task.seed)
+
+    def shuffled(self, mix: Sequence[str] = (ALL,)) -> Split:
+        """The training examples of these subtasks, in a seeded order, and no more than a landscape could use."""
+        if (names := tuple(dict.fromkeys(mix))) not in self._shuffled:
+            splits = [self.task.subtask(name).train for name in names]
+            train = splits[0] if len(splits) == 1 else Split.join([each.rows(0, len(each)) for each in splits])
+            order = rng_for(self.task.seed, "landscape").permutation(len(train))[:MOST_SHUFFLED]
+            self._shuffled[names] = train.take(torch.from_numpy(order), latents=False)
+        return self._shuffled[names]
 
     def by_control(self, values: Float[Tensor, " query"]) -> dict[str, Float[Tensor, " example"]]:
         """Split values on `queries` into the held-out examples' (`none`) and each control's."""
@@ -98,6 +111,13 @@ class Reading:
     """For examples with `targets`."""
 
 
+class Earlier(NamedTuple):
+    """The model at another step. Its weights are named as the checkpoint's."""
+
+    weights: Weights
+    reader: Reader
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     examples: Examples
@@ -110,6 +130,22 @@ class Checkpoint:
     """By name, and not to be changed: the trained ones, or all the parameters of a model that was handed over."""
     handed_over: bool = False
     """Whether a user trained the model, and so may have numbered the classes otherwise."""
+    step: int = 0
+    recipe: Stage | None = None
+    """How these weights were trained: `optimizer`, `lr`, `batch_size`, `weight_decay` and so on. None if by a user."""
+    make_first: Callable[[], Earlier | None] = lambda: None
+    make_landscape: Callable[[], Landscape] | None = None
+
+    @cached_property
+    def first(self) -> Earlier | None:
+        """The run's first checkpoint, for a probe that `looks_back`. None for a model that is measured alone."""
+        return self.make_first()
+
+    @cached_property
+    def landscape(self) -> Landscape:
+        """The training loss and its gradient, at these weights or at any others."""
+        assert self.make_landscape
+        return self.make_landscape()
 
     @cached_property
     def model(self) -> Any:

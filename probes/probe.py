@@ -63,6 +63,8 @@ class Probe(ABC, Generic[OptionsT]):
     instead: ClassVar[str] = "remove the probe or change task.name"
     """The mend for a task that does not."""
     edits: ClassVar[bool] = False
+    looks_back: ClassVar[bool] = False
+    """Whether it reads `checkpoint.first`, for which a run keeps its first weights."""
     reads_model: ClassVar[bool] = True
     """False for a probe of the task alone."""
 

@@ -1,9 +1,10 @@
 """Showing a model to probes, step by step. Training, stored checkpoints and a user's own models all come here."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from operator import itemgetter
 from time import perf_counter
 from typing import NamedTuple
@@ -11,11 +12,16 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ..core.host import torch_defaults
+from ..models.losses import loss_of
+from ..models.own.other_weights import OwnEngine, as_reals, at_state
 from ..models.own.untouched import untouched
 from ..models.own.user_model import UserModel
-from ..models.protocols import Execution, Runnable, Weights
-from ..tasks.task import Task
-from .checkpoint import Checkpoint, Examples
+from ..models.protocols import Engine, Execution, Runnable, Weights
+from ..models.training.schedule import TrainOptions
+from ..models.training.stage import Stage
+from ..tasks.task import ALL, Task
+from .checkpoint import Checkpoint, Earlier, Examples
+from .landscape import Landscape
 from .probe import Measurement, Probe, Row
 
 
@@ -39,6 +45,7 @@ class Recorder:
     """One run's probes, by name, and all that they have measured.
 
     A probe that `steps` names measures only at those. At `stored` steps, probes return their bulky arrays too.
+    `training` is the run's, where it is known.
     """
 
     def __init__(
@@ -47,6 +54,7 @@ class Recorder:
         probes: Mapping[str, Probe],
         steps: Mapping[str, Container[int]] | None = None,
         stored: Container[int] = (),
+        training: TrainOptions | None = None,
     ) -> None:
         self.probes, self.steps = probes, dict(steps or {})
         self.examples, self.stored = Examples(task), stored
@@ -55,6 +63,15 @@ class Recorder:
         """By probe and array, and then by step."""
         self.seconds: dict[str, float] = {}
         """What each probe took last. The first to need a forward pass pays for it, and the others share it."""
+        self.first: Callable[[], Weights | None] = lambda: None
+        """It gives the weights of the run's first checkpoint, as they are stored. Whoever drives the run sets it."""
+        self._training = training
+        self._engines: dict[tuple[Runnable, Execution], Callable[[int], Engine]] = {}
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether any probe asks for the first weights."""
+        return any(probe.looks_back for probe in self.probes.values())
 
     @torch_defaults()
     def observe(
@@ -108,20 +125,61 @@ class Recorder:
 
     @contextmanager
     def _checkpoint(self, step: int, model: AtWeights | UserModel) -> Iterator[Checkpoint]:
-        stored = step in self.stored
         if isinstance(model, AtWeights):
             architecture, weights, execution = model
-            reader, editor = architecture.reader(weights, execution), partial(architecture.editor, weights, execution)
-            yield Checkpoint(self.examples, reader, stored, editor, lambda: architecture.build(weights).eval(), weights)
-        else:
-            with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
-                weights = dict(model.model.named_parameters())
-                yield Checkpoint(
-                    self.examples,
-                    model.reader(),
-                    stored,
-                    model.fastest_editor,
-                    lambda: model.model,
-                    weights,
-                    handed_over=True,
-                )
+            recipe = self._recipe(step)
+            yield Checkpoint(
+                self.examples,
+                architecture.reader(weights, execution),
+                step in self.stored,
+                partial(architecture.editor, weights, execution),
+                lambda: architecture.build(weights).eval(),
+                weights,
+                step=step,
+                recipe=recipe,
+                make_first=partial(self._first_of, model),
+                make_landscape=partial(self._landscape, model, recipe),
+            )
+            return
+        weights = dict(model.model.named_parameters())
+        trained = {name: each for name, each in weights.items() if each.requires_grad}
+        with untouched(model.model, model.task.seed, weights=any(probe.edits for probe in self.probes.values())):
+            yield Checkpoint(
+                self.examples,
+                model.reader(),
+                step in self.stored,
+                model.fastest_editor,
+                lambda: model.model,
+                weights,
+                handed_over=True,
+                step=step,
+                make_first=partial(self._first_of, model),
+                make_landscape=partial(self._own_landscape, model, trained or weights),
+            )
+
+    def _recipe(self, step: int) -> Stage | None:
+        """The stage that led to this step, so that a stage's last checkpoint owes nothing to the next."""
+        return self._training and self._training.stages[max(bisect_left(self._training.starts, step) - 1, 0)]
+
+    def _first_of(self, model: AtWeights | UserModel) -> Earlier | None:
+        if (weights := self.first()) is None:
+            return None
+        if isinstance(model, UserModel):
+            return (found := at_state(model, weights)) and Earlier(*found)
+        reader = cache(partial(model.architecture.reader, weights, model.execution))  # it may have to build a model
+        return Earlier(weights, lambda split: reader()(split))
+
+    def _landscape(self, model: AtWeights, recipe: Stage | None) -> Landscape:
+        architecture, weights, execution = model
+        execution = replace(execution, compile=False, precision="float32")
+        if (key := (architecture, execution)) not in self._engines:
+            self._engines[key] = architecture.steady_engines(execution)
+        examples = self.examples.shuffled(recipe.mix if recipe else [ALL])
+        frozen = recipe.frozen_weights(weights) if recipe and recipe.freezes else ()
+        return Landscape(self._engines[key], weights, examples, execution.device, frozen)
+
+    def _own_landscape(self, model: UserModel, trained: Weights) -> Landscape:
+        trained = {name: each for name, each in trained.items() if each.is_floating_point() or each.is_complex()}
+        engine = OwnEngine(model, trained, loss_of(self._training.execution if self._training else Execution()))
+        weights = {name: as_reals(each) for name, each in trained.items()}
+        return Landscape(lambda size: engine, weights, self.examples.shuffled(), next(model.parameters()).device)

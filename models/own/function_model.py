@@ -1,6 +1,6 @@
 """A model from a function that builds it: any hooked model, or a sequence of plain torch layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, ClassVar
 from zlib import crc32
@@ -68,6 +68,12 @@ class FunctionModel(Architecture):
     def engine(self, tasks: Sequence[Task], batch_size: int, execution: Execution) -> Engine:
         weights = self.initial_weights(0)
         return _TrainingEngine(self.definition, self._wrapped(self._on_device(weights, execution)), weights, execution)
+
+    def steady_engines(self, execution: Execution) -> Callable[[int], Engine]:
+        weights = self.initial_weights(0)
+        model = self._wrapped(self._on_device(weights, execution))
+        engine = PlainEngine(model, weights, self.task, execution, self.sites[-1])
+        return lambda batch_size: engine
 
     def reader(self, weights: Weights, execution: Execution) -> Reader:
         return self._wrapped(self._on_device(weights, execution)).read

@@ -1,6 +1,8 @@
-"""How large are the weights, and on which inputs does the first layer spend its own?"""
+"""How large are the weights, how far have they moved, and on which inputs does the first layer spend its own?"""
 
-from math import log
+from collections.abc import Iterator
+from math import log, nan
+from statistics import fmean
 
 import torch
 from jaxtyping import Float
@@ -13,7 +15,9 @@ from ...models.architecture import EMBEDDING
 from ...models.protocols import Weights
 from ...tasks.sequences.parity import Sparse
 from ..checkpoint import Checkpoint
-from ..probe import Measurement, Probe, ProbeOptions, Row
+from ..probe import Measurement, Probe, ProbeOptions, Row, rows_of
+
+LARGEST_EXACT = 512  # the shorter side of a matrix, past which iterating is faster
 
 
 class WeightsOptions(ProbeOptions):
@@ -25,11 +29,48 @@ def concentration(shares: Float[Tensor, "neuron feature"]) -> Float[Tensor, " ne
     return 1 - torch.special.entr(shares).sum(1) / log(shares.shape[1])
 
 
+def stable_rank(matrix: Tensor) -> float:
+    """The sum of its squared singular values over the largest. NaN for a matrix of zeros."""
+    matrix = matrix.mT if len(matrix) > matrix.shape[1] else matrix
+    if not (matrix.any() and matrix.isfinite().all()):
+        return nan
+    if len(matrix) <= LARGEST_EXACT:
+        largest = float(torch.linalg.eigvalsh(matrix @ matrix.mH)[-1])
+    else:
+        from scipy.sparse.linalg import svds
+
+        largest = float(svds(matrix.numpy(), 1, tol=1e-3, return_singular_vectors=False, random_state=0)[0]) ** 2
+    return _squared_norm(matrix) / largest
+
+
+def _squared_norm(weight: Tensor) -> float:
+    return float(weight.abs().float().square().sum())
+
+
+def _widened(weight: Tensor) -> Tensor:
+    return weight.detach().to("cpu", torch.promote_types(weight.dtype, torch.float32))
+
+
+def _by_tensor(weights: Weights, first: Weights | None) -> Iterator[Row]:
+    """In the order of their names, which is that of stored weights. A matrix is the first axis by all the others."""
+    for name in sorted(weights):
+        weight = _widened(weights[name])
+        found = {"tensor_norm": _squared_norm(weight) ** 0.5}
+        if first is not None:
+            found["tensor_distance"] = _squared_norm(weight - _widened(first[name])) ** 0.5
+        if (matrix := weight.squeeze()).ndim > 1 and matrix.numel():
+            columns = matrix.flatten(1).abs().square().sum(0, keepdim=True).double()
+            found["stable_rank"] = stable_rank(matrix.flatten(1))
+            found["column_concentration"] = float(concentration(columns / columns.sum()))
+        yield from rows_of(found, name)
+
+
 class WeightSizes(Probe[WeightsOptions]):
     """An input's share is its part of the squared weights: of the whole first layer, or of one neuron there."""
 
     name = "weights"
     Options = WeightsOptions
+    looks_back = True
 
     def prepare(self) -> None:
         self._has_inputs = self.task.n_features > 1
@@ -39,7 +80,8 @@ class WeightSizes(Probe[WeightsOptions]):
 
     def signals(self) -> list[Signal]:
         """Only the relevant share has an ideal: how far the weights should concentrate is not known beforehand."""
-        named = [("weight_norm@all", "weight_norm")]
+        named = [("weight_norm@all", "weight_norm"), ("weight_distance@all", "weight_distance")]
+        named += [("stable_rank@all", "mean_stable_rank")]
         for measure in ["relevant_share"] * self._is_sparse + ["concentration"] * self._has_inputs:
             named += [(f"{measure}@{place}", f"{place}_{measure}") for place in ("neuron", "layer")]
         return [
@@ -50,8 +92,12 @@ class WeightSizes(Probe[WeightsOptions]):
     @torch.inference_mode()
     def measure(self, checkpoint: Checkpoint) -> Measurement:
         weights = checkpoint.weights
-        norm = sum(float(each.abs().float().square().sum()) for each in weights.values()) ** 0.5
-        found = Measurement([Row("weight_norm", norm)])
+        tensors = list(_by_tensor(weights, checkpoint.first and checkpoint.first.weights))
+        found = Measurement([Row("weight_norm", sum(map(_squared_norm, weights.values())) ** 0.5), *tensors])
+        if moved := [row.value**2 for row in tensors if row.metric == "tensor_distance"]:
+            found.rows.append(Row("weight_distance", sum(moved) ** 0.5))
+        ranks = [row.value for row in tensors if row.metric == "stable_rank" and row.value > 0]
+        found.rows.append(Row("mean_stable_rank", fmean(ranks) if ranks else nan))
         if not self._has_inputs or (first := self._first_layer(weights)) is None:
             return found
         squares = first.cpu().double().square()

@@ -76,7 +76,8 @@ def recorder_for(
     spec: RunSpec, model: Probeable, requests: Sequence[ProbeRequest], course: Course = AS_PLANNED
 ) -> Recorder:
     """It has the probes that measure this run at all."""
-    recorder = Recorder(model.task, {each.name: each.create(model) for each in requests if each.steps(spec)})
+    probes = {each.name: each.create(model) for each in requests if each.steps(spec)}
+    recorder = Recorder(model.task, probes, training=spec.training())
     set_course(recorder, spec, requests, course)
     return recorder
 

@@ -144,6 +144,7 @@ def _probe_costs(run: PlannedRun) -> ProbeCosts:
     architecture, execution = run.spec.architecture(), replace(run.spec.training().execution, compile=False)
     model = AtWeights(architecture, architecture.initial_weights(0), execution)
     recorder = Recorder(architecture.task, {each.name: each.create(architecture) for each in run.probes}, stored=[0, 2])
+    recorder.first = lambda: model.weights
     costs: ProbeCosts = defaultdict(lambda: (0.0, 0))
     # The third pass replaces the first, which pays for one-off tables. A probe that takes seconds hardly notices them.
     with suppress(DivergedError):  # then the run fails at once, at no cost

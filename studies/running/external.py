@@ -231,7 +231,7 @@ class ExternalRun:
             for step in track(self.steps, "", console=console, transient=True, disable=not console.is_terminal):
                 with self._naming(step):
                     files = _files(self._models[step])
-                    source = files and hashed_id([step, files.digest(), self._due(step)])
+                    source = files and hashed_id([step, files.digest(), self._due(step), *self._origin])
                     if entry := known.get(source):
                         self._recorder.keep(step, entry.measured())
                         n_known, weights = n_known + 1, entry.notes["weights"]
@@ -275,6 +275,8 @@ class ExternalRun:
         signals = checked_signals(self._requests, seen, self._training)
         check_primary(self._primary if self.spec.regime == MAIN else [], sorted(signals))
         self._sites, self._recorder = seen.sites, recorder_for(self.spec, seen, self._requests)
+        first = seen.weights() if self._recorder.looks_back else None
+        self._recorder.first, self._origin = lambda: first, [seen.digest()] if first else []
 
     def _observe(self, step: int, seen: UserModel) -> tuple[dict[str, Measurement], str]:
         if seen.sites != self._sites:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -75,6 +76,7 @@ class ProbeJob(Job):
             architecture, execution = spec.architecture(), spec.training().execution
             due = unmet(intact_record(folder), spec, self.probes)
             recorder = recorder_for(spec, architecture, due, course_of(record))
+            recorder.first = cache(partial(files.weights, record["stored_steps"][0]))
             for place, step in enumerate(record["stored_steps"], 1):
                 recorder.observe(step, AtWeights(architecture, files.weights(step), execution))
                 self.show_progress(JobProgress(place / len(record["stored_steps"])))

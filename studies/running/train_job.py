@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from time import monotonic
 from typing import cast
 
@@ -96,6 +96,7 @@ class TrainingRun:
                 self._recorder.keep(entry.step, entry.measured())
                 if saved.mark is None:
                     self._journal.append(entry.step, entry.measured())
+        self._recorder.first = cache(lambda: self.start if saved is None else self._files.weights(0))
         by_loss = "validation" in self.architecture.task.splits  # its accuracy's flip is not what is judged
         if len(self.training.stages) == 1 and ALWAYS_MEASURED in self._recorder.probes and not by_loss:
             self._watch, rows = FlipWatch(accuracy_bar(self._audit)), self._recorder.rows[ALWAYS_MEASURED]

@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 from zlib import crc32
@@ -52,6 +53,8 @@ class WatchedRun:
         task = self._spec.true_task()
         self._audit, self._words = task.audit(), task.words()
         self._journal: Journal | None = None
+        self._owes_first = False
+        """Whether the first weights are yet to be stored, for probes that look back at them after a restart."""
         self._examples = _examples_of(task)
         self._check_alike()
         with roster.changing():
@@ -101,6 +104,8 @@ class WatchedRun:
             if len(weights) > 1 and weights[min(weights)] != self._model.digest():
                 self._keep_stopped(weights[max(weights)])
             self._journal = Journal(self._folder, heading)
+            first = self._model.weights() if self._recorder.looks_back else None
+            self._recorder.first, self._owes_first = lambda: first, first is not None
             return None
         held = so_far.heading if so_far else record
         if _method(held) != _method(heading):
@@ -109,6 +114,9 @@ class WatchedRun:
                 f"use those to go on from step {step:,}, or name another folder"
             )
         self._check_restored(step, weights)
+        began = min((entry for entry in before if entry.rows), key=lambda entry: entry.step)
+        if files := began.notes["files"]:
+            self._recorder.first = cache(partial(RunFiles(self._folder, files).weights, began.step))
         if so_far and (whole := read_whole(self._folder)):
             self._journal = Journal(self._folder, heading, whole.mark)
             self._journal.forget_from(step)
@@ -147,7 +155,8 @@ class WatchedRun:
         if self._earlier.get(str(step), notes["weights"]) != notes["weights"]:
             self._set_aside()
         files = RunFiles(self._folder)
-        if with_weights:
+        if with_weights or (self._owes_first and measured):
+            self._owes_first = False
             files.write(self._folder.checkpoint(step), save(self._model.weights()))
         self._journal.append(step, measured, files=files.checksums, **notes)
 

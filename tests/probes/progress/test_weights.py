@@ -1,5 +1,6 @@
 """The probe `weights`, on weights that are set by hand, and in the report of the study `parity`."""
 
+from copy import deepcopy
 from math import log
 
 import pytest
@@ -8,7 +9,7 @@ from torch import nn
 
 from reachlens import probes, tasks
 from reachlens.probes.checkpoint import Checkpoint, Examples
-from reachlens.probes.progress.weights import WeightSizes
+from reachlens.probes.progress.weights import WeightSizes, stable_rank
 from reachlens.tasks import InputError
 
 PARITY = tasks.create("parity", bits=8, relevant=2, heldout=16)
@@ -19,7 +20,7 @@ EVEN = torch.ones(8)
 def measured(weights, task=PARITY, **options):
     probe = WeightSizes(task, (), options=WeightSizes.Options(**options))
     found = probe.checked_measure(Checkpoint(Examples(task), None, False, None, weights=weights))
-    return {row.metric: row.value for row in found.rows}
+    return {row.metric: row.value for row in found.rows if row.site is None and row.metric != "mean_stable_rank"}
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,11 @@ def test_the_first_layer_is_told_from_a_later_one_of_its_shape():
 def test_a_task_of_tokens_has_only_the_norm():
     task, weights = tasks.create("parity", bits=8, as_tokens=True, heldout=16), {"first": torch.tensor([[3j, 4]])}
     assert measured(weights, task) == {"weight_norm": 5}
-    assert [signal.name for signal in WeightSizes(task, ()).signals()] == ["weight_norm@all"]
+    assert [signal.name for signal in WeightSizes(task, ()).signals()] == [
+        "weight_norm@all",
+        "weight_distance@all",
+        "stable_rank@all",
+    ]
     with pytest.raises(InputError, match="a task of two or more numbers"):
         measured(weights, task, first_layer="first")
 
@@ -67,9 +72,36 @@ def test_a_users_model_on_a_users_floats_has_no_relevant_share():
     task = tasks.from_tensors(train=(x[:150], (x[:150, 0] > 0).long()), heldout=(x[150:], (x[150:, 0] > 0).long()))
     model = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2))
     model[0].weight.data[:, 1:] = 0
-    found = probes.measure("weights", model, task).set_index("metric").value.to_dict()
+    rows = probes.measure("weights", model, task).query("site.isna() and metric != 'mean_stable_rank'")
+    found = rows.set_index("metric").value.to_dict()
     norm = float(nn.utils.parameters_to_vector(model.parameters()).detach().norm())
     assert found == pytest.approx({"weight_norm": norm, "neuron_concentration": 1, "layer_concentration": 1})
+
+
+@pytest.mark.parametrize("side", [6, 600], ids=["exact", "by iteration"])
+def test_stable_rank_is_that_of_the_singular_values(side):
+    generator = torch.Generator().manual_seed(0)
+    left, right = (torch.linalg.qr(torch.randn(size, 3, generator=generator))[0] for size in (side, side + 2))
+    assert stable_rank(left * torch.tensor([2.0, 1, 1]) @ right.T) == pytest.approx(6 / 4, rel=1e-3)
+    assert stable_rank(torch.eye(side)) == pytest.approx(side, rel=1e-3)
+
+
+def test_only_a_tensor_that_changed_has_moved():
+    model = nn.Sequential(nn.Linear(8, 4), nn.ReLU(), nn.Linear(4, 2))
+    first = deepcopy(model)
+    model[0].weight.data[0, :2] += torch.tensor([3.0, 4])
+    model[2].weight.data[:] = torch.tensor([[0.0, 2, 0, 0], [0, 1, 0, 0]])
+    first[2].load_state_dict(model[2].state_dict())
+    rows = probes.measure("weights", model, PARITY, first=first)
+    by_tensor = rows.pivot(index="site", columns="metric", values="value")
+    assert by_tensor.tensor_distance.dropna().tolist() == pytest.approx([0, 5, 0, 0])
+    assert by_tensor.loc["2.weight", ["tensor_norm", "stable_rank", "column_concentration"]].tolist() == pytest.approx(
+        [5**0.5, 1, 1]
+    )
+    assert rows.query("metric == 'weight_distance'").value.item() == pytest.approx(5)
+    assert not probes.measure("weights", model, PARITY).metric.str.contains("distance").any()
+    with pytest.raises(InputError, match="first: its weights have other names or shapes"):
+        probes.measure("weights", model, PARITY, first=nn.Sequential(nn.Linear(8, 3), nn.ReLU(), nn.Linear(3, 2)))
 
 
 def test_the_study_finds_the_relevant_bits_only_with_true_labels_and_speaks_of_its_own_task(small):
