@@ -1,6 +1,6 @@
 """Studies: from a study file to a results folder. Importing this package does not import torch.
 
-Each subpackage imports only those after it: cli, watching, running, loading, store, planning, source.
+Each subpackage imports only those after it: cli, logs, watching, running, loading, store, planning, source.
 """
 
 from importlib import import_module
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .loading.export import export
     from .loading.results import Results, Run, load, report
     from .loading.status import status
+    from .logs.importing import from_logs
     from .running.estimating import estimate
     from .running.external import analyse
     from .running.runner import probe, run
@@ -28,6 +29,7 @@ __all__ = [
     "compare",
     "estimate",
     "export",
+    "from_logs",
     "lightning_callback",
     "load",
     "probe",
@@ -43,6 +45,7 @@ _HOMES = {
     ".loading.export": ("export",),
     ".loading.results": ("Results", "Run", "load", "report"),
     ".loading.status": ("status",),
+    ".logs.importing": ("from_logs",),
     ".running.estimating": ("estimate",),
     ".running.external": ("analyse",),
     ".running.runner": ("probe", "run"),

@@ -138,6 +138,37 @@ def analyse(
     _print_results(results)
 
 
+def _columns(what: str) -> Any:
+    return typer.Option(metavar="COLUMN,...", help=what)
+
+
+@app.command("import")
+def import_log(
+    log: Annotated[Path, typer.Argument(metavar="LOG.csv", help="A row for each run and step.")],
+    accuracy: Annotated[str, typer.Option(metavar="COLUMN", help="Held-out accuracy, as a share or in percent.")],
+    floor: Annotated[str, typer.Option(metavar="X", help="The accuracy of a guess.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The results folder, new or empty.")],
+    step: Annotated[str, typer.Option(metavar="COLUMN", help="The training step.")] = "step",
+    ceiling: Annotated[str | None, typer.Option(metavar="X", help="The best accuracy possible (default: 1).")] = None,
+    outputs: Annotated[list[str] | None, _columns("Curves of the outputs on held-out examples.")] = None,
+    training: Annotated[list[str] | None, _columns("Curves of the outputs on training examples.")] = None,
+    internals: Annotated[list[str] | None, _columns("Curves of weights, activations or gradients.")] = None,
+    settings: Annotated[list[str] | None, _columns("What was fixed before each run began.")] = None,
+    ignore: Annotated[list[str] | None, _columns("Columns to leave out.")] = None,
+) -> None:
+    """Turn a CSV file of training logs into a results folder. The columns run, seed or both name the runs."""
+    with _one_line_errors():
+        roles = {"outputs": outputs, "training": training, "internals": internals}
+        roles |= {"settings": settings, "ignore": ignore}
+        options: dict[str, Any] = {key: names or () for key, names in roles.items()}
+        options |= {"accuracy": accuracy, "floor": floor, "step": step, "ceiling": ceiling}
+        results = studies.from_logs(log, out, quiet=True, **options)
+    from ...reports.analysis.behaviour.logs import Logged
+
+    typer.echo("\n".join([*results._stored.manifest["notes"], Logged.of(results._evidence())[0].summary]))
+    _print_results(results)
+
+
 @app.command()
 def probe(
     directory: Directory,

@@ -24,7 +24,7 @@ from ..planning.spec import is_external, study_toml
 from ..source.plugins import Trust
 from ..store.files import DRAFTS, reading, write_file, write_json
 from ..store.folder import BusyError, Folder
-from ..store.manifest import read_manifest, write_manifest
+from ..store.manifest import is_imported, read_manifest, write_manifest
 from .display import Findings, results_html, run_html
 from .evidence import evidence
 from .stored import StoredRun, StoredStudy
@@ -159,6 +159,8 @@ def _described(split: Split) -> pd.DataFrame:
 
 
 def _one_of(step: int | None, steps: list[int], kind: str) -> int:
+    if not steps:
+        raise InputError(f"step: none was {kind} of this run, which has only its curves in .measurements")
     if step is not None and step not in steps:
         raise InputError(f"step: {step!r} was not {kind}; choose from {', '.join(map(str, steps))}")
     return steps[-1] if step is None else step
@@ -186,6 +188,8 @@ class Run:
     @entry_point
     def task(self) -> Task:
         """The task as this run was trained on it: under `random-labels`, with its labels shuffled."""
+        if is_imported(self._study.manifest):
+            raise InputError(f"run {self.id}: it comes from a log, which has no task; its curves are in .measurements")
         return self._study.buildable(self._run.spec, task_only=True).trained_task()
 
     @property

@@ -6,6 +6,7 @@ from time import time
 
 import pandas as pd
 
+from ...core.records.logs import USES, logged_metric
 from ...core.records.measures import Metric, Signal
 from ...probes.catalogue import DECLARED, plugin_metric
 from ...reports.analysis.estimates import Curve
@@ -80,7 +81,10 @@ def _reader(rows: pd.DataFrame) -> Evidence:
 def declared_metrics(rows: pd.DataFrame) -> dict[str, Sequence[Metric]]:
     """By probe: every built-in one, and those of the user's own that have rows."""
     own = rows[~rows.probe.isin(DECLARED)].groupby("probe", observed=True).metric.unique()
-    return {**DECLARED, **{probe: tuple(map(plugin_metric, metrics)) for probe, metrics in own.items()}}
+    return DECLARED | {
+        probe: tuple(logged_metric(probe, name) if probe in USES else plugin_metric(name) for name in metrics)
+        for probe, metrics in own.items()
+    }
 
 
 def _curve(reader: Evidence, run: MeasuredRun, series: Series) -> Curve | None:

@@ -82,22 +82,35 @@ def read_sheet(path: Path) -> Sheet:
     return _sheet(path, *files.version(path, "task.path", "a CSV file", MAX_BYTES))
 
 
-@lru_cache(maxsize=2)
-def _sheet(path: Path, *version: int) -> Sheet:
+def opened(path: Path, wanted: str) -> tuple[str, str, list[Record]]:
+    """A file's text, its delimiter and its first rows. `wanted` says which columns a file of one should have."""
     # Files that were joined keep their marks, and one would hide an opening quote.
     text = files.read_text(path, "CSV in UTF-8").replace("\ufeff", "")
-    n_lines = text.count("\n") + (not text.endswith("\n"))
-    if n_lines > MAX_LINES:
+    if (n_lines := _n_lines(text)) > MAX_LINES:
         raise InputError(f"{path}: its {n_lines:,} lines are over the limit of {MAX_LINES:,}; give a part of it")
-    delimiter, sample = _delimited(path, text[:SAMPLE_CHARACTERS])
+    return text, *_delimited(path, text[:SAMPLE_CHARACTERS], wanted)
+
+
+def _n_lines(text: str) -> int:
+    return text.count("\n") + (not text.endswith("\n"))
+
+
+def checked_width(path: Path, text: str, sample: Sequence[Record]) -> int:
+    width = max(_width(cells) for _, cells in sample)
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path}: it is over the limit of {MAX_COLUMNS} columns; give a part of it")
+    if (n_cells := width * _n_lines(text)) > MAX_CELLS:
+        raise InputError(f"{path}: its {n_cells:,} cells are over the limit of {MAX_CELLS:,}; give a part of it")
+    return width
+
+
+@lru_cache(maxsize=2)
+def _sheet(path: Path, *version: int) -> Sheet:
+    text, delimiter, sample = opened(path, "inputs and a label")
     # A title fills fewer cells than the table's rows do.
     usual = _commonest(_filled(cells) for _, cells in sample if _filled(cells) > 1)[0]
     first = next(place for place, (_, cells) in enumerate(sample) if _filled(cells) >= usual)
-    width = max(_width(cells) for _, cells in sample[first:])
-    if width > MAX_COLUMNS:
-        raise InputError(f"{path}: it is over the limit of {MAX_COLUMNS} columns; give a part of it")
-    if (n_cells := width * n_lines) > MAX_CELLS:
-        raise InputError(f"{path}: its {n_cells:,} cells are over the limit of {MAX_CELLS:,}; give a part of it")
+    width = checked_width(path, text, sample[first:])
     # Where that row holds symbols, the header is the one above it, and leaves a column unnamed.
     above = [record for record in sample[:first][-1:] if _width(record[1]) >= usual - 1 and _filled(record[1]) > 1]
     for header in (sample[first], *above):
@@ -138,7 +151,7 @@ def _commonest(sizes: Iterator[int]) -> tuple[int, int]:
     return max(Counter(sizes).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _delimited(path: Path, start: str) -> tuple[str, list[Record]]:
+def _delimited(path: Path, start: str, wanted: str) -> tuple[str, list[Record]]:
     """The delimiter that cuts the most rows into the same number of cells, and the first rows as it cuts them."""
     samples: dict[str, list[Record]] = {delimiter: [] for delimiter in DELIMITERS}
     for delimiter, sample in samples.items():
@@ -151,24 +164,30 @@ def _delimited(path: Path, start: str) -> tuple[str, list[Record]]:
     best = max(DELIMITERS, key=agreement)
     if not agreement(best)[0]:
         cause = "it has only one column" if start.strip() else "it is empty"
-        raise InputError(f"{path}: {cause}; give inputs and a label, separated by commas, semicolons or tabs")
+        raise InputError(f"{path}: {cause}; give {wanted}, separated by commas, semicolons or tabs")
     return best, samples[best]
+
+
+def rows_below(path: Path, text: str, delimiter: str, header_line: int, width: int) -> Iterator[Record]:
+    """Each with as many cells as the header."""
+    for line, cells in _records(path, text, delimiter, strict=True):
+        if line <= header_line:
+            continue
+        if len(cells) != width:
+            if len(cells) > width and "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{path}: line {line} has {_width(cells)} cells, more than the header on line {header_line}; "
+                    f"put a cell that holds {delimiter!r} in quotes"
+                )
+            cells = (cells + [""] * width)[:width]
+        yield line, cells
 
 
 def _below(path: Path, text: str, delimiter: str, header: Record, width: int) -> Sheet:
     """The rows under a header. Each distinct cell is cleaned once, so that a long table is quick."""
     ids: dict[str, int] = defaultdict(count().__next__)
     flat, lines = array("i"), array("i")
-    for line, cells in _records(path, text, delimiter, strict=True):
-        if line <= header[0]:
-            continue
-        if len(cells) != width:
-            if len(cells) > width and "".join(cells[width:]).strip():
-                raise InputError(
-                    f"{path}: line {line} has {_width(cells)} cells, more than the header on line {header[0]}; "
-                    f"put a cell that holds {delimiter!r} in quotes"
-                )
-            cells = (cells + [""] * width)[:width]
+    for line, cells in rows_below(path, text, delimiter, header[0], width):
         flat.extend(map(ids.__getitem__, cells))
         lines.append(line)
         if len(ids) > MAX_DISTINCT:

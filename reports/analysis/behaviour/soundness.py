@@ -16,6 +16,7 @@ from ....core.records.runs import MAIN
 from .. import Evidence, Finding, Reason, RunEvidence, Verdict
 from ..evidence import TRAIN_ACCURACY, describe
 from ..statistics import over_seeds
+from .logs import is_logged
 from .losses import TRAIN_LOSS
 
 CLEAR_OF_FLOOR = 0.1  # in training accuracy; a trained model that scores less has not seen these examples
@@ -31,7 +32,7 @@ Models = Mapping[int, Hashable]
 
 def checked(evidence: Evidence) -> Evidence:
     """With a warning for each fault that it shows, and without the runs that are copies of others."""
-    if not evidence.runs:
+    if not evidence.runs or is_logged(evidence):  # a log has no models to check
         return evidence
     models = _models(evidence)
     shared, copies = _shared(evidence, models)

@@ -2,6 +2,7 @@
 
 from ....core.phrases import count
 from ...analysis import Evidence
+from ...analysis.behaviour.logs import is_logged
 from ...analysis.evidence import describe
 from ...analysis.words.numbers import TableRow
 from ..blocks import Block, Code, Paragraph, Section, Table
@@ -19,7 +20,7 @@ def section(evidence: Evidence) -> Section:
     blocks: list[Block] = [
         Paragraph(f"{count(finished, 'run')} finished, {failed} failed and {len(rows) - failed} are unfinished."),
         *[Table("Runs that no finding includes.", rows)] * bool(rows),
-        *map(Paragraph, evidence.notes),
+        *map(Paragraph, () if is_logged(evidence) else evidence.notes),  # a log has them beside its curves
         Paragraph(f"Run with {environment}. To reproduce it, {saving}run:"),
         Code("\n".join(evidence.commands)),
         Code(evidence.study, folded_as="The resolved study"),

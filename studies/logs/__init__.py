@@ -1,0 +1,1 @@
+"""From a CSV file of training logs to a results folder."""
