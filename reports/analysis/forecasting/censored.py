@@ -17,13 +17,22 @@ class LogNormalFit:
     intercept: float
     weights: np.ndarray
     scale: float
+    expected: np.ndarray
+    """Each run's log time, or its mean under this fit where the run never reached the event."""
+    variance: np.ndarray
 
     def log_median(self, features: np.ndarray) -> np.ndarray:
         return self.intercept + features @ self.weights
 
 
-def fit_censored(features: np.ndarray, times: np.ndarray, reached: np.ndarray, penalty: float = 0.0) -> LogNormalFit:
-    """Maximum likelihood by expectation maximisation, with a ridge penalty on the weights.
+def fit_censored(
+    features: np.ndarray,
+    times: np.ndarray,
+    reached: np.ndarray,
+    penalty: float | np.ndarray = 0.0,
+    rounds: int = MOST_ROUNDS,
+) -> LogNormalFit:
+    """Maximum likelihood by expectation maximisation, with a ridge penalty on the weights, or one on each.
 
     `times` holds the last step of a run that has not `reached` the event. At least one run must have.
     """
@@ -31,7 +40,7 @@ def fit_censored(features: np.ndarray, times: np.ndarray, reached: np.ndarray, p
     centred = features - centre
     solve = np.linalg.pinv(centred.T @ centred + penalty * np.eye(len(centre))) @ centred.T
     expected, variance, fitted = known, np.zeros(len(known)), np.full(len(known), np.inf)
-    for _ in range(MOST_ROUNDS):
+    for _ in range(rounds):
         weights, before = solve @ expected, fitted
         fitted = expected.mean() + centred @ weights
         scale = max(float(np.sqrt(np.mean((expected - fitted) ** 2 + variance))), SMALLEST_SCALE)
@@ -42,4 +51,38 @@ def fit_censored(features: np.ndarray, times: np.ndarray, reached: np.ndarray, p
         hazard = np.exp(-(z**2) / 2 - log_ndtr(-z)) / np.sqrt(2 * np.pi)
         expected = np.where(reached, known, fitted + scale * hazard)
         variance = np.where(reached, 0, scale**2 * (1 + z * hazard - hazard**2))
-    return LogNormalFit(float(fitted.mean() - centre @ weights), weights, scale)
+    return LogNormalFit(float(fitted.mean() - centre @ weights), weights, scale, expected, variance)
+
+
+def kaplan_meier(values: np.ndarray, reached: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values that were reached, in order, and the share of runs that reach one no greater than each."""
+    order = np.lexsort((~reached, values))
+    shares = 1 - np.cumprod(1 - reached[order] / np.arange(len(order), 0, -1))
+    return values[order][reached[order]], shares[reached[order]]
+
+
+@dataclass(frozen=True)
+class Misses:
+    """How much later than forecast runs flip, in log steps, among runs that the forecast was not fitted on."""
+
+    late: np.ndarray
+    shares: np.ndarray
+    runs: int
+
+    @classmethod
+    def of(cls, late: np.ndarray, flipped: np.ndarray) -> "Misses":
+        """The run to come counts as one more, so that the k-th miss of n is the quantile k / (n + 1): conformal."""
+        return cls(*kaplan_meier(np.append(late, np.inf), np.append(flipped, False)), len(late))
+
+    def share_by(self, late: np.ndarray) -> np.ndarray:
+        """Outside the misses that were seen, it takes half a run's share for those that were not."""
+        half = 0.5 / (self.runs + 1)
+        if not len(self.late):
+            return np.full(np.shape(late), half)
+        return np.asarray(np.interp(late, self.late, self.shares, half, self.shares[-1] + half))
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        """Infinite where the runs were too few or too short to show it."""
+        if not len(self.late):
+            return np.full(np.shape(share), np.inf)
+        return np.asarray(np.interp(share - 1e-9, self.shares, self.late, -np.inf, np.inf))

@@ -1,0 +1,165 @@
+"""The runs that have not flipped at a step, and forecasts of some of them from the outcomes of the others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....core.flips import flip_step
+from .. import Evidence, RunEvidence
+from ..races.flips import event
+from .censored import Misses
+from .curves import NO_CURVES, Curves, InformationSet, curves_of
+from .features import Candidates, Readings, candidates, setting_features, setting_name, varied_keys
+from .regression import Fit, fit
+
+FOLDS = 8
+LEVEL = 0.9
+FEWEST_RUNS = 20  # a 90% interval needs 19 misses
+FEWEST_FLIPS = 8
+FEWEST_BARREN = 4  # runs of a setting, none of which flips, to say that it does not
+FEWEST_ALIKE = 12  # runs in a typical setting, for curves to be compared within each
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    """A finished run. `time` is its flip, or else the last step at which it was seen below its bar."""
+
+    id: str
+    seed: int
+    settings: Mapping[str, Any]
+    curves: Curves
+    time: float
+    flipped: bool
+    above: tuple[np.ndarray, np.ndarray]
+    """Its steps, and whether it was above its bar at each."""
+
+    def waiting(self, step: int) -> bool:
+        """Whether it had yet to flip then, and looked so."""
+        steps, above = self.above
+        return self.time > step and not above[steps <= step][-1:].any()
+
+
+def own_settings(run: RunEvidence) -> dict[str, Any]:
+    tables = {"task": run.task, "model": run.model}
+    return {f"{table}.{key}": value for table, own in tables.items() for key, value in own.items()} | dict(run.point)
+
+
+def past_runs(evidence: Evidence, until: int, settings: Mapping[str, Mapping[str, Any]] | None = None) -> list[Past]:
+    """The main runs, with what they knew by a step. Their settings are by id; by default, their place in the sweep."""
+    curves, found = curves_of(evidence.until(until).measurements, evidence.declared), []
+    nothing = NO_CURVES.of(next(iter(curves.values()), NO_CURVES).measures)
+    for run in evidence.main:
+        (steps, values), bar = event(evidence, run, evidence.forecast.get("loss_step"))
+        flip, planned = flip_step((steps, values), bar), ~np.isin(steps, run.added_steps)
+        time = max(steps[values <= bar], default=0) if flip is None else flip
+        own, above = run.point if settings is None else settings[run.id], (steps[planned], values[planned] > bar)
+        found.append(Past(run.id, run.seed, own, curves.get(run.id, nothing), float(time), flip is not None, above))
+    return found
+
+
+def enough(runs: Sequence[Past]) -> bool:
+    """To fit a forecaster without any two folds of seeds, and to give it an interval."""
+    seeds = [run.seed for run in runs if run.flipped]
+    return len(runs) >= FEWEST_RUNS and len(seeds) >= FEWEST_FLIPS and len(set(seeds)) >= 3
+
+
+def folds_of(groups: np.ndarray) -> np.ndarray:
+    return np.asarray(np.unique(groups, return_inverse=True)[1] % FOLDS)
+
+
+class Predictions(NamedTuple):
+    """For each of some runs. A step is infinite if it lies past all that the history shows."""
+
+    probability: np.ndarray
+    median: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    barren: np.ndarray
+    """Whether the history shows that its setting does not flip."""
+
+
+class Cohort:
+    """What was known of some runs at a step. Those after the `past` ones, if any, have no outcome yet."""
+
+    def __init__(
+        self, step: int, past: Sequence[Past], readings: Readings, further: Sequence[Mapping[str, Any]] = ()
+    ) -> None:
+        self.step, self.past, self.readings = step, past, readings
+        self.times, self.flipped = np.array([run.time for run in past]), np.array([run.flipped for run in past])
+        self.seeds = np.array([run.seed for run in past])
+        settings = [*(run.settings for run in past), *further]
+        keys = varied_keys(settings[: len(past)])
+        names = [setting_name(each, keys) for each in settings]
+        _, firsts, self.setting = np.unique(names, return_index=True, return_inverse=True)
+        distinct = [{key: settings[first].get(key) for key in keys} for first in firsts]
+        self.setting_features = setting_features(distinct)[self.setting]
+
+    @cached_property
+    def _pooled(self) -> Candidates:
+        return candidates(self.readings, np.zeros_like(self.setting))
+
+    @cached_property
+    def _within_settings(self) -> Candidates:
+        alike = self.setting.max() > 0 and np.median(np.bincount(self.setting)) >= FEWEST_ALIKE
+        return candidates(self.readings, self.setting) if alike else self._pooled
+
+    def candidates(self, information: InformationSet, new_settings: bool) -> Candidates:
+        every = self._pooled if new_settings else self._within_settings
+        allowed = np.array([information.includes(each.information) for each in self.readings.measures], bool)
+        return every.keep(allowed[every.measure])
+
+
+class Forecaster:
+    """For one information set. The folds leave out whole seeds, or whole settings if it is for `new_settings`."""
+
+    def __init__(self, cohort: Cohort, information: InformationSet, new_settings: bool = False) -> None:
+        self.cohort, self.candidates = cohort, cohort.candidates(information, new_settings)
+        blind = information is InformationSet.TIME
+        self._features, self._setting = cohort.setting_features[:, : 0 if blind else None], cohort.setting * (not blind)
+        self.folds = folds_of(cohort.setting[: len(cohort.past)] if new_settings else cohort.seeds)
+        self._fits: dict[frozenset[int], tuple[Fit | None, np.ndarray, np.ndarray]] = {}
+
+    def fitted(self, *without: int) -> tuple[Fit | None, np.ndarray, np.ndarray]:
+        """The fit on all other folds, every run's log step by it, and whether the run's setting never flips there."""
+        if (key := frozenset(without)) not in self._fits:
+            cohort, setting, x = self.cohort, self._setting, self.candidates.values
+            rows, size = np.flatnonzero((self.folds[:, None] != without).all(1)), setting.max() + 1
+            runs, flips = (np.bincount(setting[rows], each, size) for each in (None, cohort.flipped[rows]))
+            barren = ((runs >= FEWEST_BARREN) & (flips == 0))[setting]
+            rows, found, log_steps = rows[~barren[rows]], None, np.full(len(x), np.log(cohort.times.max()))
+            if cohort.flipped[rows].any():
+                features, odds = self._features, self.candidates.odds
+                found = fit(features[rows], x[rows], odds, cohort.times[rows], cohort.flipped[rows])
+                log_steps = found.log_steps(features, x)
+            self._fits[key] = found, log_steps, barren
+        return self._fits[key]
+
+    def misses(self, *without: int) -> Misses:
+        """Of each other fold in turn, by a fit that has seen neither it nor these."""
+        late, counted = np.log(self.cohort.times), np.zeros(len(self.folds), bool)
+        for fold in set(self.folds.tolist()) - set(without):
+            _, log_steps, barren = self.fitted(fold, *without)
+            own = np.flatnonzero(self.folds == fold)
+            late[own] -= log_steps[own]
+            counted[own] = ~barren[own]
+        return Misses.of(late[counted], self.cohort.flipped[counted])
+
+    def predict(self, rows: np.ndarray, horizon: int, *without: int, passed: int | None = None) -> Predictions:
+        """Without the outcomes of these folds. `passed` is a later step by which the runs have still not flipped."""
+        (_, log_steps, barren), misses, cohort = self.fitted(*without), self.misses(*without), self.cohort
+        log_steps, barren, now = log_steps[rows], barren[rows], passed or cohort.step
+        gone = misses.share_by(np.log(passed) - log_steps) if passed else np.zeros(len(rows))
+        probability = (misses.share_by(np.log(horizon) - log_steps) - gone).clip(0) / (1 - gone)
+        shares = gone + (1 - gone) * np.array([[0.5], [(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
+        median, low, high = np.exp((log_steps + misses.quantile(shares)).clip(max=700)).clip(now)
+        median, high = (np.where(barren | (each > 1e300), np.inf, each) for each in (median, high))
+        low = low.clip(max=max(cohort.times.max(), now))
+        known = (self.folds[:, None] != without).all(1)
+        for place in np.flatnonzero(barren):
+            ends = cohort.times[known & (self._setting[: len(known)] == self._setting[rows[place]])]
+            # Jeffreys' estimate, from the runs that lasted until the horizon.
+            probability[place], low[place] = 0.5 / ((ends >= horizon).sum() + 1), max(np.median(ends), now)
+        return Predictions(probability, median, low, high, barren)
