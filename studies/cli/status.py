@@ -6,7 +6,8 @@ import pandas as pd
 
 from ...core.phrases import count, duration
 from ...reports.analysis.evidence import key_word
-from ..loading.status import shown_signals, status_of
+from ..loading.so_far import shown_signals
+from ..loading.status import status_of
 from ..loading.stored import StoredStudy
 from ..store.folder import Folder
 

@@ -21,7 +21,7 @@ from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
 from ..store.manifest import is_imported, is_watched
 from .module_sites import with_sites_by_depth
-from .status import curves_so_far, declared_metrics
+from .so_far import curves_so_far, declared_metrics
 from .stored import StoredRun, StoredStudy
 
 TRAINING_WORDS = {"adamw": "AdamW", "adam": "Adam", "sgd": "SGD", "muon": "Muon (AdamW outside the hidden matrices)"}

@@ -112,6 +112,7 @@ class UnfinishedRun(MeasuredRun):
         begun = {name for entry in so_far.entries for name, rows in entry.rows.items() if rows}
         super().__init__(so_far.heading["spec"], {name: probes[name] for name in probes if name in begun}, point)
         self._so_far, self.bar, self.written_at = so_far, so_far.heading["bar"], so_far.written_at
+        self.heading = so_far.heading
 
     def rows(self, probe: str) -> pa.Table:
         return pa.Table.from_pandas(steps_frame(probe, self._so_far.rows(probe)), preserve_index=False)

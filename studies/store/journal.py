@@ -36,6 +36,7 @@ class Heading(TypedDict):
     spec: dict[str, Any]  # the fields of its `RunSpec`
     probes: dict[str, ProbeEntry]  # with only `signals` and `digest`
     bar: float  # the held-out accuracy at which it flips
+    plateaus: NotRequired[list[float]]  # the loss on each, for a flip that is a step of the loss
     sites: NotRequired[list[str]]  # of a watched run
     examples: NotRequired[ExamplesEntry]  # likewise
 
@@ -90,7 +91,8 @@ def heading_of(spec: RunSpec, recorder: Recorder, audit: Audit) -> Heading:
         probes[name] = ProbeEntry(signals=[asdict(signal) for signal in probe.signals()])
         if digest := digest_of(name):
             probes[name]["digest"] = digest
-    return {"spec": asdict(spec), "probes": probes, "bar": accuracy_bar(audit)}
+    plateaus = [each["loss"] for each in audit.get("plateaus", ())]
+    return {"spec": asdict(spec), "probes": probes, "bar": accuracy_bar(audit), "plateaus": plateaus}
 
 
 class Journal:
