@@ -46,6 +46,14 @@ STUDIES = {
         mix = ["ADD/0", "SUB/0"]
         stage2 = { steps = 120, mix = ["MIN/0"] }
     """,
+    "forked": """
+        seeds = 2
+        controls = []
+        task = { name = "fixed", n_a = 16, n_b = 16, modulus = 5 }
+        model = { d_model = 8 }
+        train = { steps = 400, batch_size = 32, checkpoints = 8, keep = 2 }
+        fork = { step = 50, copies = 2, edit.pause = { action = "freeze", part = "L0H0", steps = 100 } }
+    """,
 }
 # The command itself, but saving so often that many kills land on a write.
 COMMAND = """
@@ -137,7 +145,7 @@ def contents(folder: Path) -> dict[str, object]:
     found: dict[str, object] = {}
     for path in (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"):
         name = path.relative_to(folder).as_posix()
-        if path.name in ("run.json", "manifest.json"):
+        if path.name in ("run.json", "manifest.json") or path.match("forks/*/*.json"):
             found[name] = json.loads(path.read_bytes(), object_pairs_hook=_untimed)
         else:
             found[name] = None if path.suffix in (".svg", ".pdf", ".html") else path.read_bytes()

@@ -179,6 +179,13 @@ class LimitsExecution(Protocol):
 
 
 @runtime_checkable
+class HasHeads(Protocol):
+    """For a fork's edit of one head: `blocks.N.attn` has the linear maps q, k, v and o, with the heads in turn."""
+
+    n_heads: int
+
+
+@runtime_checkable
 class Transplantable(Protocol):
     """For the transplant control: it trains an embedding, and another seed's model shares no weight with this one."""
 

@@ -2,8 +2,9 @@
 
 from .page.behaviour import answers, audit, bridge, controls, effects, forgetting, losses, parts, provenance, subtasks
 from .page.circuits import ablation, attention, attribution, lens
+from .page.forks import cause, limit, transplant
 from .page.mechanisms import ancestors, directions, erasure, heads, own_probes, patching, steering, weights
-from .page.races import examples, layers, loss_steps, order, questions, sweep, transplant
+from .page.races import examples, layers, loss_steps, order, questions, sweep
 from .papers import grokking
 from .papers.hierarchy import correlations, learning, sensitivity, text
 from .papers.phase_keys import section as phase_keys
@@ -12,7 +13,7 @@ from .papers.retrieval_theory import alarms, ladder, proof, rounds, scorecard, s
 OPENING = [scorecard, forgetting, phase_keys, ladder, proof, order, questions, twinless, alarms, examples, sweep]
 FOR_EACH_PART = [parts, forgetting]
 # These are asked of the main experiment, and again of each part.
-PROBES = [answers, effects, bridge, subtasks, attention, attribution, ablation, lens]
+PROBES = [cause, limit, answers, effects, bridge, subtasks, attention, attribution, ablation, lens]
 PROBES += [patching, heads, steering, erasure, directions, grokking, rounds, support]
 PROBES += [transplant, learning, sensitivity, text, ancestors, loss_steps, losses, correlations, weights, own_probes]
 CLOSING = [controls, layers, audit, provenance]

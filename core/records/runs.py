@@ -4,6 +4,8 @@ from typing import NotRequired, TypedDict
 
 MAIN = "main"
 """The regime of a run that is no control."""
+SHUFFLED = "shuffled"
+"""The matched part of a supplied embedding: the same vectors, each given to another symbol."""
 
 
 class Look(TypedDict):

@@ -13,6 +13,9 @@ from ..protocols import Execution, HasPenalty, Plannable, Rows, Trainable, Weigh
 from .optimisers import hidden_matrices
 from .stage import Stage, old_subtasks, stage_key
 
+STREAM_LENGTH = 140 * 720720
+"""Other batches are those of steps that no run reaches. 1 to 16 divide it, so subtasks keep their turns."""
+
 
 def check_stages(architecture: Plannable, stages: Sequence[Stage]) -> None:
     """Refuse a subtask that the task lacks, a part that the model lacks, and a retention or a Muon of nothing."""
@@ -50,8 +53,10 @@ class Objective:
     def retaining(self, rows: Rows, kept: Tensor | None, step: int) -> Rows | None:
         """The gradients of the term that retains the old subtasks."""
 
-    def gradients(self, rows: Rows, kept: Tensor | None, step: int) -> Rows:
-        gradients = self.engine.gradients(rows, [self.stage.batch(mix, step) for mix in self._mixes])[1]
+    def gradients(self, rows: Rows, kept: Tensor | None, step: int, streams: Sequence[int] = ()) -> Rows:
+        """`streams` gives each run's stream of batches, where some run does not take its own."""
+        places = [step + STREAM_LENGTH * stream for stream in streams or [0] * len(rows)]
+        gradients = self.engine.gradients(rows, list(map(self.stage.batch, self._mixes, places)))[1]
         if (retaining := self.retaining(rows, kept, step)) is not None:
             gradients = gradients + retaining
         if self._penalised:
@@ -61,16 +66,18 @@ class Objective:
         return gradients
 
     @contextmanager
-    def holding_frozen(self, rows: Rows, gradients: Rows) -> Iterator[None]:
+    def holding_frozen(self, rows: Rows, gradients: Rows, held: Bool[Tensor, "run weight"] | None) -> Iterator[None]:
         """Frozen weights count in no gradient norm, and are put back, since weight decay would shrink them."""
-        if not self.stage.freezes:
+        if self.stage.freezes:
+            held = self._frozen if held is None else held | self._frozen
+        if held is None:
             yield
             return
         before = rows.clone()
         with torch.inference_mode():
-            gradients.masked_fill_(self._frozen, 0)
+            gradients.masked_fill_(held, 0)
         yield
-        torch.where(self._frozen, before, rows, out=rows)
+        torch.where(held, before, rows, out=rows)
 
     @torch.enable_grad()
     def _add_penalty(self, model: HasPenalty, row: Tensor, gradient: Tensor) -> None:

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ...core.errors import InputError, suggest
+from ...core.errors import InputError
 from ...core.options import Names, Options
 from ...core.seeding import rng_for
 from ...tasks.task import ALL, Split, Subtask, Task
+from .parts import weights_of
 
 MAX_BATCH = 65536
 
@@ -59,16 +60,8 @@ class Stage(Options):
         return bool(self.frozen) or ALL not in self.trained
 
     def frozen_weights(self, names: Collection[str]) -> set[str]:
-        """A part is whole words of a weight's name: `attn`, `blocks.0` or `blocks.0.attn`."""
-
-        def named(key: str, part: str) -> set[str]:
-            if found := {name for name in names if part == ALL or f".{part}." in f".{name}."}:
-                return found
-            words = dict.fromkeys(word for name in names for word in name.split(".") if not word.isdigit())
-            raise InputError(f"{key}: the model has no part {part!r}; {suggest(part, words)}")
-
-        untrained = set(names).difference(*(named("trained", part) for part in self.trained))
-        frozen = untrained.union(*(named("frozen", part) for part in self.frozen))
+        untrained = set(names).difference(*(weights_of(part, names, "trained") for part in self.trained))
+        frozen = untrained.union(*(weights_of(part, names, "frozen") for part in self.frozen))
         if names and frozen == set(names):
             raise InputError("frozen: it leaves nothing to train; freeze fewer parts")
         return frozen

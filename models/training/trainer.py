@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from math import inf
 from time import monotonic
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -71,11 +72,26 @@ def stacks_exactly(runs: Sequence[Trainable], stage: Stage, execution: Execution
     return True
 
 
+class Variation(NamedTuple):
+    """How a fork's training differs from its run's."""
+
+    stream: int = 0
+    """Of batches. 0 is the run's own."""
+    held: Weights | None = None
+    """Masks of the weights that stay as they are, until the step `held_until`."""
+    held_until: int = 0
+
+
 class Trainer:
     """Each run draws its weights and batches from its own task's seed, and is clipped on its own."""
 
     def __init__(
-        self, runs: Sequence[Trainable], stages: Sequence[Stage], execution: Execution, starts: Sequence[Weights] = ()
+        self,
+        runs: Sequence[Trainable],
+        stages: Sequence[Stage],
+        execution: Execution,
+        starts: Sequence[Weights] = (),
+        variations: Sequence[Variation] = (),
     ) -> None:
         self.step = 0
         kinds: list[type[Objective]] = [Objective, *(RETENTIONS[stage.retention] for stage in stages[1:])]
@@ -87,6 +103,12 @@ class Trainer:
         self._state = OptimiserState(self._rows.new_zeros(2, *self._rows.shape), self._rows.new_zeros(len(runs)))
         self._kept: Tensor | None = None
         """What the stage's retention method keeps of each run: a frozen copy, or a bank's targets."""
+        self._streams = [each.stream for each in variations]
+        self._holds = {
+            run: (self._layout.flatten(each.held).to(execution.device), each.held_until)
+            for run, each in enumerate(variations)
+            if each.held
+        }
 
     def advance(self, until: int, deadline: float = inf) -> None:
         """Train until `until` steps are done, counted across the stages, or a step ends past `monotonic`'s deadline."""
@@ -98,8 +120,8 @@ class Trainer:
                     self._state.moments.zero_()
                     self._state.updates.zero_()
                     self._kept = objective.keep(self._rows)
-                gradients = objective.gradients(self._rows, self._kept, self.step)
-                with objective.holding_frozen(self._rows, gradients), torch.inference_mode():
+                gradients = objective.gradients(self._rows, self._kept, self.step, self._streams)
+                with objective.holding_frozen(self._rows, gradients, self._held()), torch.inference_mode():
                     if stage.clip:
                         norms = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
                         gradients.mul_((stage.clip / (norms + 1e-6)).clamp_(max=1))
@@ -108,6 +130,15 @@ class Trainer:
                 if monotonic() >= deadline:
                     return
             start += stage.steps
+
+    def _held(self) -> Tensor | None:
+        masks = {run: mask for run, (mask, until) in self._holds.items() if self.step < until}
+        if not masks:
+            return None
+        held = torch.zeros_like(self._rows, dtype=torch.bool)
+        for run, mask in masks.items():
+            held[run] = mask
+        return held
 
     def diverged(self, run: int) -> bool:
         """A NaN or infinity never leaves the weights, so it is enough to look at checkpoints."""
@@ -123,9 +154,10 @@ class Trainer:
         return {name: part.cpu().clone(memory_format=torch.contiguous_format) for name, part in parts.items()}
 
     def restore(self, states: Sequence[dict[str, Tensor]], step: int) -> None:
+        """A state without its `row` leaves the weights that the trainer was made with."""
         self.step = step
         for run, state in enumerate(states):
-            self._rows[run] = state["row"]
+            self._rows[run] = state.get("row", self._rows[run])
             self._state.moments[:, run] = state["moments"]
             self._state.updates[run] = state["updates"]
         if "kept" in states[0]:

@@ -60,7 +60,7 @@ class Transformer(Architecture):
 
     def __init__(self, options: TransformerOptions, task: Task) -> None:
         self.options, self.task, self.width = options, task, options.d_model
-        self.sites = residual_sites(options.n_layers)
+        self.sites, self.n_heads = residual_sites(options.n_layers), options.n_heads
         self.editable = block_sites(options.n_layers, not options.attn_only)
         sizes = task.n_tokens, task.n_classes, len(task.alphabets), options.d_model, options.n_layers, options.n_heads
         d_mlp = 4 * options.d_model if options.d_mlp == "auto" else options.d_mlp

@@ -112,6 +112,7 @@ class RunEvidence:
     """Any other than 0 leaves it without an untrained model."""
     weights: Mapping[int, str] = field(default_factory=dict)
     """A hash of each checkpoint, by step, where one was stored."""
+    full_batch: bool = False
 
     def knew(self, step: int, by: float) -> bool:
         """Whether it had measured this checkpoint when it reached the step `by`."""
@@ -124,6 +125,19 @@ class RunEvidence:
     def title(self, without: str | None = None) -> str:
         """Its condition in words, always starting with its task."""
         return ", ".join(filter(None, [self.task["name"], describe(self.point, "task.name", without)]))
+
+
+class ForkEvidence(NamedTuple):
+    """A main run continued from one of its steps. It is no run, and only the analyses of forks see it."""
+
+    step: int
+    curves: Mapping[str, Curve]
+    """From that step on: held-out accuracy and loss, and any signals, by name."""
+    edit: str = ""
+    """The name of its edit. Without one, it has other batches."""
+    is_matched: bool = False
+    parts: Sequence[str] = ()
+    diverged: bool = False
 
 
 class CurvesSoFar(NamedTuple):
@@ -170,6 +184,10 @@ class Evidence:
     """For undecided findings, where those that name a study's settings would not help."""
     scorecard: bool = False
     forecast: ForecastSettings = field(default_factory=ForecastSettings)
+    fork: Mapping[str, Any] = field(default_factory=dict)
+    """The study's table `[fork]`, with its defaults written out."""
+    forks: Mapping[str, Sequence[ForkEvidence]] = field(default_factory=dict)
+    """Those that have ended, by the id of their run."""
     looks: Sequence[Look] = ()
     """Each time that the study has been judged, the present one last."""
     parts: Mapping[str, Evidence] = field(default_factory=dict)
@@ -191,7 +209,7 @@ class Evidence:
         rows = self.measurements[self.measurements.step <= step]
         if added := [(run.id, each) for run in self.runs for each in run.added_steps]:
             rows = rows[~pd.MultiIndex.from_frame(rows[["run", "step"]]).isin(added)]
-        return replace(self, measurements=rows, runs=runs, parts={})
+        return replace(self, measurements=rows, runs=runs, forks={}, parts={})
 
     @cached_property
     def experiments(self) -> list[Evidence]:

@@ -50,6 +50,14 @@ def leads_over_seeds(log_ratios: Estimate) -> Estimate:
     return Estimate(per_seed, mean, (ends[1], ends[0]) if ends else None, log_ratios.level)
 
 
+def from_logs(log_ratios: Estimate, least: float = -np.inf) -> Estimate:
+    """From log(a / b) to the share by which a is larger. An interval is cut at `least`, if no log can be less."""
+    per_seed = {seed: float(np.expm1(value)) for seed, value in log_ratios.per_seed.items()}
+    mean = None if log_ratios.mean is None else float(np.expm1(log_ratios.mean))
+    ends = [float(np.expm1(np.clip(end, least, 50))) for end in log_ratios.interval or ()]
+    return Estimate(per_seed, mean, (ends[0], ends[1]) if ends else None, log_ratios.level)
+
+
 def seeds_to_clear(estimate: Estimate, bounds: Sequence[float]) -> int:
     """How many seeds would take the interval clear of the nearest bound, with the same mean and deviation."""
     if estimate.seeds < FEWEST_SEEDS or estimate.mean is None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...core.phrases import count, listed
@@ -15,7 +16,8 @@ from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
 from ...probes.catalogue import DECLARED
 from ...reports.analysis.behaviour.soundness import checked
-from ...reports.analysis.evidence import Evidence, Missing, RunEvidence, Stage
+from ...reports.analysis.estimates import Curve
+from ...reports.analysis.evidence import Evidence, ForkEvidence, Missing, RunEvidence, Stage
 from ...reports.analysis.findings import ELSEWHERE_REMEDIES, WATCHED_REMEDIES, Reason
 from ..planning.spec import NEWER_DEFAULTS, is_external, study_toml
 from ..source.reading import PART
@@ -150,7 +152,7 @@ def evidence(stored: StoredStudy) -> Evidence:
         commands=_commands(stored),
         environment={"device": manifest["device"], "machine": manifest["machine"]} | manifest["versions"],
         remedies=_remedies(stored),
-        notes=_training_notes(stored) + manifest["notes"] + notes,
+        notes=_training_notes(stored) + manifest["notes"] + notes + _fork_notes(stored),
         parts={part: _experiment(stored, part, amount=amount) for part, amount in amounts.items()},
     )
 
@@ -169,10 +171,28 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
         own_probes=[probe for probe in declared if probe not in DECLARED],
         scorecard=stored.study.get("scorecard", False),
         forecast=stored.experiments[part].get("forecast", {}),
+        fork=stored.experiments[part].get("fork", {}),
+        forks=_forks(stored, part),
         looks=stored.manifest["looks"],
         **more,
     )
     return checked(with_sites_by_depth(found, stored.runs_of(part)))
+
+
+def _forks(stored: StoredStudy, part: str | None) -> dict[str, list[ForkEvidence]]:
+    found = defaultdict(list)
+    for run_id, name, fork, record in stored.forks[part]:
+        if record and record["outcome"] != "flipped before":
+            steps = np.array(record["steps"], int)
+            curves = {key: Curve(steps, np.array(values, float)) for key, values in record["curves"].items()}
+            diverged = record["outcome"] == "diverged"
+            found[run_id].append(ForkEvidence(fork.step, curves, name, fork.is_matched, record["parts"], diverged))
+    return dict(found)
+
+
+def _fork_notes(stored: StoredStudy) -> list[str]:
+    lacking = {(run_id, fork.id) for each in stored.forks.values() for run_id, _, fork, record in each if not record}
+    return [f"Left out: {count(len(lacking), 'fork')} still to train; run the study again."] * bool(lacking)
 
 
 def _signals(run: StoredRun, declared: Mapping[str, Sequence[Metric]]) -> dict[str, Signal]:
@@ -210,6 +230,7 @@ def _run_evidence(run: StoredRun, point: dict[str, Any], declared: Mapping[str, 
         stages=[Stage(**{key: stage[key] for key in Stage._fields}) for stage in stages],
         planned_steps=spec.train["steps"] if "stopped_at" in record else None,
         added_steps=record.get("added_steps", ()),
+        full_batch=spec.train.get("full_batch", False),
         has_model=ALWAYS_MEASURED in run.probes,
         trained_elsewhere=is_external(spec.model),
         first_step=min(run.probes.get(ALWAYS_MEASURED, {}).get("steps", ()), default=0),

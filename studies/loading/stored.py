@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,15 @@ from safetensors import safe_open
 from ...core.errors import InputError
 from ...core.records.measures import Signal
 from ...core.records.rows import steps_frame
+from ...core.records.runs import MAIN
 from ...probes import ALWAYS_MEASURED
-from ..planning.spec import ResolvedStudy, RunSpec, is_external
+from ..planning.forks import Fork, forked_seeds, forks_of
+from ..planning.spec import ResolvedStudy, RunSpec, experiment, is_external
 from ..source.plugins import Trust
 from ..source.reading import PART
 from ..source.task_files import FILE_OPTION, present_path
 from ..store.folder import Folder, RunFolder
+from ..store.fork_files import ForkFiles, ForkRecord
 from ..store.journal import SoFar, is_being_written, read_rows
 from ..store.manifest import read_manifest, with_records
 from ..store.records import ProbeEntry, RunRecord
@@ -116,6 +119,13 @@ class UnfinishedRun(MeasuredRun):
 
     def rows(self, probe: str) -> pa.Table:
         return pa.Table.from_pandas(steps_frame(probe, self._so_far.rows(probe)), preserve_index=False)
+
+
+class StoredFork(NamedTuple):
+    run_id: str
+    edit_name: str
+    fork: Fork
+    record: ForkRecord | None
 
 
 def _state(record: RunRecord, is_live: bool | None, is_begun: bool) -> str:
@@ -218,6 +228,20 @@ class StoredStudy:
     def experiments(self) -> dict[str | None, ResolvedStudy]:
         """The main one, under None, and each part."""
         return dict([(None, self.study), *self.study.get(PART, {}).items()])
+
+    @cached_property
+    def forks(self) -> dict[str | None, list[StoredFork]]:
+        """By experiment, those that it asks of its finished runs."""
+        found: dict[str | None, list[StoredFork]] = {part: [] for part in self.experiments}
+        for part in (part for part, table in self.experiments.items() if "fork" in table):
+            study = experiment(self.study, part)
+            for run in self.runs_of(part):
+                if run.spec.regime == MAIN and run.spec.seed in forked_seeds(study):
+                    held, asked = ForkFiles(self.folder, run.spec.id), forks_of(study, run.spec.train)
+                    found[part] += [
+                        StoredFork(run.spec.id, name, fork, held.record(fork, run.record)) for name, fork in asked
+                    ]
+        return found
 
     @cached_property
     def _askers(self) -> dict[str, list[str | None]]:

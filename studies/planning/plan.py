@@ -23,11 +23,13 @@ from ...tasks.task import Composite, Task
 from ..source.plugins import check_distinct
 from ..source.reading import PART, PART_KEYS, StudySource, part_study, pointing_to_parts, read_study, study_name, within
 from ..source.task_files import FILE_OPTION, first_paths, with_paths
+from .edits import check_forks
+from .forks import fork_notes
 from .looks import ERROR_RATE, next_seeds, with_look
 from .planned_runs import PlannedRun, enumerate_runs, sweep_point
 from .probe_requests import ProbeRequest, study_requests
 from .spec import REGIMES, ResolvedStudy, create_task
-from .study_file import DEFAULT_PRIMARY, Settings, StudyFile, check_run_count, idle_notes, resolve
+from .study_file import DEFAULT_PRIMARY, MAX_RUNS, Settings, StudyFile, check_run_count, idle_notes, resolve
 
 USUAL_DECAY = TrainOptions.model_fields["weight_decay"].default
 
@@ -116,6 +118,8 @@ def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, find: 
     written = read_study(source, overrides or {}, find)
     study = parse_options(StudyFile, written)
     planned = _with_parts(study_name(source), study, written)
+    if (n_forks := sum(len(run.forks) for run in planned.runs)) > MAX_RUNS:
+        raise InputError(f"fork: {n_forks:,} forks is over the limit of {MAX_RUNS:,}; lower fork.seeds or fork.copies")
     is_auto = study.seeds == "auto"
     idle = ['max_seeds has no effect, because seeds is not "auto".'] * ("max_seeds" in written and not is_auto)
     planned = replace(planned, remarks=planned.remarks + idle, whole=planned.runs if is_auto else [])
@@ -168,13 +172,16 @@ def _experiment(name: str, study: StudyFile) -> Plan:
         composite |= isinstance(task, Composite)
         architecture = kind(settings.options["model"], task)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
-        signals |= checked_signals(requests, architecture, settings.training)
+        signals |= (own := checked_signals(requests, architecture, settings.training))
+        if "fork" in resolved:
+            check_forks(resolved, architecture, training, own)
         for regime in regimes:
             regime.check(architecture)
         values = {key: settings.value(key) for key in study.sweep}
         points.append(sweep_point(settings, values, architecture, training, requests))
         ignored.append(architecture.ignored())
     remarks = idle_notes(sweep, ignored) + ([] if composite else _without_retrieval(resolved["primary"], signals))
+    remarks += fork_notes(resolved, [point.spec.train for point in points])
     check_primary(resolved["primary"], sorted(signals))
     if study.seeds == "auto" and signals.isdisjoint(resolved["primary"]):
         raise InputError(

@@ -1,6 +1,5 @@
 """The runs of an experiment that has been checked, each with its id."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,8 +12,9 @@ from ...models.training.schedule import LATER_KEY, RETENTION_KEYS, TrainOptions
 from ...probes.checkpoint import chunk_size, reading_size
 from ..source.reading import SECTIONS
 from ..source.task_files import with_paths
+from .forks import Fork, forked_seeds, forks_of
 from .probe_requests import ProbeRequest
-from .spec import ResolvedStudy, RunSpec, control_seeds, create_task, digests, without_newer_defaults
+from .spec import ResolvedStudy, RunSpec, control_seeds, create_task, digests, hashed_id, without_newer_defaults
 from .study_file import Settings
 
 NOT_FIRST = (*RETENTION_KEYS, "checkpoints", "keep", "spacing", "transplant_step")
@@ -45,6 +45,7 @@ class PlannedRun:
     """The activations and logits of a step, at its largest batch."""
     probing_floats: int = 0
     """Those of one layer, and the logits, on the examples that probes run at once."""
+    forks: tuple[Fork, ...] = ()
 
     @property
     def n_positions(self) -> int:
@@ -65,7 +66,8 @@ class PlannedRun:
     def shared_with(self, part: str, other: "PlannedRun") -> "PlannedRun":
         """It takes the probes that it lacks. One that both list keeps the options of the first."""
         more = [each for each in other.probes if each.name not in {own.name for own in self.probes}]
-        return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point})
+        forks = tuple({fork.id: fork for fork in (*self.forks, *other.forks)}.values())
+        return replace(self, probes=(*self.probes, *more), shared=self.shared | {part: other.point}, forks=forks)
 
 
 def sweep_point(
@@ -105,12 +107,14 @@ def enumerate_runs(study: ResolvedStudy, points: Sequence[PlannedRun], amount: s
     """The main runs of a resolved study, and then its controls, which run where the swept `amount` is highest."""
     runs, controls, controlled = [], [], set(control_seeds(study))
     fingerprints: dict[tuple[str, int], str] = {}
+    forked = set(forked_seeds(study))
     for each in points:
+        forks = tuple({fork.id: fork for _, fork in forks_of(study, each.spec.train)}.values())
         densest = amount is None or each.point[amount] == max(study["sweep"][amount])
         for seed in study["seeds"]:
             if (which := (json.dumps(each.spec.task), seed)) not in fingerprints:
                 fingerprints[which] = create_task(each.spec.task, seed).fingerprint()
-            runs.append(_run_at(each, seed, MAIN, fingerprints[which]))
+            runs.append(replace(_run_at(each, seed, MAIN, fingerprints[which]), forks=forks * (seed in forked)))
             if densest and seed in controlled:
                 controls += [_run_at(each, seed, regime, fingerprints[which]) for regime in study["controls"]]
     if len({run.spec.id for run in runs}) < len(runs):
@@ -123,7 +127,3 @@ def _first_stage(spec: RunSpec) -> str:
     if spec.regime == MAIN:  # a control may start from what a whole main run learnt
         train = {key: value for key, value in train.items() if key not in NOT_FIRST and not LATER_KEY.fullmatch(key)}
     return hashed_id([spec.task, spec.model, train, spec.seed, spec.regime, spec.data, spec.plugins])
-
-
-def hashed_id(identity: object) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]

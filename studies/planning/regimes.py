@@ -2,15 +2,13 @@
 
 from typing import ClassVar
 
-import torch
-
 from ... import tasks
 from ...core.errors import InputError
 from ...core.records.audit import accuracy_bar
-from ...core.records.runs import StartFacts
-from ...core.seeding import rng_for
-from ...models.architecture import Architecture
+from ...core.records.runs import SHUFFLED, StartFacts
+from ...models.architecture import EMBEDDING, Architecture
 from ...models.protocols import Probeable, Transplantable, Weights
+from ...models.training.parts import edited
 from ...models.training.schedule import TrainOptions
 from ...models.training.trainer import Trainer
 from ...probes.behaviour import Behaviour
@@ -56,8 +54,11 @@ class NoDonorError(RuntimeError):
 class Transplant(Regime):
     """Do embeddings whose geometry has already flipped bring the model's flip forward?
 
-    The donor is the main run, trained again as far as is needed, so that a job depends on no other.
+    It is a fork's edit `supply`, made to a fresh model at step 0. The donor is the main run, trained again as far as is
+    needed, so that a job depends on no other.
     """
+
+    part: ClassVar[str] = EMBEDDING
 
     def check(self, architecture: Probeable) -> None:
         if not isinstance(architecture.task, Composite):
@@ -69,8 +70,7 @@ class Transplant(Regime):
             )
 
     def start(self, architecture: Architecture, training: TrainOptions) -> tuple[Weights, StartFacts]:
-        assert isinstance(architecture, Transplantable)
-        task, name = architecture.task, architecture.embedding
+        task = architecture.task
         donor, bar = Trainer([architecture], training.stages, training.execution), accuracy_bar(task.audit())
         probes = Behaviour(task, architecture.sites), Reachability(task, architecture.sites[:1])
         recorder, fixed = Recorder(task, {probe.name: probe for probe in probes}), training.transplant_step
@@ -80,24 +80,17 @@ class Transplant(Regime):
             found = {row.metric: row.value for each in measured.values() for row in each.rows if row.control == "none"}
             accuracy, retrieval = found["heldout_accuracy"], found["retrieval_accuracy"]
             if fixed != "auto" or retrieval > bar >= accuracy:
-                embedding = self.graft(donor.weights(0)[name], task)
+                host = architecture.initial_weights(task.seed + FRESH)
                 facts = StartFacts(step=step, heldout_accuracy=accuracy, retrieval_accuracy=retrieval)
-                return architecture.initial_weights(task.seed + FRESH) | {name: embedding}, facts
+                return edited(architecture, "supply", [self.part], host, donor.weights(0)).weights, facts
             if accuracy > bar:
                 break
         raise NoDonorError(
             "retrieval was above the bar before the model at no checkpoint; set train.transplant_step and a new --out"
         )
 
-    def graft(self, embedding: torch.Tensor, task: Task) -> torch.Tensor:
-        return embedding
-
 
 class ShuffledTransplant(Transplant):
     """The same vectors, each given to another symbol of its own slot."""
 
-    def graft(self, embedding: torch.Tensor, task: Task) -> torch.Tensor:
-        rng, shuffled = rng_for(task.seed, "shuffled-transplant"), embedding.clone()
-        for alphabet in task.alphabets:
-            shuffled[alphabet] = embedding[alphabet[torch.from_numpy(rng.permutation(len(alphabet)))]]
-        return shuffled
+    part = SHUFFLED

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -53,12 +55,27 @@ class ResolvedStudy(TypedDict, total=False):
     probe: dict[str, dict[str, Any]]
     sweep: dict[str, list[Any]]
     forecast: ForecastSettings  # only where it is given
+    fork: dict[str, Any]  # likewise
     part: dict[str, ResolvedStudy]
+
+
+def hashed_id(identity: object) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def study_toml(study: ResolvedStudy) -> str:
     """Seeds that were "auto" stay so, and the last look says how many there are by now."""
     return tomli_w.dumps({**study, "seeds": "auto"} if "max_seeds" in study else study)
+
+
+def experiment(study: ResolvedStudy, part: str | None) -> ResolvedStudy:
+    """A part with what it inherits, or for None the study itself."""
+    if part is None:
+        return study
+    shared = study.copy()
+    shared.pop("fork", None)
+    shared.pop("forecast", None)
+    return shared | study["part"][part]
 
 
 def control_seeds(study: ResolvedStudy) -> list[int]:

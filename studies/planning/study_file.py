@@ -19,6 +19,7 @@ from ...probes.catalogue import DECLARED
 from ...tasks import TASKS
 from ..source.plugins import REGISTRIES
 from ..source.reading import SECTIONS
+from .forks import resolve_forks
 from .looks import ERROR_RATE, LEAST_ERROR_RATE
 from .probe_requests import ProbeRequest
 from .spec import ResolvedStudy, create_task, without_name
@@ -77,6 +78,7 @@ class StudyFile(Options):
     probe: dict[str, Any] = Field(description="a table")
     sweep: dict[str, Any] = Field(description="a table")
     forecast: dict[str, Any] = Field({}, description="a table")
+    fork: dict[str, Any] = Field({}, description="a table")
     part: dict[str, Any] = Field({}, description="a table of named tables")
 
     @field_validator("probes", "probe", mode="wrap")
@@ -246,4 +248,6 @@ def _written_out(study: StudyFile, points: Sequence[Settings]) -> ResolvedStudy:
     resolved["sweep"] = {key: list(dict.fromkeys(each.value(key) for each in points)) for key in study.sweep}
     if forecast := parse_options(ForecastOptions, study.forecast, "forecast").settings():
         resolved["forecast"] = forecast
+    if study.fork:
+        resolved["fork"] = resolve_forks(study.fork, forecast.get("landmarks", []))
     return resolved

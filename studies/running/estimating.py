@@ -11,13 +11,14 @@ from typing import Any
 import pandas as pd
 
 from ...core.host import entry_point
-from ...core.phrases import duration
+from ...core.phrases import count, duration
 from ...models.training.trainer import Trainer, one_thread
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError, Recorder
 from ..planning.planned_runs import PlannedRun
 from ..source.reading import StudySource
 from ..store.folder import Folder
+from ..store.fork_files import ForkFiles
 from .capacity import (
     Allocation,
     allocate,
@@ -28,10 +29,10 @@ from .capacity import (
     size,
     slow_settings,
 )
-from .footprint import checkpoint_bytes
+from .footprint import FLOAT, checkpoint_bytes
 from .looking import later_looks, schedule
-from .runner import check_counts, plan_into, to_train
-from .stacking import stack_key, stacks, with_work
+from .runner import check_counts, plan_into, to_fork, to_train
+from .stacking import largest_stack, stack_key, stacks, with_work
 
 TIMING_SECONDS = 0.5
 SLOW_PROBE_SECONDS = 5.0
@@ -92,7 +93,9 @@ def estimate(
     check_disk(folder, due)
     timed: Timings = {}
     seconds, disk = _cost(folder, due, allocation, timed)
-    seconds += START_AND_REPORT_SECONDS
+    forked = to_fork(folder, planned)
+    fork_seconds, fork_disk = _fork_cost(folder, forked, allocation, timed)
+    seconds, disk = seconds + fork_seconds + START_AND_REPORT_SECONDS, disk + fork_disk
     table = pd.DataFrame([run.spec.columns | run.point for run in planned.runs])
     table["to_train"] = table["run"].isin({run.spec.id for run in due})
     notes = planned.notes + lowered + slow_settings(run.spec.train for run in planned.runs)
@@ -100,9 +103,15 @@ def estimate(
         notes.append("The estimate is for train.compile=false; compiling takes up to a minute per shape of stack.")
     if any(run.spec.train["stop"] == "flip" for run in due):
         notes.append("The estimate is for all of train.steps; stopping after the flips may shorten it.")
+    if forked:
+        notes.append(
+            f"There are {count(sum(len(run.forks) for run in forked), 'fork')} to train too, which take about "
+            f"{duration(fork_seconds)} of this if none flips. A fork stops once its flip is confirmed."
+        )
     if later := later_looks(planned):
         fitted = [Allocation(runs, allocation.workers, allocation.stack) for runs in later]
         costs = [(seconds, disk), *(_cost(folder, runs, each, timed) for runs, each in zip(later, fitted, strict=True))]
+        costs += [_fork_cost(folder, [run for run in runs if run.forks], allocation, timed) for runs in later]
         all_seconds, all_disk = map(sum, zip(*costs, strict=True))
         notes.append(
             f"{schedule(planned)} The whole budget would be {len(due) + sum(map(len, later))} runs to train: about "
@@ -127,6 +136,26 @@ def _cost(folder: Folder, due: Sequence[PlannedRun], allocation: Allocation, tim
             disk += checkpoint_bytes(run) + sum(n_bytes for _, n_bytes in costs)
     at_once = min(allocation.workers, default_jobs({run.spec.train["device"] for run in due}))
     return max(*loads, sum(loads) / at_once), disk
+
+
+def _fork_cost(folder: Folder, due: Sequence[PlannedRun], allocation: Allocation, timed: Timings) -> tuple[float, int]:
+    """The same for these runs' forks, with the replay of a finished run that did not store its state for them."""
+    seconds, disk = 0.0, 0
+    for run in due:
+        if (key := stack_key(run, steps=False)) not in timed:
+            timed[key] = _seconds_per_step([run] * min(len(run.forks), largest_stack(run))), _probe_costs(run)
+        (per_step, per_checkpoint), training, files = timed[key], run.spec.training(), ForkFiles(folder, run.spec.id)
+        lacking = {step for fork in run.forks for step in fork.states if not files.state_file(step).exists()}
+        seconds += per_step * max(lacking, default=0) * folder.run(run.spec.id).record_file.exists()
+        disk += len(lacking) * 3 * FLOAT * run.n_weights
+        for fork in run.forks:
+            probes = [each.name for each in run.probes] if fork.signals else [ALWAYS_MEASURED]
+            measuring = sum(per_checkpoint[name, False][0] for name in probes)
+            seconds += per_step * (training.steps - fork.step)
+            seconds += measuring * sum(step >= fork.step for step in training.measured_steps())
+    return seconds / max(
+        1, min(allocation.workers, len(due), default_jobs({run.spec.train["device"] for run in due}))
+    ), disk
 
 
 @one_thread()

@@ -34,9 +34,17 @@ from ...reports.analysis.evidence import describe
 from ..loading.results import Results, publish
 from ..planning.outside import Checkpoints, Given, OutsideStudy, outside_study
 from ..planning.plan import Plan, check_primary, checked_signals
-from ..planning.planned_runs import PlannedRun, hashed_id
+from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import recorder_for, study_requests
-from ..planning.spec import EXTERNAL_MODEL, RunSpec, create_task, digests, is_external, without_newer_defaults
+from ..planning.spec import (
+    EXTERNAL_MODEL,
+    RunSpec,
+    create_task,
+    digests,
+    hashed_id,
+    is_external,
+    without_newer_defaults,
+)
 from ..planning.study_file import Settings
 from ..source.plugins import Trust
 from ..source.reading import StudySource, study_name

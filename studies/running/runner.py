@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from ..source.plugins import Trust, check_distinct
 from ..source.reading import PART, StudySource, study_name
-from ..store.damage import clear_damage, intact_record, needs_training, unmet
+from ..store.damage import clear_damage, intact_record, lacking_forks, needs_training, unmet
 from ..store.extension import checked_edits, extending
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
@@ -31,7 +32,7 @@ from .adding_probes import requests_by_run
 from .capacity import allocate, check_disk, check_machine, default_jobs, slow_settings
 from .jobs import ProbeJob
 from .looking import budget_cost, schedule, wants_another_look
-from .stacking import training_jobs
+from .stacking import fork_jobs, training_jobs
 from .workers import Workers, cluster_workers, complete, local_workers, progress_console
 
 
@@ -109,7 +110,7 @@ def _room(folder: Folder, planned: Plan, jobs: int | None, stack: int | None, sc
     if scheduler is None:
         check_machine(each.spec.train for each in planned.runs)
         to_probe = (run for run in planned.runs if unmet(intact_record(folder.run(run.spec.id)), run.spec, run.probes))
-        allocation, lowered = allocate(to_do or list(to_probe), jobs, stack)
+        allocation, lowered = allocate(to_do or to_fork(folder, planned) or list(to_probe), jobs, stack)
         jobs, stack = (allocation.workers, allocation.stack) if lowered else (jobs, stack)
         notes = lowered + slow_settings(each.spec.train for each in to_do)
     check_disk(folder, to_do)
@@ -142,6 +143,16 @@ def _fill(folder: Folder, planned: Plan, room: Room, scheduler: str | None, cons
     wanted = {each.spec.id: each.probes + again[each.point.get(PART)] for each in planned.runs}
     present = {each.spec.id: each.spec for each in planned.runs}
     _add_probes(StoredStudy(folder), wanted, lambda spec: present[spec.id], jobs, scheduler, console)
+    if forked := [run for run in to_fork(folder, planned) if folder.run(run.spec.id).record()["state"] == "done"]:
+        console.print(f"{count(sum(len(run.forks) for run in forked), 'fork')} of {count(len(forked), 'run')} to train")
+        with _workers([run.spec for run in forked], folder, jobs, scheduler, console) as pool:
+            complete(fork_jobs(folder, forked, pool.count, stack), pool, folder, console)
+
+
+def to_fork(folder: Folder, planned: Plan) -> list[PlannedRun]:
+    """Each with only the forks that it lacks."""
+    runs = (replace(run, forks=tuple(lacking_forks(folder, run.spec.id, run.forks))) for run in planned.runs)
+    return [run for run in runs if run.forks]
 
 
 def to_train(folder: Folder, planned: Plan) -> list[PlannedRun]:

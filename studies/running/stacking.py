@@ -10,6 +10,7 @@ from ...models.training.retention import RETENTIONS
 from ..planning.planned_runs import PlannedRun
 from ..store.folder import Folder
 from .footprint import held_bytes
+from .fork_job import ForkJob
 from .train_job import TrainJob
 
 # Of one stack: weights × batch size, tokens in a step, and runs. On a CPU, a larger stack outgrows the cache.
@@ -25,7 +26,7 @@ def stack_key(run: PlannedRun, *, steps: bool = True) -> str:
     return json.dumps([run.spec.model, run.spec.train | ({} if steps else {"steps": None}), run.shape, probes])
 
 
-def _largest_stack(run: PlannedRun) -> int:
+def largest_stack(run: PlannedRun) -> int:
     train = run.spec.train
     if not (run.is_tuned and run.n_weights and run.stackable):
         return 1
@@ -42,7 +43,7 @@ def stacks(runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[
         groups[stack_key(run)].append(run)
     result = []
     for group in groups.values():
-        count = ceil(len(group) / (stack or _largest_stack(group[0])))
+        count = ceil(len(group) / (stack or largest_stack(group[0])))
         if stack is None:
             count = min(len(group), workers * ceil(count / workers))
         result += [group[first::count] for first in range(count)]
@@ -62,9 +63,22 @@ def training_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stac
         tokens = first.spec.train["batch_size"] * first.n_positions
         cost = len(stacked) * sum(work) * tokens * (first.n_weights + OVERHEAD_WEIGHTS)
         shared = {run.spec.id: run.first_stage for run in stacked if run.first_stage in staged}
-        job = TrainJob(folder, tuple(run.spec for run in stacked), first.probes, max(cost, 1), shared)
+        states = {run.spec.id: {step for fork in run.forks for step in fork.states} for run in stacked}
+        job = TrainJob(folder, tuple(run.spec for run in stacked), first.probes, max(cost, 1), shared, states)
         jobs.append((bool(work[0]), job))
     return [job for _, job in sorted(jobs, key=lambda item: (not item[0], -item[1].cost))]
+
+
+def fork_jobs(folder: Folder, runs: Sequence[PlannedRun], workers: int, stack: int | None) -> list[ForkJob]:
+    """Longest first. A job has the runs whose forks fill a few stacks."""
+    jobs = []
+    for stacked in stacks(runs, workers, stack):
+        first, forks = stacked[0], {run.spec.id: run.forks for run in stacked}
+        steps = sum(first.spec.train["steps"] - fork.step for run in stacked for fork in run.forks)
+        cost = steps * first.spec.train["batch_size"] * first.n_positions * (first.n_weights + OVERHEAD_WEIGHTS)
+        specs = tuple(run.spec for run in stacked)
+        jobs.append(ForkJob(folder, specs, first.probes, cost, forks, stack or largest_stack(first)))
+    return sorted(jobs, key=lambda job: -job.cost)
 
 
 def with_work(planned: Sequence[list[PlannedRun]]) -> Iterator[tuple[list[PlannedRun], list[int]]]:

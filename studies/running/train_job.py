@@ -1,34 +1,33 @@
 """Training a stack of runs: probing each at every checkpoint, and saving their state as time passes."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from time import monotonic
+from pathlib import Path
 from typing import cast
 
 from safetensors.torch import save
 
-from ...core.errors import InputError
 from ...core.records.audit import Audit, accuracy_bar
 from ...models.protocols import Weights
 from ...models.training.schedule import AS_PLANNED, Course
 from ...models.training.stage import Stage, old_subtasks
-from ...models.training.trainer import Trainer, stacks_exactly
+from ...models.training.trainer import Trainer
 from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import AtWeights, DivergedError
 from ..planning.probe_requests import ProbeRequest, recorder_for, set_course
 from ..planning.spec import RunSpec
 from ..store.damage import needs_training
-from ..store.files import ADVICE, is_out_of_memory
 from ..store.folder import Folder
+from ..store.fork_files import ForkFiles
 from ..store.journal import Journal, heading_of
 from ..store.records import RunRecord, StageEntry
 from ..store.run_files import RunFiles
-from ..store.training_state import FirstStage, ResumeState, claiming, load_resume_state
+from ..store.training_state import FirstStage, ResumeState, SavedState, load_resume_state
 from .flip_watch import FlipWatch
-from .jobs import Job, JobProgress, write_probes
+from .jobs import Job, write_probes
+from .lockstep import StackedRun, failing, train
 
 SAVE_EVERY_SECONDS = 30.0
 
@@ -37,6 +36,8 @@ SAVE_EVERY_SECONDS = 30.0
 class TrainJob(Job):
     first_stages: dict[str, str] = field(default_factory=dict)
     """By run id, where other runs may share it."""
+    fork_states: dict[str, set[int]] = field(default_factory=dict)
+    """By run id, the steps at which forks need its state."""
     save_every: float = field(default_factory=lambda: SAVE_EVERY_SECONDS)
 
     def claims(self) -> set[str]:
@@ -48,21 +49,18 @@ class TrainJob(Job):
             self._train(held)
 
     def _train(self, held: ExitStack) -> None:
-        by_step = defaultdict(list)
+        runs = []
         for spec in self.specs:
             if needs_training(self.folder, spec, self.probes):
                 run = TrainingRun(self.folder, spec, self.probes, self.first_stages.get(spec.id))
+                run.keep_states(ForkFiles(self.folder, spec.id), self.fork_states.get(spec.id, ()))
                 with failing([run]):
                     run.begin(held)
-                    by_step[run.resumed_at].append(run)
-        for runs in by_step.values():
-            with failing(runs):
-                for stack in _exact_stacks(runs):
-                    with failing(stack):
-                        _Stack(self, stack).train()
+                    runs.append(run)
+        train(runs, self.save_every, self.show_progress)
 
 
-class TrainingRun:
+class TrainingRun(StackedRun):
     """One run within a stack: what it stores as it trains, and how it ends."""
 
     def __init__(self, results: Folder, spec: RunSpec, probes: Sequence[ProbeRequest], first_stage: str | None) -> None:
@@ -74,8 +72,13 @@ class TrainingRun:
         self.course = AS_PLANNED
         self._watch: FlipWatch | None = None
         self._opened = ExitStack()
-        self.resumed_at: int | None = None
-        self.seconds, self.ended = 0.0, False
+        self._planned = self.stops = self.training.measured_steps()
+        self._state_files: dict[int, Path] = {}
+
+    def keep_states(self, files: ForkFiles, steps: Collection[int]) -> None:
+        """For its forks, which would else have to train it again. A first stage that is read has no optimiser."""
+        self._state_files = {} if self.first_stage else {step: files.state_file(step) for step in steps}
+        self.stops = sorted({*self._planned, *self._state_files})
 
     def begin(self, held: ExitStack) -> None:
         """Take up what an interrupted command saved, if anything. The journal stays open as long as `held`."""
@@ -111,10 +114,13 @@ class TrainingRun:
 
     @property
     def latest(self) -> tuple[str, float] | None:
-        """Its regime and its latest held-out accuracy."""
         rows = (row for _, row in reversed(self._recorder.rows.get(ALWAYS_MEASURED, [])))
         accuracies = (row.value for row in rows if (row.metric, row.control) == ("heldout_accuracy", "none"))
         return next(((self._spec.regime, value) for value in accuracies), None)
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.course.stopped_at)
 
     def _take(self, course: Course) -> None:
         self.course = course
@@ -122,6 +128,10 @@ class TrainingRun:
 
     def checkpoint(self, trainer: Trainer, row: int) -> None:
         step, weights = trainer.step, trainer.weights(row)
+        if step in self._state_files:
+            SavedState.of(trainer, row).write(self._state_files[step])
+        if step not in self._planned:
+            return
         with failing([self]):
             if trainer.diverged(row):
                 raise DivergedError(step)
@@ -197,97 +207,3 @@ class TrainingRun:
             self._folder.resume_file.unlink(missing_ok=True)
             self._folder.journal_file.unlink(missing_ok=True)
         self.ended = True
-
-
-@contextmanager
-def failing(runs: Sequence[TrainingRun]) -> Iterator[None]:
-    """List these runs as failed if the block raises, and go on."""
-    try:
-        yield
-    except (OSError, InputError):
-        raise  # a full disk or a damaged file is not the run's fault, and stops the command
-    except Exception as error:
-        diverged, cause = isinstance(error, DivergedError), str(error).strip().partition("\n")[0]
-        why = f"it ran out of memory; {ADVICE}" if is_out_of_memory(error) else f"{type(error).__name__}: {cause}"
-        for run in (run for run in runs if not run.ended):
-            run.fail(f"{cause}; lower train.lr" if diverged else why, diverged=diverged)
-
-
-class _Stack:
-    """Runs that go on from one step, in one trainer."""
-
-    def __init__(self, job: TrainJob, runs: Sequence[TrainingRun]) -> None:
-        self._job, self._runs, self._is_whole_job = job, runs, len(runs) == len(job.specs)
-        training, resumed_at = runs[0].training, runs[0].resumed_at
-        self._measured, models = training.measured_steps(), [run.architecture for run in runs]
-        self._trainer = Trainer(models, training.stages, training.execution, [run.start for run in runs])
-        if resumed_at is not None:
-            self._trainer.restore([run.saved_state for run in runs], resumed_at)
-        self._done = -1 if resumed_at is None else resumed_at
-        """The step up to which it is trained and measured."""
-        self._next_save = monotonic() + job.save_every
-
-    def train(self) -> None:
-        stages = [run.first_stage for run in self._runs if run.first_stage]
-        with claiming(stages):
-            is_shared = len(stages) == len(self._runs) and all(stage.is_trained for stage in stages)
-            for step in (step for step in self._measured if self._done < step <= self._runs[0].training.steps):
-                if is_shared:
-                    self._trainer.skip_to(step, [stage.read(step) for stage in stages])
-                self._reach(step, saving=not is_shared)  # a stage that is read gives no optimiser to save
-        for step in self._measured:
-            self._reach(step, saving=True)
-        for run in self._alive.values():
-            run.finish()
-
-    @property
-    def _alive(self) -> dict[int, TrainingRun]:
-        """By their row in the trainer."""
-        return {row: run for row, run in enumerate(self._runs) if not run.ended}
-
-    def _reach(self, checkpoint: int, *, saving: bool) -> None:
-        """Train up to it and measure there, stopping on the way whenever it is time to save."""
-        last = self._measured[-1]
-        while self._done < checkpoint and (alive := self._alive):
-            began = monotonic()
-            self._trainer.advance(checkpoint, deadline=self._next_save)
-            self._done = self._trainer.step
-            if self._done == checkpoint:
-                for row, run in alive.items():
-                    run.checkpoint(self._trainer, row)
-            for run in alive.values():
-                run.seconds += (monotonic() - began) / len(alive)
-            if stopped := [run for run in self._alive.values() if run.course.stopped_at]:
-                for run in stopped:
-                    run.finish()
-                self._shrink()
-            if saving and monotonic() >= self._next_save and self._done < last:
-                for row, run in self._alive.items():
-                    run.save(self._trainer, row)
-                self._next_save = monotonic() + self._job.save_every
-            # Training is about two thirds of a typical run's time, and probing the rest.
-            probed = sum(step <= self._done for step in self._measured) / len(self._measured)
-            share = (2 * self._done / max(last, 1) + probed) / 3 if self._is_whole_job else 0.0
-            self._job.show_progress(JobProgress(share, [run.latest for run in self._alive.values() if run.latest]))
-
-    def _shrink(self) -> None:
-        """Go on without the runs that have ended, unless the smaller stack would round otherwise, or compile anew."""
-        runs, training = list(self._alive.values()), self._runs[0].training
-        if runs and not training.compile and len(_exact_stacks(runs)) == 1:
-            states, models = [self._trainer.state(row) for row in self._alive], [run.architecture for run in runs]
-            self._runs, self._trainer = (
-                runs,
-                Trainer(models, training.stages, training.execution, [run.start for run in runs]),
-            )
-            self._trainer.restore(states, self._done)
-
-
-def _exact_stacks(runs: list[TrainingRun]) -> list[list[TrainingRun]]:
-    """One stack, unless that would change a result that is promised to be bit-identical."""
-    options = runs[0].training
-    promised = options.device == "cpu" and options.precision == "float32" and not options.compile
-    models = [run.architecture for run in runs]
-    sizes = {stage.batch_size: stage for stage in options.stages}.values()
-    if len(runs) > 1 and promised and not all(stacks_exactly(models, stage, options.execution) for stage in sizes):
-        return [[run] for run in runs]
-    return [runs]

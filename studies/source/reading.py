@@ -24,7 +24,7 @@ SECTIONS: tuple[Literal["task", "model", "train"], ...] = ("task", "model", "tra
 TABLES = (*SECTIONS, "probe", "sweep")
 PART: Final = "part"
 """The key, in a run's point and in the measurements, that names its part."""
-OPTIONAL_TABLES = ("forecast",)
+OPTIONAL_TABLES = ("forecast", "fork")
 """Those that a resolved study has only where they were given."""
 PART_KEYS = ("seeds", "controls", "control_seeds", "probes", "probe", *SECTIONS, "sweep", *OPTIONAL_TABLES)
 STUDY_FILE = "study.toml"  # in a results folder
@@ -183,14 +183,14 @@ def _tidy(study: dict[str, Any]) -> None:
 
 
 def part_study(study: dict[str, Any], name: str) -> dict[str, Any]:
-    """A part as a study of its own. It has only its own sweep, and a table that it gives a `name` starts afresh."""
+    """A part as a study. It has only its own sweep and forks. A table that it gives a `name` starts afresh."""
     part = study[PART][name]
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
         raise InputError("name: it goes into ids and file names; use lower-case letters, digits and hyphens")
     for key in part:
         if key not in PART_KEYS:
             raise InputError(f"{key}: not a key that a part can set; {suggest(key, PART_KEYS)}")
-    whole = study | part | {PART: {}}
+    whole = study | part | {PART: {}, "fork": part.get("fork", {})}
     for section in (*SECTIONS, "probe"):
         if "name" not in part[section] and f"{section}.name" not in part["sweep"]:
             whole[section] = study[section] | part[section]

@@ -3,19 +3,22 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from filelock import Timeout
 
 from ...core.plugins.plugin import digest_of
 from ...models.training.schedule import Course
+from ..planning.forks import Fork
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
-from .files import DamageError
+from .files import DRAFTS, DamageError, read_record, reading
 from .folder import Folder, RunFolder
+from .fork_files import ForkFiles
 from .records import PENDING, RunRecord
 from .run_files import RunFiles
-from .training_state import FirstStage, load_resume_state
+from .training_state import FirstStage, SavedState, load_resume_state
 
 Say = Callable[[str], None]
 
@@ -74,6 +77,20 @@ def needs_training(folder: Folder, spec: RunSpec, probes: Sequence[ProbeRequest]
     return any(set(request.steps(spec, course)) - stored for request in unmet(record, spec, probes))
 
 
+def lacking_forks(folder: Folder, run_id: str, forks: Sequence[Fork]) -> list[Fork]:
+    """All of them while the run is unfinished, and none if it has diverged."""
+    record, files = intact_record(folder.run(run_id)) if forks else PENDING, ForkFiles(folder, run_id)
+    if record["state"] != "done":
+        return [] if record.get("diverged") else list(forks)
+
+    def is_held(fork: Fork) -> bool:
+        with suppress(DamageError):
+            return files.record(fork, record) is not None
+        return False
+
+    return [fork for fork in forks if not is_held(fork)]
+
+
 def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:
     """Name each damaged file, and remove those that would stop the runs from being made again."""
 
@@ -105,3 +122,12 @@ def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
     if not is_due:
         folder.journal_file.unlink(missing_ok=True)
     RunFiles(folder, folder.record().get("files")).settle()
+    for path in results.forks(run.spec.id).glob("*"):
+        read = {".json": _read_json, ".safetensors": SavedState.read}.get(path.suffix)
+        if path.match(DRAFTS) or (read and _is_damaged(tell, read, path)):
+            path.unlink()
+
+
+def _read_json(path: Path) -> None:
+    with reading(path):
+        read_record(path)

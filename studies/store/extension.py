@@ -7,10 +7,11 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.plugins.plugin import Plugin
 from ...core.records.runs import MAIN
+from ..planning.forks import forked_seeds
 from ..planning.plan import Plan
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import SCOPE, study_requests
-from ..planning.spec import ResolvedStudy, control_seeds, is_external
+from ..planning.spec import ResolvedStudy, control_seeds, experiment, is_external
 from ..source.reading import PART, SECTIONS, within
 from .damage import intact_record
 from .folder import Folder
@@ -39,7 +40,7 @@ def extending(folder: Folder, plan: Plan) -> Plan:
 
 
 def _check_extends(folder: Folder, manifest: Manifest, plan: Plan) -> None:
-    """More seeds, controls, probes, probed checkpoints or sweep values extend a folder. Any other change is refused."""
+    """More seeds, controls, probes, probed checkpoints, forks or sweep values extend it. All else is refused."""
     edited = checked_edits(folder, manifest, plan.plugins)
     if edited and not _finished(folder, manifest):
         return  # a plug-in that failed is being mended
@@ -50,12 +51,12 @@ def _check_extends(folder: Folder, manifest: Manifest, plan: Plan) -> None:
         )
     main = [run for run in plan.runs if PART not in run.point]
     _check_experiment(folder, manifest["study"], plan.study, main, edited)
-    for name, part in manifest["study"].get(PART, {}).items():
+    for name in manifest["study"].get(PART, {}):
         if name not in plan.study.get(PART, {}):
             raise InputError(f"part.{name}: {folder.path} holds this part; keep it, or name another --out")
         with within(name):
             runs = [run for run in plan.runs if run.point.get(PART) == name]
-            _check_experiment(folder, manifest["study"] | part, plan.study | plan.study[PART][name], runs, edited)
+            _check_experiment(folder, experiment(manifest["study"], name), experiment(plan.study, name), runs, edited)
     planned = {run.spec.id for run in plan.runs}
     # Control runs may drop out of the plan, when a higher density joins the sweep.
     if any(run["regime"] == MAIN and run["id"] not in planned for run in manifest["runs"]):
@@ -111,4 +112,9 @@ def _choices(study: ResolvedStudy) -> dict[str, list[Any]]:
     choices |= {f"{section}.{key}": [value] for section in SECTIONS for key, value in study[section].items()}
     for name, options in study.get("probe", {}).items():
         choices |= {f"probe.{name}.{key}": [value] for key, value in options.items() if key not in SCOPE}
+    if table := study.get("fork"):
+        choices |= {"fork.seeds": forked_seeds(study), "fork.copies": [*range(1, table["copies"] + 1)]}
+        choices |= {"fork.step": table["step"] if table["copies"] else [], "fork.signals": table["signals"]}
+        for name, edit in table["edit"].items():
+            choices |= {f"fork.edit.{name}.{key}": [value] for key, value in edit.items()}
     return choices | study["sweep"]

@@ -77,6 +77,9 @@ class Folder:
             raise InputError(f"{self.manifest_file}: {run_id!r} is no run's id; restore the file, or delete it")
         return RunFolder(self.path / "runs" / run_id)
 
+    def forks(self, run_id: str) -> Path:
+        return self.path / "forks" / self.run(run_id).path.name
+
     def stage(self, stage_id: str) -> RunFolder:
         return RunFolder(self.path / "stages" / stage_id)
 
@@ -94,7 +97,7 @@ class Folder:
     def _check_links(self) -> None:
         """In a folder from someone else, a link could make a command write or delete anywhere."""
         written: tuple[str, ...] = ("figures", self.progress.name, "runs/*", "stages/*", "runs/*/*", "stages/*/*")
-        written += (self.measured.name, f"{self.measured.name}/*")
+        written += (self.measured.name, f"{self.measured.name}/*", "forks", "forks/*")
         for path in (path for pattern in written for path in self.path.glob(pattern)):
             if path.is_dir():
                 self.check_link(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from safetensors import safe_open
@@ -17,6 +17,7 @@ from ...core.plugins.plugin import digest_of
 from ...core.records.runs import StartFacts
 from ...models.protocols import Weights
 from ...models.training.schedule import TrainOptions
+from ...models.training.trainer import Trainer
 from ...probes.probe import Row
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
@@ -26,6 +27,7 @@ from .journal import Entry, Mark, read_whole
 from .run_files import RunFiles
 
 OLDER_NOTES = {"step", "seconds", "probes", "rows"}
+WEIGHT = "weights/"
 
 
 def _checksum(owner: str, tensors: Mapping[str, Tensor], notes: Mapping[str, str]) -> str:
@@ -114,6 +116,31 @@ def _older_entries(notes: Mapping[str, Any], arrays: Mapping[tuple[Any, ...], Te
     for probe, key, step in sorted(arrays, key=lambda address: order.get(address[:2], 0)):
         entries[step].arrays.setdefault(probe, {})[key] = arrays[probe, key, step].clone()
     return list(entries.values())
+
+
+class SavedState(NamedTuple):
+    """A run's where its forks begin, or a fork's own while it trains."""
+
+    step: int
+    weights: Weights
+    optimiser: dict[str, Tensor]
+    notes: Any = None
+
+    @classmethod
+    def of(cls, trainer: Trainer, row: int, notes: Any = None) -> Self:
+        optimiser = {name: part for name, part in trainer.state(row).items() if name != "row"}
+        return cls(trainer.step, trainer.weights(row), optimiser, notes)
+
+    def write(self, path: Path) -> None:
+        notes = {"notes": json.dumps(self.notes)} if self.notes else {}  # safetensors writes several in any order
+        tensors = self.optimiser | {WEIGHT + name: weight for name, weight in self.weights.items()}
+        _write_sealed(path, f"{path.parent.name} {path.name}", tensors | {"step": torch.tensor(self.step)}, notes)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        tensors, notes = _read_sealed(path, f"{path.parent.name} {path.name}")
+        weights = {name.removeprefix(WEIGHT): tensors.pop(name) for name in list(tensors) if name.startswith(WEIGHT)}
+        return cls(int(tensors.pop("step")), weights, tensors, json.loads(notes.get("notes", "null")))
 
 
 class FirstStage:

@@ -12,9 +12,9 @@ from ...core.errors import InputError
 from ...core.files import KeptFile
 from ...core.records.runs import MAIN
 from ..planning.plan import Plan
-from ..planning.planned_runs import PlannedRun, hashed_id
+from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import study_requests
-from ..planning.spec import ResolvedStudy, RunSpec
+from ..planning.spec import ResolvedStudy, RunSpec, hashed_id
 from ..source.reading import SECTIONS
 from ..store.folder import Folder
 from ..store.manifest import NoStudyError, is_watched, main_entries, read_manifest, write_plan

@@ -131,7 +131,7 @@ def test_three_stages_keep_their_conditions_apart(tmp_path, monkeypatch):
 def test_a_stack_is_tried_at_every_stages_batch_size(tmp_path, monkeypatch):
     tried = set()
     monkeypatch.setattr(
-        "reachlens.studies.running.train_job.stacks_exactly", lambda runs, stage, _: not tried.add(stage.batch_size)
+        "reachlens.studies.running.lockstep.stacks_exactly", lambda runs, stage, _: not tried.add(stage.batch_size)
     )
     train(tmp_path, monkeypatch, **{"train.stage2.batch_size": 50})
     assert tried == {16, 50}

@@ -1,7 +1,7 @@
 """The embedding transplant."""
 
 from ....core.records.runs import MAIN
-from ...analysis.races.transplant import SHUFFLED, TRANSPLANT, Transplant
+from ...analysis.forks.transplant import SHUFFLED, TRANSPLANT, Transplant
 from ..blocks import BLACK, GREY, Line, LinePanel, Paragraph, Section, colour
 from ..panels import BANDS, STEP, capped
 from ..topics import draws, findings_of

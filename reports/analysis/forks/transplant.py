@@ -8,7 +8,7 @@ from .. import Analysis, Condition, Evidence, Finding, Reason
 from ..statistics import over_seeds
 from ..verdicts import exceeds
 from ..words.numbers import percent, plain, span, with_interval
-from .flips import accuracy_flip
+from .timing import timing
 
 TRANSPLANT, SHUFFLED = "transplant", "shuffled-transplant"
 RIVALS = {MAIN: "a model trained from scratch", SHUFFLED: "one with the same embeddings shuffled"}
@@ -30,10 +30,7 @@ class Transplant(Analysis):
             self.findings += [self._finding(rival) for rival in RIVALS if rival in self.by_regime]
 
     def _flips(self, runs: Condition) -> pd.DataFrame:
-        rows = {}
-        for run in runs.runs:
-            step, last = accuracy_flip(self.evidence, run), self.evidence.accuracy(run).steps[-1]
-            rows[run.seed] = {"step": last if step is None else step, "flipped": step is not None}
+        rows = {run.seed: timing(self.evidence, run)._asdict() for run in runs.runs}
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def _finding(self, rival: str) -> Finding:

@@ -1,0 +1,161 @@
+"""Whether an edit to one part of a model moves the flip, beyond the same edit to a matched part."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ....core.phrases import count, listed
+from ....core.records.runs import SHUFFLED
+from .. import Analysis, Band, Condition, Curve, Estimate, Evidence, Finding, Reason, RunEvidence, Verdict
+from ..conditions import main_runs
+from ..evidence import ForkEvidence
+from ..races.flips import HOLD
+from ..statistics import band_over_training, bonferroni, from_logs, over_seeds, seeds_to_clear
+from ..verdicts import bound_to_clear, reaches, worst
+from ..words.numbers import Cell, TableRow, percent, whole, with_interval
+from .timing import Timing, timing, whole_curve
+
+SMALLEST_SHIFT = float(np.log(1.05))  # between two flip steps
+UNEDITED, EDITED, MATCHED = ARMS = "unedited", "edited", "matched"
+DOING = {"reset": "resetting", "freeze": "freezing", "ablate": "ablating", "supply": "supplying"}
+
+
+class Trial(NamedTuple):
+    """One run and its two forks of one edit, all on the same batches."""
+
+    run: RunEvidence
+    forks: dict[str, ForkEvidence]
+    flips: dict[str, Timing]
+
+    def shift(self, arm: str, rival: str) -> float:
+        return float(np.log(max(self.flips[arm].step, 1) / max(self.flips[rival].step, 1)))
+
+
+def change(value: float) -> str:
+    return "+" * (value > 0) + percent(value)
+
+
+class Cause(Analysis):
+    @classmethod
+    def conditions(cls, evidence: Evidence) -> list[Condition]:
+        return main_runs(evidence).titled() if evidence.fork.get("edit") else []
+
+    def __post_init__(self) -> None:
+        self.edits, self._loss_step = self.evidence.fork["edit"], self.evidence.forecast.get("loss_step")
+        self.level = bonferroni(len(self.edits))
+        self.trials = {name: self._trials(name) for name in self.edits}
+        for name in self.edits:
+            self.add(self._finding(name))
+            self._tabulate(name)
+
+    def _trials(self, name: str) -> list[Trial]:
+        trials = []
+        for run in self.runs:
+            own = (fork for fork in self.evidence.forks.get(run.id, ()) if fork.edit == name)
+            forks = {MATCHED if fork.is_matched else EDITED: fork for fork in own}
+            flips = {arm: timing(self.evidence, run, self._loss_step, forks.get(arm)) for arm in ARMS}
+            if len(forks) == 2 and flips[UNEDITED].step > self.edits[name]["step"]:
+                trials.append(Trial(run, forks, flips))
+        return trials
+
+    def _logs(self, name: str, arm: str, rival: str) -> Estimate:
+        return over_seeds(((each.run.seed, each.shift(arm, rival)) for each in self.trials[name]), self.level)
+
+    def shift(self, name: str, arm: str, rival: str = UNEDITED) -> Estimate:
+        """The share by which the arm's flip is later than its rival's."""
+        return from_logs(self._logs(name, arm, rival))
+
+    def _test(self, name: str, rival: str) -> tuple[Verdict, Estimate, bool]:
+        """With whether a flip that never came might hide the effect. Then nothing is refuted."""
+        later, earlier = (rival, EDITED) if self.edits[name]["action"] == "supply" else (EDITED, rival)
+        verdict = reaches(logs := self._logs(name, later, earlier), SMALLEST_SHIFT)
+        is_hidden = verdict is Verdict.REFUTED and not all(each.flips[later].flipped for each in self.trials[name])
+        return Verdict.INCONCLUSIVE if is_hidden else verdict, logs, is_hidden
+
+    def _finding(self, name: str) -> Finding:
+        edit, trials = self.edits[name], self.trials[name]
+        tests = {rival: self._test(name, rival) for rival in (UNEDITED, MATCHED)}
+        shift, beyond = self.shift(name, EDITED), self.shift(name, EDITED, MATCHED)
+        never = {arm: sum(not each.flips[arm].flipped for each in trials) for arm in ARMS}
+        summary = "No run was forked before its flip."
+        if trials:
+            summary = (
+                f"The flip step changes by {with_interval(shift, change)}. With the matched part it changes by "
+                f"{change(self.shift(name, MATCHED).mean or 0)}. The edit's flip differs from that one by "
+                f"{with_interval(beyond, change)}."
+            )
+        if any(never.values()):
+            counts = listed(f"{n:,} {arm}" for arm, n in never.items() if n)
+            summary += f" Those that never flipped ({counts}) took the last step, and a flip would be later still."
+        if n_diverged := sum(fork.diverged for each in trials for fork in each.forks.values()):
+            summary += f" {count(n_diverged, 'fork')} diverged."
+        open_tests = [logs for verdict, logs, _ in tests.values() if verdict is Verdict.INCONCLUSIVE]
+        needed = max((seeds_to_clear(logs, bound_to_clear(logs, SMALLEST_SHIFT)) for logs in open_tests), default=None)
+        is_alone = len(self.runs) == len(self.evidence.main)
+        effect = "brings the flip forward" if edit["action"] == "supply" else "delays the flip"
+        return Finding(
+            f"cause/{name}" + ("" if is_alone else f"/{self.label}"),
+            f"In {self.label}, {self.words(name)} {effect}, and by more than {self._matched_words(name)} does.",
+            worst(*(verdict for verdict, _, _ in tests.values())),
+            shift,
+            summary,
+            {"step": edit["step"], "against_matched": beyond.as_json(), "never_flipped": never}
+            | {"verdicts": {rival: verdict.value for rival, (verdict, _, _) in tests.items()}},
+            headline=True,
+            obstacle=Reason.NO_FLIP if any(is_hidden for _, _, is_hidden in tests.values()) else None,
+            seeds_needed=needed,
+        )
+
+    def words(self, name: str) -> str:
+        edit = self.edits[name]
+        when = "at the run's last step" if edit.get("pick_at") == "last" else "then"
+        picked = f" (the head with the highest {edit['pick']} {when})" if "pick" in edit else ""
+        source = {None: "", "last": " from the run's last step"}.get(
+            edit.get("source"), f" from step {edit.get('source')}"
+        )
+        lasting = "" if edit.get("steps", "all") == "all" else f" for {count(edit['steps'], 'step')}"
+        return f"{DOING[edit['action']]} {listed(edit['part'])}{picked}{source} at step {edit['step']:,}{lasting}"
+
+    def _matched_words(self, name: str) -> str:
+        edit, used = self.edits[name], {tuple(each.forks[MATCHED].parts) for each in self.trials[name]}
+        if used == {(SHUFFLED,)}:
+            return "the same vectors, shuffled among the symbols,"
+        if "pick" in edit and edit["matched"] in (["auto"], edit["part"]):
+            return "the same edit with the lowest-scoring head"
+        return f"the same edit to {listed(used.pop()) if len(used) == 1 else 'the matched part'}"
+
+    def _tabulate(self, name: str) -> None:
+        for arm in ARMS if self.trials[name] else ():
+            flips = [each.flips[arm] for each in self.trials[name]]
+            row: TableRow = {"condition": self.label, "edit": name, "arm": arm, "runs": len(flips)}
+            row["never flipped"] = sum(not each.flipped for each in flips)
+            row["median flip"] = Cell(float(np.median([each.step for each in flips])), whole)
+            self.tabulate("edits", row | ({} if arm == UNEDITED else {"change": Cell(self.shift(name, arm), change)}))
+            for each in self.trials[name]:
+                parts, (step, flipped) = each.forks[arm].parts if arm in each.forks else (), each.flips[arm]
+                row = {
+                    "condition": self.label,
+                    "edit": name,
+                    "arm": arm,
+                    "seed": each.run.seed,
+                    "parts": " ".join(parts),
+                }
+                self.tabulate("flips", row | {"step": round(step), "flipped": flipped})
+
+    def share_flipped(self, name: str, arm: str) -> Band:
+        """Of the seeds, by each step."""
+        end = max(timed.step for each in self.trials[name] for timed in each.flips.values())
+        flips = sorted(each.flips[arm].step for each in self.trials[name] if each.flips[arm].flipped)
+        shares = np.repeat(np.arange(len(flips) + 1) / len(self.trials[name]), 2)
+        return Band(np.array([0, *np.repeat(flips, 2), end]), shares)
+
+    def course(self, name: str, arm: str, signal: str) -> Band:
+        """Each curve keeps the value that it had when its flip was confirmed, where a fork stops."""
+        end, curves = max(timed.step for each in self.trials[name] for timed in each.flips.values()), []
+        for run, forks, flips in self.trials[name]:
+            own = self.evidence.signal_curve(run, signal)
+            if curve := whole_curve(self.evidence, run, forks[arm], signal) if arm in forks else own:
+                steps, values = (each[: np.searchsorted(curve.steps, flips[arm].step) + HOLD] for each in curve)
+                more = [end] * bool(steps[-1] < end)
+                curves.append((run.seed, Curve(np.append(steps, more), np.pad(values, (0, len(more)), "edge"))))
+        return band_over_training(curves)
