@@ -145,7 +145,9 @@ def curves_of(rows: pd.DataFrame, declared: Mapping[str, Sequence[Metric]]) -> d
     """
     if rows.empty:
         return {}
-    keys = ["probe", "metric", "control", *(column for column in rows if column not in NOT_A_PLACE)]
+    # A swept key, such as train.lr, and the part tell runs apart, and not the curves of one run.
+    places = (column for column in rows if column not in (*NOT_A_PLACE, "part") and "." not in column)
+    keys = ["probe", "metric", "control", *places]
     kinds = rows.groupby(keys, observed=True, dropna=False, sort=False).ngroup().to_numpy()
     firsts = np.unique(kinds, return_index=True)[1]
     found = _measures(rows[keys].iloc[firsts], declared)
