@@ -30,21 +30,28 @@ def head_scores(model: Architecture, metric: str, weights: Weights, execution: E
     return {row.coordinates["component"]: row.value for row in rows if row.coordinates}
 
 
-def parts_of(model: Architecture, edit: Edit, is_matched: bool, scores: dict[str, float]) -> list[str]:
-    """In one run. `*` is the layer's head with the highest of the `scores`, or in a matched part the lowest."""
+def parts_of(model: Architecture, edit: Edit, is_matched: bool, weights: Weights, execution: Execution) -> list[str]:
+    """At these weights. `*` is the layer's highest head; or, in a control by the same measure, its lowest."""
+    parts = _matched(model, edit) if is_matched else edit.part
+    key, place = ("pick", -1) if not is_matched else ("matched_pick", -1) if edit.matched_pick else ("pick", 0)
+    if not (layers := {part: heads_of(model, part, "part") for part in parts if _is_open(part)}):
+        return parts
+    if (metric := getattr(edit, key)) not in PICKS:
+        problem = f"{metric!r} is no measure of each head" if metric else f"missing, and {min(layers)} needs a measure"
+        raise InputError(f"{key}: {problem}; {suggest(metric or '', PICKS)}")
+    if not (scores := head_scores(model, metric, weights, execution)):
+        raise InputError(f"{key}: this task gives no head a score for {metric}; use another measure")
+    return [sorted(layers[part], key=scores.__getitem__)[place] if part in layers else part for part in parts]
 
-    def picked(part: str) -> str:
-        if not (HEAD.fullmatch(part) and part.endswith("*")):
-            return part
-        return sorted(heads_of(model, part, "part"), key=lambda head: scores.get(head, 0))[0 if is_matched else -1]
 
-    if not is_matched:
-        return [*map(picked, edit.part)]
-    return [picked(part) for part in (_matched(model, edit) if edit.matched == ["auto"] else edit.matched)]
+def _is_open(part: str) -> bool:
+    return bool(HEAD.fullmatch(part)) and part.endswith("*")
 
 
 def _matched(model: Architecture, edit: Edit) -> list[str]:
     """Another head of the same layer, or the same part of the next layer. Other parts of a list stay as they are."""
+    if edit.matched != ["auto"]:
+        return edit.matched
     if any(map(HEAD.fullmatch, edit.part)):
         return [_next_head(model, part) if HEAD.fullmatch(part) and "*" not in part else part for part in edit.part]
     if edit.action == "supply" and edit.part == ["embed"]:
@@ -77,17 +84,12 @@ def check_forks(study: ResolvedStudy, model: Architecture, training: TrainOption
 
 
 def _check_edit(edit: Edit, model: Architecture, execution: Execution) -> None:
-    picks = [part for part in (*edit.part, *edit.matched) if HEAD.fullmatch(part) and part.endswith("*")]
-    if bool(picks) != bool(edit.pick):
-        raise InputError(
-            'pick: it goes with a part such as "L0H*", and names the measure that picks that layer\'s head'
-        )
-    if edit.pick and edit.pick not in PICKS:
-        raise InputError(f"pick: {edit.pick!r} is no measure of each head; {suggest(edit.pick, PICKS)}")
-    own = masks_of(model, parts_of(model, edit, False, {}))
-    if edit.pick and not head_scores(model, edit.pick, model.initial_weights(0), execution):
-        raise InputError(f"pick: this task gives no head a score for {edit.pick}; use another measure")
-    if (matched := parts_of(model, edit, True, {})) == [SHUFFLED]:
+    weights = model.initial_weights(0)
+    own = masks_of(model, parts_of(model, edit, False, weights, execution))
+    users = {"pick": edit.part + _matched(model, edit) * (not edit.matched_pick), "matched_pick": _matched(model, edit)}
+    for key in (key for key, parts in users.items() if getattr(edit, key) and not any(map(_is_open, parts))):
+        raise InputError(f'{key}: it has no head to pick; name a part such as "L0H*", or remove it')
+    if (matched := parts_of(model, edit, True, weights, execution)) == [SHUFFLED]:
         if (edit.action, edit.part) != ("supply", ["embed"]) or EMBEDDING not in own:
             raise InputError(f'matched: "{SHUFFLED}" is for supplying the part "embed"; name another part')
     elif all(map(torch.equal, own.values(), masks_of(model, matched, "matched").values())):

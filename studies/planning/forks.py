@@ -29,6 +29,7 @@ class Edit(Options):
     matched: Parts = Field(["auto"], description=f'another part or a list of them, "{SHUFFLED}" or "auto"')
     step: Step | None = Field(None, description="the step of the edit")
     pick: str | None = Field(None, description='a measure of each head, such as "previous_token"')
+    matched_pick: str | None = Field(None, description='a measure of each head, such as "induction"')
     pick_at: Literal["fork", "last"] = Field("fork", description='"fork" (the step of the edit) or "last"')
     source: Step | Literal["last"] = Field("last", description='the later step that supplies the part, or "last"')
     steps: Annotated[int, Field(ge=1, le=10**8)] | Literal["all"] = Field(
@@ -38,7 +39,7 @@ class Edit(Options):
     def ignored(self) -> dict[str, str]:
         idle = {"source": "supply", "steps": "freeze"}
         reasons = {key: f'the action is not "{action}"' for key, action in idle.items() if self.action != action}
-        return reasons | ({} if self.pick else {"pick_at": "there is no pick"})
+        return reasons | ({} if self.pick or self.matched_pick else {"pick_at": "there is no pick"})
 
 
 class ForkOptions(Options):
@@ -72,7 +73,9 @@ class Fork:
     @property
     def id(self) -> str:
         """Among its run's forks."""
-        return hashed_id([self.step, self.copy, self.edit and self.edit.changed(), self.is_matched, self.signals])
+        idle = set() if self.is_matched else {"matched", "matched_pick"}  # so edits with other controls share a fork
+        edit = self.edit and self.edit.model_dump(exclude_defaults=True, exclude=idle)
+        return hashed_id([self.step, self.copy, edit, self.is_matched, self.signals])
 
     @property
     def states(self) -> set[int]:

@@ -22,7 +22,7 @@ from ...probes import ALWAYS_MEASURED
 from ...probes.checkpoint import Checkpoint, Examples
 from ...probes.recorder import AtWeights, DivergedError, Recorder
 from ...probes.scores import margin, share_positive
-from ..planning.edits import head_scores, parts_of
+from ..planning.edits import parts_of
 from ..planning.forks import Fork
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
@@ -178,8 +178,7 @@ class ForkRun(_OfTrunk):
             return
         trunk, model = self._trunk, self.architecture
         judged = self.start if edit.pick_at == "fork" else trunk.weights(edit.pick_at)
-        scores = head_scores(model, edit.pick, judged, self.training.execution) if edit.pick else {}
-        self._record["parts"] = parts = parts_of(model, edit, self._fork.is_matched, scores)
+        self._record["parts"] = parts = parts_of(model, edit, self._fork.is_matched, judged, self.training.execution)
         donor = trunk.weights(edit.source if edit.action == "supply" else 0)
         self.start, held = edited(model, edit.action, parts, self.start, donor)
         until = self.training.steps if edit.steps == "all" else self._fork.step + edit.steps

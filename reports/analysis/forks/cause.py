@@ -10,7 +10,7 @@ from .. import Analysis, Band, Condition, Curve, Estimate, Evidence, Finding, Re
 from ..conditions import main_runs
 from ..evidence import ForkEvidence
 from ..races.flips import HOLD
-from ..statistics import band_over_training, bonferroni, from_logs, over_seeds, seeds_to_clear
+from ..statistics import band, bonferroni, from_logs, over_seeds, seeds_to_clear
 from ..verdicts import bound_to_clear, reaches, worst
 from ..words.numbers import Cell, TableRow, percent, whole, with_interval
 from .timing import Timing, timing, whole_curve
@@ -120,6 +120,9 @@ class Cause(Analysis):
         edit, used = self.edits[name], {tuple(each.forks[MATCHED].parts) for each in self.trials[name]}
         if used == {(SHUFFLED,)}:
             return "the same vectors, shuffled among the symbols,"
+        if "matched_pick" in edit:
+            parts = edit["part"] if edit["matched"] == ["auto"] else edit["matched"]
+            return f"the same edit to {listed(parts)} (the head with the highest {edit['matched_pick']})"
         if "pick" in edit and edit["matched"] in (["auto"], edit["part"]):
             return "the same edit with the lowest-scoring head"
         return f"the same edit to {listed(used.pop()) if len(used) == 1 else 'the matched part'}"
@@ -151,11 +154,12 @@ class Cause(Analysis):
 
     def course(self, name: str, arm: str, signal: str) -> Band:
         """Each curve keeps the value that it had when its flip was confirmed, where a fork stops."""
-        end, curves = max(timed.step for each in self.trials[name] for timed in each.flips.values()), []
+        curves = []
         for run, forks, flips in self.trials[name]:
             own = self.evidence.signal_curve(run, signal)
             if curve := whole_curve(self.evidence, run, forks[arm], signal) if arm in forks else own:
-                steps, values = (each[: np.searchsorted(curve.steps, flips[arm].step) + HOLD] for each in curve)
-                more = [end] * bool(steps[-1] < end)
-                curves.append((run.seed, Curve(np.append(steps, more), np.pad(values, (0, len(more)), "edge"))))
-        return band_over_training(curves)
+                kept = np.searchsorted(curve.steps, flips[arm].step) + HOLD
+                curves.append((run.seed, Curve(curve.steps[:kept], curve.values[:kept])))
+        ends = [timed.step for each in self.trials[name] for timed in each.flips.values()]
+        steps = np.unique([max(ends), *(step for _, curve in curves for step in curve.steps)])
+        return band([(seed, Curve(steps, np.interp(steps, *curve))) for seed, curve in curves])

@@ -1,8 +1,12 @@
 """Forks with an edit."""
 
+from collections.abc import Sequence
+
+from ....core.phrases import listed
+from ...analysis import Finding
 from ...analysis.forks.cause import EDITED, MATCHED, UNEDITED, Cause
 from ..blocks import BLACK, GREY, Block, IntervalPanel, Line, LinePanel, Paragraph, Section, Table, colour
-from ..panels import BANDS, STEP, capped
+from ..panels import BANDS, MOST_PANELS, STEP, capped
 from ..topics import draws, findings_of, rows_of
 
 LINES = {UNEDITED: ("unedited", BLACK, "-"), EDITED: ("edited", colour(0), "-")}
@@ -28,9 +32,15 @@ def section(*found: Cause) -> Section:
         capped("The share of the seeds that have flipped.", [_flipped(*each) for each in tried]),
         capped(f"A curve keeps the value that it had when its flip was confirmed. {BANDS}", signals),
     ]
-    answers = [f"{each.claim.removesuffix('.')}: {each.verdict}. {each.summary}" for each in findings_of(found)]
-    title = "Edits that move the flip"
-    return Section("cause", title, blocks, question="What sets the time of the flip?", answers=answers[:8])
+    question, answers = "What sets the time of the flip?", _answers(findings_of(found))
+    return Section("cause", "Edits and the flip", blocks, question=question, answers=answers)
+
+
+def _answers(findings: Sequence[Finding]) -> list[str]:
+    by_verdict = {each.verdict: [own for own in findings if own.verdict is each.verdict] for each in findings}
+    tally = listed(f"{len(own):,} {verdict}" for verdict, own in by_verdict.items())
+    lead = f"Claims that an edit moves the flip by more than its control does: {tally}."
+    return [lead, *(f"{each.verdict.capitalize()}: {each.claim} {each.summary}" for each in findings[:MOST_PANELS])]
 
 
 def _shifts(found: Cause) -> IntervalPanel:

@@ -7,7 +7,7 @@ from reachlens.core.errors import InputError
 from reachlens.models.protocols import Execution
 from reachlens.models.training.parts import edited
 from reachlens.models.training.trainer import Trainer, Variation
-from reachlens.studies.planning.edits import head_scores, parts_of
+from reachlens.studies.planning.edits import parts_of
 from reachlens.studies.planning.forks import Edit
 from reachlens.studies.planning.plan import plan
 
@@ -47,9 +47,11 @@ def test_a_pick_takes_the_highest_head_and_its_control_the_lowest(spec):
     weights = model.initial_weights(0)
     for head, scale in ((0, 50), (2, 0)):  # sharp attention, and even attention
         weights["blocks.1.attn.q.weight"].chunk(3)[head].mul_(scale)
-    scores = head_scores(model, "attention_entropy", weights, Execution())
     edit = Edit(action="reset", part=["L1H*"], pick="attention_entropy")
-    assert [parts_of(model, edit, is_matched, scores) for is_matched in (False, True)] == [["L1H2"], ["L1H0"]]
+    found = [parts_of(model, edit, is_matched, weights, Execution()) for is_matched in (False, True)]
+    assert found == [["L1H2"], ["L1H0"]]
+    edit = Edit(action="reset", part=["L0H0"], matched=["L1H*"], matched_pick="attention_entropy")
+    assert parts_of(model, edit, True, weights, Execution()) == ["L1H2"]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_a_pick_takes_the_highest_head_and_its_control_the_lowest(spec):
     [("reset", "L0H2", "L0H0"), ("freeze", "blocks.1.mlp", "blocks.0.mlp"), ("supply", "embed", "shuffled")],
 )
 def test_the_usual_matched_part(spec, action, part, matched):
-    assert parts_of(spec.architecture(), Edit(action=action, part=[part]), True, {}) == [matched]
+    assert parts_of(spec.architecture(), Edit(action=action, part=[part]), True, {}, Execution()) == [matched]
 
 
 def test_the_steps_default_to_the_landmarks_and_no_id_moves():
@@ -79,7 +81,8 @@ def test_the_steps_default_to_the_landmarks_and_no_id_moves():
         ({"fork.edit.a.part": "L2H0"}, "has no layer 2"),
         ({"fork.edit.a.part": "embd"}, "did you mean embed"),
         ({"fork.edit.a.part": "embed"}, "fork.edit.a.matched: the control needs another part"),
-        ({"fork.edit.a.part": "L0H*"}, "fork.edit.a.pick: it goes with"),
+        ({"fork.edit.a.part": "L0H*"}, "fork.edit.a.pick: missing"),
+        ({"fork.edit.a.pick": "induction"}, "fork.edit.a.pick: it has no head to pick"),
         ({"fork.edit.a.part": "L0H*", "fork.edit.a.pick": "previous"}, "no measure of each head"),
         ({"fork.edit.a.matched": "shuffled"}, 'is for supplying the part "embed"'),
         ({"fork.edit.a.steps": 3}, 'fork.edit.a.steps: it has no effect, because the action is not "freeze"'),
