@@ -42,6 +42,7 @@ class Reason(StrEnum):
     FEW_RUNS = "too few runs"
     FEW_EXAMPLES = "too few examples turn right"
     EARLY_FLIPS = "flips before the first landmark"
+    LATE_LANDMARKS = "too few runs left at any landmark"
     NO_CONTROL = "no control run"
     NO_UNTRAINED = "no untrained model"
     OLD_FOLDER = "not stored by an earlier release"
@@ -59,6 +60,7 @@ REMEDIES = {
     Reason.NOISE_FLOOR: "Use a longer text, or a window of shorter lags.",
     Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",
     Reason.EARLY_FLIPS: "Lower train.steps, of which the landmarks are shares.",
+    Reason.LATE_LANDMARKS: "Choose earlier landmarks, or add seeds.",
     Reason.NO_CONTROL: 'Probe a control per seed; in a study, controls = ["random-labels"], control_seeds = "all".',
     Reason.NO_UNTRAINED: "Save or measure each model before its first update, as step 0.",
     Reason.OLD_FOLDER: "Run its study.toml into a new folder.",

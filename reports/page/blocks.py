@@ -132,6 +132,19 @@ class ScatterPanel(Panel):
 
 
 @dataclass(frozen=True)
+class ForecastPanel(Panel):
+    """Each run's forecast step, with its interval, against the step of its flip, or its last if it has none."""
+
+    y_label: str
+    times: np.ndarray
+    flipped: np.ndarray
+    forecasts: tuple[np.ndarray, np.ndarray, np.ndarray]
+    """The medians, and the intervals' low and high ends."""
+    limits: tuple[float, float]
+    colour: str
+
+
+@dataclass(frozen=True)
 class TreePanel(Panel):
     leaves: Sequence[str]
     values: Sequence[Sequence[float]]

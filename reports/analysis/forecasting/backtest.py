@@ -88,6 +88,10 @@ class Trial:
         return np.asarray(np.abs(self.capped(self.predictions.median) / self.cohort.times - 1)[self.scored])
 
     @property
+    def error(self) -> float:
+        return _mean(self.errors)
+
+    @property
     def coverage(self) -> float:
         low, high, times = self.capped(self.predictions.low), self.capped(self.predictions.high), self.cohort.times
         return _mean(((low <= times * (1 + 1e-9)) & (times <= high * (1 + 1e-9)))[self.scored])

@@ -8,6 +8,7 @@ from scipy.special import log_ndtr
 MOST_ROUNDS = 500
 TOLERANCE = 1e-6
 SMALLEST_SCALE = 1e-3
+TAIL = np.linspace(0, 8, 17)  # in units of the misses' mean deviation
 
 
 @dataclass(frozen=True)
@@ -71,18 +72,22 @@ class Misses:
 
     @classmethod
     def of(cls, late: np.ndarray, flipped: np.ndarray) -> "Misses":
-        """The run to come counts as one more, so that the k-th miss of n is the quantile k / (n + 1): conformal."""
-        return cls(*kaplan_meier(np.append(late, np.inf), np.append(flipped, False)), len(late))
+        """The run to come counts as one more, so that the k-th miss of n is the quantile k / (n + 1): conformal.
+
+        Past the farthest run on either side, censored or not, what share is left falls off exponentially.
+        """
+        seen, shares = kaplan_meier(np.append(late, np.inf), np.append(flipped, False))
+        if not len(seen):
+            seen, shares = np.array([late.max(initial=0)]), np.array([0.5 / (len(late) + 1)])
+        scale = max(np.abs(seen - np.median(seen)).mean(), SMALLEST_SCALE)
+        knots = np.concatenate([seen[0] - scale * TAIL[::-1], seen, max([*late, seen[-1]]) + scale * TAIL])
+        left = np.exp(-TAIL)
+        return cls(knots, np.concatenate([shares[0] * left[::-1], shares, 1 - (1 - shares[-1]) * left]), len(late))
 
     def share_by(self, late: np.ndarray) -> np.ndarray:
-        """Outside the misses that were seen, it takes half a run's share for those that were not."""
+        """Never nearer to 0 or 1 than half a run's share."""
         half = 0.5 / (self.runs + 1)
-        if not len(self.late):
-            return np.full(np.shape(late), half)
-        return np.asarray(np.interp(late, self.late, self.shares, half, self.shares[-1] + half))
+        return np.asarray(np.interp(late, self.late, self.shares).clip(half, 1 - half))
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
-        """Infinite where the runs were too few or too short to show it."""
-        if not len(self.late):
-            return np.full(np.shape(share), np.inf)
-        return np.asarray(np.interp(share - 1e-9, self.shares, self.late, -np.inf, np.inf))
+        return np.asarray(np.interp(share, self.shares, self.late))

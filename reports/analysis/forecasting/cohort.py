@@ -129,7 +129,8 @@ class Forecaster:
             rows, size = np.flatnonzero((self.folds[:, None] != without).all(1)), setting.max() + 1
             runs, flips = (np.bincount(setting[rows], each, size) for each in (None, cohort.flipped[rows]))
             barren = ((runs >= FEWEST_BARREN) & (flips == 0))[setting]
-            rows, found, log_steps = rows[~barren[rows]], None, np.full(len(x), np.log(cohort.times.max()))
+            found, log_steps = None, np.full(len(x), np.log(cohort.times[rows].max(initial=cohort.step + 1)))
+            rows = rows[~barren[rows]]
             if cohort.flipped[rows].any():
                 features, odds = self._features, self.candidates.odds
                 found = fit(features[rows], x[rows], odds, cohort.times[rows], cohort.flipped[rows])
@@ -152,12 +153,15 @@ class Forecaster:
         (_, log_steps, barren), misses, cohort = self.fitted(*without), self.misses(*without), self.cohort
         log_steps, barren, now = log_steps[rows], barren[rows], passed or cohort.step
         gone = misses.share_by(np.log(passed) - log_steps) if passed else np.zeros(len(rows))
-        probability = (misses.share_by(np.log(horizon) - log_steps) - gone).clip(0) / (1 - gone)
-        shares = gone + (1 - gone) * np.array([[0.5], [(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
-        median, low, high = np.exp((log_steps + misses.quantile(shares)).clip(max=700)).clip(now)
-        median, high = (np.where(barren | (each > 1e300), np.inf, each) for each in (median, high))
-        low = low.clip(max=max(cohort.times.max(), now))
         known = (self.folds[:, None] != without).all(1)
+        longest = np.flatnonzero(known)[np.argmax(cohort.times[known])]
+        # If the longest run had not flipped, nothing shows that a later flip ever comes.
+        end = np.inf if cohort.flipped[longest] else max(cohort.times[longest], now)
+        probability = (misses.share_by(np.log(min(horizon, end)) - log_steps) - gone).clip(0) / (1 - gone)
+        shares = gone + (1 - gone) * np.array([[0.5], [(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
+        median, low, high = np.exp(log_steps + misses.quantile(shares)).clip(now)
+        median, high = (np.where(barren | (each > end), np.inf, each) for each in (median, high))
+        low = low.clip(max=end)
         for place in np.flatnonzero(barren):
             ends = cohort.times[known & (self._setting[: len(known)] == self._setting[rows[place]])]
             # Jeffreys' estimate, from the runs that lasted until the horizon.

@@ -14,6 +14,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentForma
 from ..blocks import (
     BLACK,
     GREY,
+    ForecastPanel,
     HeatPanel,
     IntervalPanel,
     LinePanel,
@@ -157,9 +158,23 @@ def _intervals(panel: IntervalPanel) -> Figure:
     return figure
 
 
+def _forecasts(panel: ForecastPanel) -> Figure:
+    figure, axes = frame(panel, height=2.9, left=0.85)
+    (median, low, high), times, flipped = panel.forecasts, panel.times, panel.flipped
+    axes.plot(panel.limits, panel.limits, color=GREY, lw=0.7, zorder=0)
+    axes.vlines(times[flipped], low[flipped], high[flipped], color=panel.colour, alpha=0.3, lw=0.8)
+    axes.plot(times[flipped], median[flipped], "o", color=panel.colour, ms=3.5, mew=0)
+    axes.plot(times[~flipped], median[~flipped], ">", color=panel.colour, ms=5, mfc="none", mew=0.8)
+    axes.set(xscale="log", yscale="log", xlim=panel.limits, ylim=panel.limits, ylabel=panel.y_label)
+    for axis in (axes.xaxis, axes.yaxis):
+        _log_ticks(axis, None)
+    return figure
+
+
 PAINTERS: dict[type[Panel], Callable[[Any], Figure]] = {
     LinePanel: _lines,
     IntervalPanel: _intervals,
+    ForecastPanel: _forecasts,
     HeatPanel: pictures.heat,
     PatternPanel: pictures.pattern,
     ScatterPanel: pictures.scatter,

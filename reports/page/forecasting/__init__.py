@@ -1,0 +1,1 @@
+"""How well the flips could have been forecast."""
