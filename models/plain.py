@@ -1,10 +1,11 @@
 """The plain path: any hooked model, run as it is and differentiated by autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import mse_loss
 
 from ..core.errors import InputError
@@ -29,6 +30,25 @@ def mean_loss(loss: Loss, task: Task, batch: Split, logits: Tensor) -> Tensor:
         return loss.mean(task.at_readout(batch, logits), batch.labels.to(logits.device))
     scored = batch.targets != IGNORED
     return loss.mean(logits[scored], batch.targets[scored].to(logits.device))
+
+
+def hessian_by_autograd(loss: Callable[[], Tensor], leaves: Sequence[Tensor]) -> Callable[[Row], Row]:
+    """As `Engine.hessian`. Fused attention has no second derivative."""
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+        parts = [
+            each.to_dense() for each in torch.autograd.grad(loss(), leaves, create_graph=True, materialize_grads=True)
+        ]
+
+    @torch.enable_grad()
+    def times(direction: Row) -> Row:
+        along = zip(parts, direction.split([part.numel() for part in parts]), strict=True)
+        slope = torch.stack([(part * each.to(part).view_as(part)).sum().to(direction) for part, each in along]).sum()
+        if not slope.requires_grad:  # the loss is linear
+            return torch.zeros_like(direction)
+        found = torch.autograd.grad(slope, leaves, retain_graph=True, materialize_grads=True)
+        return torch.cat([each.detach().to_dense().flatten().to(direction) for each in found])
+
+    return times
 
 
 class PlainEngine(EchoEngine):
@@ -67,6 +87,12 @@ class PlainEngine(EchoEngine):
     def _gradient(self, loss: Tensor) -> Row:
         parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         return torch.cat([part.flatten() for part in parts])
+
+    def hessian(self, row: Row, batch: Split) -> Callable[[Row], Row]:
+        """It holds until this engine is next used."""
+        return hessian_by_autograd(
+            lambda: mean_loss(self.loss, self._task, batch, self._logits(row, batch)), self._parameters
+        )
 
     def differentiate(self, row: Row, batch: Split) -> tuple[Tensor, Row]:
         with torch.enable_grad(), torch.autocast(row.device.type, torch.bfloat16, enabled=self._halved):

@@ -12,6 +12,8 @@ from torch import Tensor
 from ..tasks.task import Split, Task
 from .editing import Editor
 
+HESSIAN_STEP = 1e-8
+
 Weights = dict[str, Tensor]
 """Trained tensors under their names in the hooked model's `state_dict()`."""
 
@@ -74,6 +76,22 @@ class Engine(ABC):
     def gradients(self, rows: Rows, batches: Sequence[Split]) -> tuple[Float[Tensor, " run"], Rows]:
         """Each run's mean loss on its own batch, and the gradient of that."""
 
+    def hessian(self, row: Row, batch: Split) -> Callable[[Row], Row]:
+        """What multiplies a unit vector by the loss's Hessian. This default needs an engine that works in float64.
+
+        It takes the gradient's change over a step so short that it hardly ever passes a ReLU's kink. In float32 no
+        step serves: with ReLUs, steps from 0.001 to 0.1 gave up to 50 times the largest eigenvalue.
+        """
+        start = row.double()
+        moved = start[None].clone()
+        base = self.gradients(moved, [batch])[1][0]
+
+        def times(direction: Row) -> Row:
+            torch.add(start, direction, alpha=HESSIAN_STEP, out=moved[0])
+            return ((self.gradients(moved, [batch])[1][0] - base) / HESSIAN_STEP).to(row)
+
+        return times
+
     def _split(self, row: Row) -> Weights:
         parts = zip(self._shapes.items(), row.split(self._sizes), strict=True)
         return {name: part.view(shape) for (name, shape), part in parts}
@@ -114,6 +132,9 @@ class Probeable(Protocol):
 
 class Runnable(Protocol):
     """For a checkpoint, which reads and edits the model at given weights."""
+
+    def shapes(self) -> Mapping[str, Sequence[int]]:
+        """Of the trained weights, in the model's own order."""
 
     def build(self, weights: Weights) -> Any:
         """An ordinary hooked model, on the CPU, holding a copy of `weights`."""

@@ -14,6 +14,7 @@ SCORED = OUTPUTS | LABELS
 READ = INTERNALS | LABELS
 DECODED = READ | HIDDEN
 EDITED = DECODED | OUTPUTS
+DIFFERENTIATED = INTERNALS | OUTPUTS
 
 # Controls.
 _SHORTCUTS = ("floor", "repeated-token", "order-blind", "comparisons", "unchanged-rule")
@@ -113,6 +114,25 @@ DECLARED["weights"] = (
     Metric("layer_relevant_share", "first layer's relevant share", "share", None, INTERNALS | HIDDEN),
 )
 
+PROBES.add("spectrum", ".progress.spectrum:Spectrum", "The activations' effective rank, and their CKA with the first")
+DECLARED["spectrum"] = (
+    Metric("effective_rank", "effective rank", "dimensions", None, INTERNALS),
+    Metric("spectral_entropy", "spectral entropy", "0 (one direction) to 1 (even)", None, INTERNALS),
+    Metric("cka", "CKA with the first checkpoint", "0 (unrelated) to 1 (alike)", 1, INTERNALS),
+)
+
+PROBES.add("gradients", ".progress.gradients:Gradients", "The gradient beside its noise, and the loss's sharpness")
+DECLARED["gradients"] = (
+    Metric("gradient_norm", "norm of the mean gradient", "L2 norm", None, DIFFERENTIATED),
+    Metric("gradient_noise", "noise of the mean gradient", "L2 norm", None, DIFFERENTIATED),
+    Metric("gradient_ratio", "mean gradient over its noise", "ratio", 1, DIFFERENTIATED),
+    Metric("gradient_agreement", "agreement of two halves' gradients", "cosine", 0, DIFFERENTIATED),
+    Metric("sharpness", "sharpness", "top eigenvalue", None, DIFFERENTIATED),
+)
+
+PROBES.add("llc", ".progress.llc:LearningCoefficient", "The local learning coefficient, from a short SGLD chain")
+DECLARED["llc"] = (Metric("llc", "local learning coefficient", "directions / 2", None, DIFFERENTIATED),)
+
 PROBES.add("proof", ".reach.proof:Proof", "The error of snapping to a grid, beside its bound")
 DECLARED["proof"] = (
     Metric("bound", "bound on the error of snapping to the grid", "distance", None, Uses(0)),
@@ -186,7 +206,7 @@ DECLARED["invariance"] = (
 )
 
 PROBES.add(
-    "attention", ".circuits.attention:Attention", "Each head's patterns, entropy, previous-token and induction scores"
+    "attention", ".circuits.attention:Attention", "Each head's patterns, scores, and composition with the next layer"
 )
 DECLARED["attention"] = (
     Metric("previous_token", "previous-token score", "share of attention", None, INTERNALS, ("uniform",)),
@@ -194,6 +214,11 @@ DECLARED["attention"] = (
     Metric("attention_entropy", "entropy of attention", "nats", None, INTERNALS, ("uniform",)),
     Metric("best_previous_token", "highest previous-token score of a layer", "share of attention", None, INTERNALS),
     Metric("best_induction", "highest induction score of a layer", "share of attention", None, INTERNALS),
+    *(Metric(f"{part}_composition", f"{part.upper()}-composition", "0 to 1", None, INTERNALS) for part in "qkv"),
+    *(
+        Metric(f"best_{part}_composition", f"highest {part.upper()}-composition of a layer", "0 to 1", None, INTERNALS)
+        for part in "qkv"
+    ),
     Metric("previous_token_queries", "positions that have a previous token", "share", None, Uses(0)),
     Metric("induction_queries", "positions that are scored and repeat a token", "share", None, Uses(0)),
 )

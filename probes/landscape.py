@@ -31,10 +31,14 @@ class Landscape:
         examples: Split,
         device: str | torch.device = "cpu",
         frozen: Collection[str] = (),
+        precise_for: Callable[[int], Engine] | None = None,
     ) -> None:
-        """`engine_for` takes a batch size. `examples` are the training examples, in a seeded order."""
+        """`engine_for` takes a batch size. `examples` are the training examples, in a seeded order.
+
+        `precise_for` gives the engines for a Hessian, if those are others.
+        """
         self._engine_for, self._weights, self._device, self._frozen = engine_for, weights, device, frozen
-        self.examples = examples
+        self.examples, self._precise_for = examples, precise_for or engine_for
 
     @cached_property
     def point(self) -> Point:
@@ -46,6 +50,12 @@ class Landscape:
         self._rows[0] = point
         losses, gradients = self._engine_for(len(batch)).gradients(self._rows, [batch])
         return float(losses[0]), self._trained_part(gradients[0].clone())
+
+    def hessian(self, point: Point, batch: Split) -> Callable[[Point], Point]:
+        """What multiplies a unit vector by the Hessian of the loss on `batch`. It holds until the next such call."""
+        row = point.cpu() if point.is_mps else point
+        times = self._precise_for(len(batch)).hessian(row, batch)
+        return lambda direction: self._trained_part(times(direction.to(row)).to(point, copy=True))
 
     def batch(self, index: int, size: int) -> Split:
         """The same at every checkpoint. Batches 0, 1, 2, … of one size share no example until all are used."""

@@ -66,6 +66,7 @@ class Recorder:
         self.first: Callable[[], Weights | None] = lambda: None
         """It gives the weights of the run's first checkpoint, as they are stored. Whoever drives the run sets it."""
         self._training = training
+        self._names: Callable[..., list[str]] = cache(lambda architecture: list(architecture.shapes()))
         self._engines: dict[tuple[Runnable, Execution], Callable[[int], Engine]] = {}
 
     @property
@@ -128,6 +129,7 @@ class Recorder:
         if isinstance(model, AtWeights):
             architecture, weights, execution = model
             recipe = self._recipe(step)
+            weights = {name: weights[name] for name in self._names(architecture)} | weights  # a file has no order
             yield Checkpoint(
                 self.examples,
                 architecture.reader(weights, execution),
@@ -172,11 +174,19 @@ class Recorder:
     def _landscape(self, model: AtWeights, recipe: Stage | None) -> Landscape:
         architecture, weights, execution = model
         execution = replace(execution, compile=False, precision="float32")
-        if (key := (architecture, execution)) not in self._engines:
-            self._engines[key] = architecture.steady_engines(execution)
+        precise = replace(execution, precision="float64", loss_precision="float64")
+        if execution.device == "mps":  # which has no float64
+            precise = replace(precise, device="cpu")
+        usual, precise_for = (partial(self._engine, architecture, each) for each in (execution, precise))
         examples = self.examples.shuffled(recipe.mix if recipe else [ALL])
         frozen = recipe.frozen_weights(weights) if recipe and recipe.freezes else ()
-        return Landscape(self._engines[key], weights, examples, execution.device, frozen)
+        return Landscape(usual, weights, examples, execution.device, frozen, precise_for)
+
+    def _engine(self, architecture: Runnable, execution: Execution, batch_size: int) -> Engine:
+        """Kept, since making one may build a model."""
+        if (key := (architecture, execution)) not in self._engines:
+            self._engines[key] = architecture.steady_engines(execution)
+        return self._engines[key](batch_size)
 
     def _own_landscape(self, model: UserModel, trained: Weights) -> Landscape:
         trained = {name: each for name, each in trained.items() if each.is_floating_point() or each.is_complex()}

@@ -129,4 +129,4 @@ class NumberEngine(Engine):
             parts += [gradient.sum(2), torch.bmm(gradient, inputs[layer].mT).flatten(1)]
             if layer:
                 gradient = torch.ops.aten.threshold_backward(torch.bmm(layers[layer][0].mT, gradient), inputs[layer], 0)
-        return losses.mean(1), torch.cat(parts[::-1], 1).float()
+        return losses.mean(1), torch.cat(parts[::-1], 1).to(torch.promote_types(self._dtype, torch.float32))

@@ -1,7 +1,8 @@
 """Someone's model at weights that are not its own. Other tensors stand in for its own, which are never written to."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from ...tasks.task import Split
 from ..editing import inputs_for
 from ..losses import Loss
-from ..plain import mean_loss
+from ..plain import hessian_by_autograd, mean_loss
 from ..protocols import Engine, Reader, Row, Rows, Weights
 from .hooked_modules import COMPILED
 from .user_model import UserModel
@@ -77,15 +78,27 @@ class OwnEngine(Engine):
         losses, gradients = zip(*map(self._differentiate, rows, batches), strict=True)
         return torch.stack(losses), torch.stack(gradients)
 
-    @torch.inference_mode(False)
-    @torch.enable_grad()
+    def hessian(self, row: Row, batch: Split) -> Callable[[Row], Row]:
+        with self._holding(row) as leaves:
+            return hessian_by_autograd(partial(self._mean_loss, batch), leaves)
+
     def _differentiate(self, row: Row, batch: Split) -> tuple[Tensor, Row]:
-        seen, tensors, leaves = self._seen, dict(self._widened), []
-        for own, part in zip(self._trained.values(), self._split(row).values(), strict=True):
-            leaves.append(part.to(own.device, as_reals(own.new_empty(0)).dtype, copy=True).requires_grad_())
-            tensors[id(own)] = torch.view_as_complex(leaves[-1]) if own.is_complex() else leaves[-1]
-        with standing_in(seen.model, tensors):
-            tokens, extras = inputs_for(seen, batch)
-            loss = mean_loss(self._loss, seen.task, batch, seen(tokens, **extras))
+        with self._holding(row) as leaves:
+            loss = self._mean_loss(batch)
             parts = torch.autograd.grad(loss, leaves, materialize_grads=True)
         return loss.detach(), torch.cat([part.to_dense().flatten().to(row) for part in parts])
+
+    def _mean_loss(self, batch: Split) -> Tensor:
+        tokens, extras = inputs_for(self._seen, batch)
+        return mean_loss(self._loss, self._seen.task, batch, self._seen(tokens, **extras))
+
+    @contextmanager
+    def _holding(self, row: Row) -> Iterator[list[Tensor]]:
+        """cuDNN cannot differentiate a recurrent layer in eval mode."""
+        tensors, leaves = dict(self._widened), []
+        with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+            for own, part in zip(self._trained.values(), self._split(row).values(), strict=True):
+                leaves.append(part.to(own.device, as_reals(own.new_empty(0)).dtype, copy=True).requires_grad_())
+                tensors[id(own)] = torch.view_as_complex(leaves[-1]) if own.is_complex() else leaves[-1]
+            with standing_in(self._seen.model, tensors):
+                yield leaves

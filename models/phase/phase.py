@@ -80,7 +80,7 @@ class Phase(Architecture):
     def echo_engine(self, execution: Execution) -> EchoEngine:
         """It trains too. The echo holds the stream before the pooling."""
         weights, loss = self.initial_weights(0), loss_of(execution, one_logit=self.task.n_classes == 2)
-        if execution.tuned:
+        if execution.tuned and execution.precision == "float32":  # a Hessian asks for float64
             return PhaseEngine(weights, loss)
         engine = PlainEngine(self._on_device(weights, execution), weights, self.task, execution, self.sites[1])
         engine.reals_per_dimension, engine.loss = PhaseEngine.reals_per_dimension, loss

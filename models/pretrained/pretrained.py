@@ -1,6 +1,6 @@
 """A pretrained causal language model that learns a task's invented tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -70,6 +70,9 @@ class SeparateEngines(Engine):
     def gradients(self, rows: Tensor, batches: Sequence[Split]) -> tuple[Tensor, Tensor]:
         losses, gradients = zip(*map(PlainEngine.differentiate, self._engines, rows, batches), strict=True)
         return torch.stack(losses), torch.stack(gradients)
+
+    def hessian(self, row: Tensor, batch: Split) -> Callable[[Tensor], Tensor]:
+        return self._engines[0].hessian(row, batch)
 
 
 class Pretrained(Architecture):

@@ -41,6 +41,7 @@ class TunedEngine(Engine):
         self._network = network
         self._route = PrefixTree(tasks, batch_size, device) if is_tree else SequenceBatches(network, tasks, device)
         self._dtype, self._loss = getattr(torch, execution.precision), loss_of(execution)
+        self._row_dtype = torch.promote_types(self._dtype, torch.float32)
         self._constants = network.heads().to(device, self._dtype), network.rotary(device, self._dtype)
         self._pass = self._differentiate
         if execution.compile:
@@ -79,7 +80,7 @@ class TunedEngine(Engine):
         tape = Tape(weights, *self._constants, batch.routes, {})
         losses, gradients = self._network.loss_and_gradients(tape, batch, self._loss)
         gradients = _transposed(gradients, self._swapped_in_tape)
-        return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).float()
+        return losses, torch.cat([gradients[name].flatten(1) for name in self._shapes], 1).to(self._row_dtype)
 
 
 def tuned_reader(network: Network, weights: Weights, task: Task, device: str) -> Reader:

@@ -16,6 +16,7 @@ from ...tasks.task import Split, Task
 from ..checkpoint import Checkpoint, chunks
 from ..probe import Measurement, ProbeOptions, Row
 from .components import ATTENTION, HEADS, Component, ComponentProbe, ExampleCount, lengths, scored_positions
+from .composition import composition_rows
 
 MOST_DRAWN = 128  # positions of the example whose patterns are stored
 SCORES = {"previous_token": "previous-token score", "induction": "induction score"}
@@ -64,11 +65,20 @@ class Attention(ComponentProbe[AttentionOptions]):
 
     def signals(self) -> list[Signal]:
         layers = {site.split(".")[1] for site in self.sites_of(HEADS, ATTENTION)}
-        return [
+        places = [
+            (f"blocks.{layer}.attn.hook_pattern", name, words)
+            for layer, (_, name, words) in enumerate(self.site_names()[1:])
+            if str(layer) in layers
+        ]
+        scores = [
             Signal(f"{score}@{name}", f"{SCORES[score]} in {words}", "scale", f"best_{score}", site)
             for score in SCORES
-            for layer, (_, name, words) in enumerate(self.site_names()[1:])
-            if self._queries[score, "none"] and str(layer) in layers and (site := f"blocks.{layer}.attn.hook_pattern")
+            for site, name, words in places
+            if self._queries[score, "none"]
+        ]
+        return scores + [
+            Signal(f"k_composition@{name}", f"K-composition in {words}", "free", "best_k_composition", site)
+            for site, name, words in places[1:]
         ]
 
     @cached_property
@@ -102,6 +112,8 @@ class Attention(ComponentProbe[AttentionOptions]):
         for (measure, site), totals in sums.items():
             if queries[measure]:
                 found.rows.extend(_rows(*measure, site, *(torch.stack(totals).sum(0) / queries[measure]).tolist()))
+        n_heads = {site: len(totals[0]) - 1 for (measure, site), totals in sums.items() if measure == ENTROPY}
+        found.rows.extend(composition_rows(checkpoint, n_heads))
         return found
 
     def _first_example(self, trace: Trace) -> dict[str, Tensor]:

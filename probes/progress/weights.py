@@ -52,8 +52,8 @@ def _widened(weight: Tensor) -> Tensor:
 
 
 def _by_tensor(weights: Weights, first: Weights | None) -> Iterator[Row]:
-    """In the order of their names, which is that of stored weights. A matrix is the first axis by all the others."""
-    for name in sorted(weights):
+    """A matrix is the first axis by all the others."""
+    for name in weights:
         weight = _widened(weights[name])
         found = {"tensor_norm": _squared_norm(weight) ** 0.5}
         if first is not None:
@@ -117,5 +117,4 @@ class WeightSizes(Probe[WeightsOptions]):
         fitting = [name for name, each in weights.items() if each.shape[1:] == (self.task.n_features,)]
         if self.options.first_layer != "auto":
             return weights[self.check_names("first_layer", [self.options.first_layer], fitting)[0]]
-        # Stored weights come back in alphabetical order, which puts a plug-in's first layer after its blocks.
         return weights[EMBEDDING if EMBEDDING in fitting else fitting[0]] if fitting else None

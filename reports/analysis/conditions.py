@@ -54,8 +54,9 @@ class Condition:
     def keep(self, wanted: Callable[[RunEvidence], object]) -> Condition:
         return Condition(self.label, self.evidence, [run for run in self.runs if wanted(run)])
 
-    def having(self, probe: str) -> Condition:
-        return self.keep(lambda run: (run.id, probe) in self.evidence.measured)
+    def having(self, *probes: str) -> Condition:
+        """The runs that any of them measured."""
+        return self.keep(lambda run: any((run.id, probe) in self.evidence.measured for probe in probes))
 
     def group(self, by: Callable[[RunEvidence], Key]) -> dict[Key, Condition]:
         groups = defaultdict(list)
@@ -158,6 +159,8 @@ class Analysis(Condition, ABC):
 
     probe: ClassVar[str] = ""
     """If it names one, the question is asked of each condition that has the probe. Else, once, of all main runs."""
+    other_probes: ClassVar[tuple[str, ...]] = ()
+    """A condition may have one of these instead."""
 
     findings: list[Finding] = field(default_factory=list, init=False)
     tables: dict[str, list[TableRow]] = field(default_factory=dict, init=False)
@@ -171,7 +174,7 @@ class Analysis(Condition, ABC):
         if not cls.probe:
             return [main_runs(evidence)] * bool(evidence.main)
         most = set(evidence.densest)
-        found = main_runs(evidence).having(cls.probe).titled()
+        found = main_runs(evidence).having(cls.probe, *cls.other_probes).titled()
         found.sort(key=lambda each: (each.first not in most, bool(each.first.words.get("cut"))))
         for place, each in enumerate(found):
             each.featured = place < MOST_FEATURED and (each.first in most) == (found[0].first in most)

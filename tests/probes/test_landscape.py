@@ -80,6 +80,18 @@ def test_the_loss_and_gradient_at_other_weights_are_those_of_autograd(task, name
         torch.testing.assert_close(part, by_place[own[key].data_ptr()].grad, atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.parametrize(("task", "name"), [(RECALL, "transformer"), (FIXED, "transformer"), (PARITY, "mlp")])
+def test_the_tuned_hessian_is_that_of_autograd_despite_the_relus(task, name):
+    def product(checkpoint):
+        landscape = checkpoint.landscape
+        direction = landscape.point.sin()
+        return landscape.named(landscape.hessian(landscape.point, landscape.batch(0, 32))(direction / direction.norm()))
+
+    tuned, plain = (shown(task, name, product, tuned=each) for each in (True, False))
+    torch.testing.assert_close(tuned, plain, atol=1e-5, rtol=1e-3)
+    assert max(each.abs().max() for each in plain.values()) > 0.01
+
+
 def test_the_loss_and_the_frozen_weights_are_those_of_the_stage_that_led_there():
     train = {"loss": "hinge", "steps": 5, "lr": 0.1, "stage2.lr": 0.2, "stage2.frozen": ["blocks"]}
 

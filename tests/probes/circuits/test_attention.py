@@ -72,11 +72,12 @@ def test_a_task_without_repeats_has_no_induction_score_and_no_such_signal(recall
         ["blocks.0.attn.hook_z", "blocks.1.attn.hook_z"],
     )
     previous = ["previous_token@layer0", "previous_token@last"]
-    assert [signal.name for signal in Attention(task, *sites).signals()] == previous
+    assert [signal.name for signal in Attention(task, *sites).signals()] == [*previous, "k_composition@last"]
     assert [each.name for each in Attention(recall, *sites).signals()] == [
         *previous,
         "induction@layer0",
         "induction@last",
+        "k_composition@last",
     ]
 
 

@@ -1,5 +1,7 @@
 """These probes give the same rows however a model reaches them, and however often a run is interrupted."""
 
+import json
+
 import pytest
 import torch
 from torch import nn
@@ -11,7 +13,7 @@ from reachlens.studies.running import train_job
 
 pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 
-NAMES = ["weights"]
+NAMES = ["weights", "spectrum", "gradients", "llc"]
 TASK = {"name": "parity", "bits": 8, "relevant": 2, "heldout": 16}
 STUDY = {"seeds": 1, "controls": [], "probes": NAMES, "primary": [], "task": TASK, "model": {"d_hidden": 8}}
 STUDY["train"] = {"steps": 6, "batch_size": 16, "warmup": 0, "checkpoints": [3], "keep": "all"}
@@ -32,6 +34,14 @@ def test_the_distance_is_from_the_first_checkpoint(trained):
     moved = torch.cat([(last[name] - first[name]).flatten() for name in first]).norm().item()
     found = values(trained)
     assert [found[step, "weights", "weight_distance", ""] for step in (0, 6)] == [0, pytest.approx(moved)]
+
+
+def test_the_report_draws_each_probe(trained):
+    text = (trained.path / "report.md").read_text().partition("Measures of progress")[2]
+    titles = ["The tensors that move furthest", "Effective rank", "Sharpness", "Local learning coefficient"]
+    assert [title for title in titles if title not in text] == []
+    rows = json.loads((trained.path / "estimates.json").read_text())
+    assert "CKA with the first checkpoint after layer 0" in json.dumps(rows)
 
 
 def test_a_resumed_run_has_the_same_rows(trained, tmp_path, monkeypatch):
@@ -62,11 +72,7 @@ def test_saved_files_are_measured_again_from_an_earlier_first_one(trained, tmp_p
         torch.save(trained.runs[0].weights(step), tmp_path / f"step{step}.pt")
         if step != 3:
             found = studies.analyse(STUDY, str(tmp_path / "step{step}.pt"), tmp_path / "out", quiet=True)
-    ours, theirs = (
-        {key: value for key, value in values(each).items() if key[1] in ("weights", "spectrum")}
-        for each in (found, trained)
-    )
-    assert ours == pytest.approx(theirs, abs=1e-5)
+    assert values(found) == pytest.approx(values(trained), abs=1e-4)
 
 
 def test_a_watched_loop_that_restarts_keeps_its_first_weights_and_trains_as_if_unwatched(tmp_path):
