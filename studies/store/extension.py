@@ -7,7 +7,7 @@ from typing import Any
 from ...core.errors import InputError
 from ...core.plugins.plugin import Plugin
 from ...core.records.runs import MAIN
-from ..planning.forks import forked_seeds
+from ..planning.forks import Edit, forked_seeds
 from ..planning.plan import Plan
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import SCOPE, study_requests
@@ -116,5 +116,5 @@ def _choices(study: ResolvedStudy) -> dict[str, list[Any]]:
         choices |= {"fork.seeds": forked_seeds(study), "fork.copies": [*range(1, table["copies"] + 1)]}
         choices |= {"fork.step": table["step"] if table["copies"] else [], "fork.signals": table["signals"]}
         for name, edit in table["edit"].items():
-            choices |= {f"fork.edit.{name}.{key}": [value] for key, value in edit.items()}
+            choices |= {f"fork.edit.{name}.{key}": [value] for key, value in Edit(**edit)}
     return choices | study["sweep"]

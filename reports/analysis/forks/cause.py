@@ -27,6 +27,10 @@ class Trial(NamedTuple):
     forks: dict[str, ForkEvidence]
     flips: dict[str, Timing]
 
+    @property
+    def is_timed(self) -> bool:
+        return any(each.flipped for each in self.flips.values())
+
     def shift(self, arm: str, rival: str) -> float:
         return float(np.log(max(self.flips[arm].step, 1) / max(self.flips[rival].step, 1)))
 
@@ -43,7 +47,8 @@ class Cause(Analysis):
     def __post_init__(self) -> None:
         self.edits, self._loss_step = self.evidence.fork["edit"], self.evidence.forecast.get("loss_step")
         self.level = bonferroni(len(self.edits))
-        self.trials = {name: self._trials(name) for name in self.edits}
+        self._tried = {name: self._trials(name) for name in self.edits}
+        self.trials = {name: [each for each in own if each.is_timed] for name, own in self._tried.items()}
         for name in self.edits:
             self.add(self._finding(name))
             self._tabulate(name)
@@ -77,7 +82,7 @@ class Cause(Analysis):
         tests = {rival: self._test(name, rival) for rival in (UNEDITED, MATCHED)}
         shift, beyond = self.shift(name, EDITED), self.shift(name, EDITED, MATCHED)
         never = {arm: sum(not each.flips[arm].flipped for each in trials) for arm in ARMS}
-        summary = "No run was forked before its flip."
+        summary = "There is no flip to time." if self._tried[name] else "No run was forked before its flip."
         if trials:
             summary = (
                 f"The flip step changes by {with_interval(shift, change)}. With the matched part it changes by "
@@ -87,10 +92,13 @@ class Cause(Analysis):
         if any(never.values()):
             counts = listed(f"{n:,} {arm}" for arm, n in never.items() if n)
             summary += f" Those that never flipped ({counts}) took the last step, and a flip would be later still."
-        if n_diverged := sum(fork.diverged for each in trials for fork in each.forks.values()):
+        if n_untimed := len(self._tried[name]) - len(trials):
+            summary += f" It leaves out {count(n_untimed, 'run')} in which none of the three flipped."
+        if n_diverged := sum(fork.diverged for each in self._tried[name] for fork in each.forks.values()):
             summary += f" {count(n_diverged, 'fork')} diverged."
         open_tests = [logs for verdict, logs, _ in tests.values() if verdict is Verdict.INCONCLUSIVE]
         needed = max((seeds_to_clear(logs, bound_to_clear(logs, SMALLEST_SHIFT)) for logs in open_tests), default=None)
+        lacks_flips = (n_untimed and not trials) or any(is_hidden for _, _, is_hidden in tests.values())
         is_alone = len(self.runs) == len(self.evidence.main)
         effect = "brings the flip forward" if edit["action"] == "supply" else "delays the flip"
         return Finding(
@@ -102,7 +110,7 @@ class Cause(Analysis):
             {"step": edit["step"], "against_matched": beyond.as_json(), "never_flipped": never}
             | {"verdicts": {rival: verdict.value for rival, (verdict, _, _) in tests.items()}},
             headline=True,
-            obstacle=Reason.NO_FLIP if any(is_hidden for _, _, is_hidden in tests.values()) else None,
+            obstacle=Reason.NO_FLIP if lacks_flips else None,
             seeds_needed=needed,
         )
 

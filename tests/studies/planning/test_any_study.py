@@ -14,6 +14,7 @@ from reachlens.models import MODELS
 from reachlens.models.training.schedule import MeasuredStage, TrainOptions
 from reachlens.probes import PROBES
 from reachlens.studies import InputError
+from reachlens.studies.planning.forks import Edit, ForkOptions
 from reachlens.studies.planning.plan import plan
 from reachlens.studies.planning.spec import REGIMES
 from reachlens.studies.planning.study_file import StudyFile
@@ -74,6 +75,7 @@ KEY_GROUPS = [
     [f"train.{key}" for key in TrainOptions.model_fields],
     [f"train.stage{number}.{key}" for number in (2, 3) for key in MeasuredStage.model_fields],
     [f"probe.{name}.{key}" for name in PROBES.summaries for key in PROBES.load(name).Options.model_fields],
+    [*(f"fork.{key}" for key in ForkOptions.model_fields), *(f"fork.edit.a.{key}" for key in Edit.model_fields)],
     [*StudyFile.model_fields, "train.stage1", "train.stage2", "probe.patching", "part.other", "part.new", "seed"],
 ]
 TEXT = st.text(max_size=6)

@@ -99,6 +99,11 @@ def test_a_cause_must_beat_both_the_unedited_run_and_the_matched_part(edited, ma
     assert edited == NEVER or finding.estimate.mean == pytest.approx(edited - 1)
 
 
+def test_where_nothing_flips_there_is_no_estimate():
+    finding = cause(*[NEVER * FLIPS] * 3)
+    assert (finding.reason, finding.estimate.mean) == ("no flip", None)
+
+
 def test_edits_that_only_add_noise_are_seldom_called_causes():
     rng = np.random.default_rng(0)
     found = [cause(*(FLIPS * rng.lognormal(0, 0.2, (3, 5)))).verdict for _ in range(60)]
