@@ -13,7 +13,7 @@ from ..races.flips import event
 from .censored import Misses
 from .curves import NO_CURVES, Curves, InformationSet, curves_of
 from .features import Candidates, Readings, candidates, setting_features, setting_name, varied_keys
-from .regression import Fit, fit
+from .regression import Fit, Inputs, fit
 
 FOLDS = 8
 LEVEL = 0.9
@@ -118,23 +118,23 @@ class Forecaster:
     def __init__(self, cohort: Cohort, information: InformationSet, new_settings: bool = False) -> None:
         self.cohort, self.candidates = cohort, cohort.candidates(information, new_settings)
         blind = information is InformationSet.TIME
-        self._features, self._setting = cohort.setting_features[:, : 0 if blind else None], cohort.setting * (not blind)
+        settings, self._setting = cohort.setting_features[:, : 0 if blind else None], cohort.setting * (not blind)
+        self._inputs = Inputs(settings, self.candidates.themes(), self.candidates.values)
         self.folds = folds_of(cohort.setting[: len(cohort.past)] if new_settings else cohort.seeds)
         self._fits: dict[frozenset[int], tuple[Fit | None, np.ndarray, np.ndarray]] = {}
 
     def fitted(self, *without: int) -> tuple[Fit | None, np.ndarray, np.ndarray]:
         """The fit on all other folds, every run's log step by it, and whether the run's setting never flips there."""
         if (key := frozenset(without)) not in self._fits:
-            cohort, setting, x = self.cohort, self._setting, self.candidates.values
+            cohort, setting = self.cohort, self._setting
             rows, size = np.flatnonzero((self.folds[:, None] != without).all(1)), setting.max() + 1
             runs, flips = (np.bincount(setting[rows], each, size) for each in (None, cohort.flipped[rows]))
             barren = ((runs >= FEWEST_BARREN) & (flips == 0))[setting]
-            found, log_steps = None, np.full(len(x), np.log(cohort.times[rows].max(initial=cohort.step + 1)))
+            found, log_steps = None, np.full(len(setting), np.log(cohort.times[rows].max(initial=cohort.step + 1)))
             rows = rows[~barren[rows]]
             if cohort.flipped[rows].any():
-                features, odds = self._features, self.candidates.odds
-                found = fit(features[rows], x[rows], odds, cohort.times[rows], cohort.flipped[rows])
-                log_steps = found.log_steps(features, x)
+                found = fit(self._inputs.of(rows), self.candidates.odds, cohort.times[rows], cohort.flipped[rows])
+                log_steps = found.log_steps(self._inputs)
             self._fits[key] = found, log_steps, barren
         return self._fits[key]
 

@@ -23,6 +23,7 @@ SUMMARIES = np.array(
     ]
 )
 SUMMARY_PRIOR = np.array([0.4, 0.2, 0.1, 0.2, 0.1])
+THEMES = 12
 SHARED = 0.9  # of the runs must have a curve, and the rest get their median
 OWN_EFFECT = 0.05  # the variance of a setting's own effect, beside 1 for a trend and 1 for a smooth departure from it
 
@@ -94,6 +95,13 @@ class Candidates(NamedTuple):
 
     def keep(self, columns: np.ndarray) -> "Candidates":
         return Candidates(self.values[:, columns], self.measure[columns], self.odds[columns])
+
+    def themes(self) -> np.ndarray:
+        """The first principal components, which keep what many curves show, each too faintly to be chosen."""
+        if not len(self.odds):
+            return np.zeros((len(self.values), 0))
+        variances, axes = np.linalg.eigh(((self.values * (self.odds / self.odds.sum())) @ self.values.T))
+        return np.asarray(axes * np.sqrt(variances.clip(0)))[:, -THEMES:]
 
 
 def _tamed(values: np.ndarray) -> np.ndarray:

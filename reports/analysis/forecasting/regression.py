@@ -1,5 +1,6 @@
-"""The forecaster: log flip steps from the settings, and from the few candidates that the runs give evidence for."""
+"""The forecaster: log flip steps from the settings, the curves' themes, and a few single candidates."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,23 +12,32 @@ MOST_EFFECTS = 4
 ROUNDS = 12  # of expectation maximisation, whose last digits do not matter here
 
 
+class Inputs(NamedTuple):
+    """Three tables with a row for each run; or the weights of their columns."""
+
+    settings: np.ndarray
+    themes: np.ndarray
+    candidates: np.ndarray
+
+    def of(self, runs: np.ndarray) -> "Inputs":
+        return Inputs(*(table[runs] for table in self))
+
+
 class Fit(NamedTuple):
     intercept: float
-    of_settings: np.ndarray
-    of_candidates: np.ndarray
+    weights: Inputs
     inclusion: np.ndarray
     """For each candidate, the probability that it is one of the effects."""
 
-    def log_steps(self, settings: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        return self.intercept + settings @ self.of_settings + candidates @ self.of_candidates
+    def log_steps(self, inputs: Inputs) -> np.ndarray:
+        return np.asarray(self.intercept + sum(map(np.matmul, inputs, self.weights)))
 
 
 class _Ridge:
-    """On the settings' features, with the penalty that makes the targets likeliest."""
+    """A ridge regression, with the penalty that makes the targets likeliest."""
 
     def __init__(self, features: np.ndarray) -> None:
-        self.centre = features.mean(0)
-        self._left, self._sizes, self._right = np.linalg.svd(features - self.centre, full_matrices=False)
+        self._left, self._sizes, self._right = np.linalg.svd(features - features.mean(0), full_matrices=False)
 
     def penalty(self, targets: np.ndarray) -> float:
         if not self._sizes.size:
@@ -41,7 +51,7 @@ class _Ridge:
         return np.asarray(self._right.T @ (gains * (self._left.T @ (targets - targets.mean()))))
 
     def whitened(self, columns: np.ndarray, penalty: float) -> np.ndarray:
-        """Without what the settings may explain, so that plain least squares on the result allows for them."""
+        """Without what the features may explain, so that plain least squares on the result allows for them."""
         centred = columns - columns.mean(0)
         if not self._sizes.size:
             return np.asarray(centred)
@@ -80,20 +90,27 @@ def _effects(x: np.ndarray, y: np.ndarray, odds: np.ndarray, unseen: float = 0) 
     return np.array(effects, x.dtype).reshape(len(effects), len(odds)), inclusion.clip(max=1)
 
 
-def fit(settings: np.ndarray, x: np.ndarray, odds: np.ndarray, times: np.ndarray, flipped: np.ndarray) -> Fit:
-    """`x` has a column for each candidate. `times` holds the last step of a run that has not `flipped`."""
-    ridge, y, unseen = _Ridge(settings), np.log(times), 0.0
-    penalty = ridge.penalty(y)
-    white = ridge.whitened(x, penalty)
-    effects, inclusion = _effects(white, ridge.whitened(y, penalty), odds)
+def fit(inputs: Inputs, odds: np.ndarray, times: np.ndarray, flipped: np.ndarray) -> Fit:
+    """`odds` are the candidates' prior ones. `times` holds the last step of a run that has not `flipped`."""
+    (settings, themes, x), y = inputs, np.log(times)
+    by_settings = _Ridge(settings)
+    beside_settings = partial(by_settings.whitened, penalty=by_settings.penalty(y))
+    by_themes = _Ridge(beside_settings(themes))
+    beside_themes = partial(by_themes.whitened, penalty=by_themes.penalty(beside_settings(y)))
+    white = beside_themes(beside_settings(x))
+    effects, inclusion = _effects(white, beside_themes(beside_settings(y)), odds)
     if not flipped.all():
         # The effects that are sure say where the censored runs would have flipped, and the choice is made again.
         sure = x @ effects[: int(inclusion.sum() + 0.5)].T
-        penalties = np.repeat([ridge.penalty(y - sure.sum(1)), 0], [settings.shape[1], sure.shape[1]])
-        filled = fit_censored(np.column_stack([settings, sure]), times, flipped, penalties, ROUNDS)
-        y, unseen = filled.expected, float(filled.variance.sum())
-        effects, inclusion = _effects(white, ridge.whitened(y, penalty), odds, unseen)
+        rest, blocks = y - sure.sum(1), [settings, themes, sure]
+        penalties = [by_settings.penalty(rest), by_themes.penalty(beside_settings(rest)), 0]
+        penalty = np.repeat(penalties, [block.shape[1] for block in blocks])
+        filled = fit_censored(np.column_stack(blocks), times, flipped, penalty, ROUNDS)
+        y = filled.expected
+        effects, inclusion = _effects(white, beside_themes(beside_settings(y)), odds, float(filled.variance.sum()))
     of_candidates = effects.sum(0)
     rest = y - x @ of_candidates
-    of_settings = ridge.weights(rest)
-    return Fit(float(rest.mean() - ridge.centre @ of_settings), of_settings, of_candidates, inclusion)
+    of_themes = by_themes.weights(beside_settings(rest))
+    of_settings = by_settings.weights(rest := rest - themes @ of_themes)
+    intercept = float((rest - settings @ of_settings).mean())
+    return Fit(intercept, Inputs(of_settings, of_themes, of_candidates), inclusion)
