@@ -100,7 +100,7 @@ class Candidates(NamedTuple):
         """The first principal components, which keep what many curves show, each too faintly to be chosen."""
         if not len(self.odds):
             return np.zeros((len(self.values), 0))
-        variances, axes = np.linalg.eigh(((self.values * (self.odds / self.odds.sum())) @ self.values.T))
+        variances, axes = np.linalg.eigh((self.values * (self.odds / self.odds.sum())) @ self.values.T)
         return np.asarray(axes * np.sqrt(variances.clip(0)))[:, -THEMES:]
 
 

@@ -202,10 +202,13 @@ class Gains:
 
 
 def gains_of(evidence: Evidence) -> list[Gains]:
-    """Of each experiment that has a table `[forecast]`. Without one, the main experiment's if it has the runs."""
-    found = [Gains(part, name) for name, part in evidence.parts.items() if part.forecast and part.main]
-    if evidence.forecast and evidence.main:
-        return [Gains(evidence), *found]
-    if len(evidence.main) < FEWEST_RUNS or evidence.by_loss or any(run.stages for run in evidence.main):
-        return found
-    return [own, *found] if (own := Gains(evidence)).steps else found
+    """Of each experiment that has a table `[forecast]`, and of any other that has the runs for it.
+
+    In a study without any such table, the parts are no further transitions, and are left out.
+    """
+    asked, found = any(each.forecast for each in evidence.experiments), []
+    for part, own in {None: evidence, **(evidence.parts if asked else {})}.items():
+        may_have_one = len(own.main) >= FEWEST_RUNS and not own.by_loss and not any(run.stages for run in own.main)
+        if own.main and (own.forecast or may_have_one) and ((gains := Gains(own, part)).steps or own.forecast):
+            found.append(gains)
+    return found
