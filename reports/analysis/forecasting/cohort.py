@@ -39,7 +39,7 @@ class Past:
     def waiting(self, step: int) -> bool:
         """Whether it had yet to flip then, and looked so."""
         steps, above = self.above
-        return self.time > step and not above[steps <= step][-1:].any()
+        return self.time > step and not above[: np.searchsorted(steps, step, "right")][-1:].any()
 
 
 def own_settings(run: RunEvidence) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def past_runs(evidence: Evidence, until: int, settings: Mapping[str, Mapping[str
     for run in evidence.main:
         (steps, values), bar = event(evidence, run, evidence.forecast.get("loss_step"))
         flip, planned = flip_step((steps, values), bar), ~np.isin(steps, run.added_steps)
-        time = max(steps[values <= bar], default=0) if flip is None else flip
+        time = steps[values <= bar].max(initial=0) if flip is None else flip
         own, above = run.point if settings is None else settings[run.id], (steps[planned], values[planned] > bar)
         found.append(Past(run.id, run.seed, own, curves.get(run.id, nothing), float(time), flip is not None, above))
     return found

@@ -207,7 +207,7 @@ def gains_of(evidence: Evidence) -> list[Gains]:
     In a study without any such table, the parts are no further transitions, and are left out.
     """
     asked, found = any(each.forecast for each in evidence.experiments), []
-    for part, own in {None: evidence, **(evidence.parts if asked else {})}.items():
+    for part, own in [(None, evidence), *(evidence.parts.items() if asked else ())]:
         may_have_one = len(own.main) >= FEWEST_RUNS and not own.by_loss and not any(run.stages for run in own.main)
         if own.main and (own.forecast or may_have_one) and ((gains := Gains(own, part)).steps or own.forecast):
             found.append(gains)

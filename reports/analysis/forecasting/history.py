@@ -1,5 +1,6 @@
 """Forecasts of a run that has not flipped, from finished runs like it."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -129,10 +130,10 @@ class _Experiment:
             have = f"{count(len(others), 'run')} of other seeds, of which {sum(each.flipped for each in others)} flip"
             need = f"a forecast needs {FEWEST_RUNS}, of which {FEWEST_FLIPS} flip, in three seeds or more"
             raise _RefusedError(NoForecast.LITTLE_HISTORY, f"The history has {have}; {need}.")
-        for step in [*run.curves.until(run.step).steps[::-1].tolist(), 0]:
-            if enough([each for each in others if each.time > step]) and enough(
-                waiting := [each for each in others if each.waiting(step)]
-            ):
+        steps = [0, *run.curves.until(run.step).steps.tolist()]
+        lasted = bisect_left(steps, True, key=lambda step: not enough([each for each in others if each.time > step]))
+        for step in reversed(steps[:lasted]):
+            if enough(waiting := [each for each in others if each.waiting(step)]):
                 return step, waiting
         raise _RefusedError(NoForecast.LITTLE_HISTORY, "Too many of the history's runs start above their bar.")
 
@@ -163,9 +164,9 @@ class _Experiment:
             raise _RefusedError(NoForecast.LITTLE_HISTORY, note)
         forecaster = Forecaster(cohort, InformationSet.INTERNALS, new_setting)
         made = forecaster.predict(np.array([len(waiting)]), horizon, passed=run.step if run.step > step else None)
-        probability, *steps = (float(each[0]) for each in made[:4])
+        probability, median, low, high = (float(each[0]) for each in made[:4])
         probability *= horizon > run.step
-        return FlipForecast(run.id, run.seed, run.step, horizon, probability, *steps, history=len(waiting))  # type: ignore[arg-type,misc]
+        return FlipForecast(run.id, run.seed, run.step, horizon, probability, median, low, high, len(waiting))
 
     def _refuse_new_setting(self, run: RunSoFar, step: int) -> None:
         own = setting_name(run.settings, self.varied)
