@@ -52,12 +52,14 @@ class Trial:
     information: InformationSet
     left_out: LeftOut
     horizon: int
+    end: float
+    """Of the longest training."""
     predictions: Predictions
     inclusion: dict[Measure, float]
     """How surely the forecaster uses each measure, averaged over the folds."""
 
     @classmethod
-    def of(cls, cohort: Cohort, information: InformationSet, left_out: LeftOut, horizon: int) -> "Trial":
+    def of(cls, cohort: Cohort, information: InformationSet, left_out: LeftOut, horizon: int, planned: int) -> "Trial":
         forecaster, measures = Forecaster(cohort, information, left_out is LeftOut.SETTINGS), cohort.readings.measures
         folds, inclusion = np.unique(forecaster.folds).tolist(), np.zeros(len(measures))
         rows = [np.flatnonzero(forecaster.folds == fold) for fold in folds]
@@ -67,7 +69,7 @@ class Trial:
         for fit in filter(None, (forecaster.fitted(fold)[0] for fold in folds)):
             inclusion += np.bincount(forecaster.candidates.measure, fit.inclusion, len(measures)).clip(max=1)
         used = dict(zip(measures, (inclusion / len(folds)).tolist(), strict=True))
-        return cls(cohort, information, left_out, horizon, predictions, used)
+        return cls(cohort, information, left_out, horizon, max(cohort.times.max(), planned), predictions, used)
 
     @cached_property
     def scored(self) -> np.ndarray:
@@ -79,13 +81,13 @@ class Trial:
 
     def capped(self, steps: np.ndarray) -> np.ndarray:
         """At the end of the longest training, and at a run's own end if it never flips: nothing later is known."""
-        times = self.cohort.times
-        return np.minimum(steps, np.where(self.cohort.flipped, max(times.max(), self.horizon), times))
+        return np.minimum(steps, np.where(self.cohort.flipped, self.end, self.cohort.times))
 
     @cached_property
     def errors(self) -> np.ndarray:
         """Of each scored run's median, as a share of its flip step."""
-        return np.asarray(np.abs(self.capped(self.predictions.median) / self.cohort.times - 1)[self.scored])
+        errors = np.abs(self.capped(self.predictions.median) / self.cohort.times - 1)[self.scored]
+        return np.asarray(errors.round(6))  # or rounding alone could tell two exact forecasters apart
 
     @property
     def error(self) -> float:
@@ -149,7 +151,8 @@ class Backtest:
 
     def trial(self, step: int, information: InformationSet, left_out: LeftOut = LeftOut.SEEDS) -> Trial:
         if (key := (step, information, left_out)) not in self._trials:
-            self._trials[key] = Trial.of(self.cohorts[step], information, left_out, self.horizon)
+            planned = planned_steps(self.evidence)
+            self._trials[key] = Trial.of(self.cohorts[step], information, left_out, self.horizon, planned)
         return self._trials[key]
 
     @cached_property

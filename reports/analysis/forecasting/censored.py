@@ -85,9 +85,11 @@ class Misses:
         return cls(knots, np.concatenate([shares[0] * left[::-1], shares, 1 - (1 - shares[-1]) * left]), len(late))
 
     def share_by(self, late: np.ndarray) -> np.ndarray:
-        """Never nearer to 0 or 1 than half a run's share."""
-        half = 0.5 / (self.runs + 1)
-        return np.asarray(np.interp(late, self.late, self.shares).clip(half, 1 - half))
+        return np.asarray(np.interp(late, self.late, self.shares))
+
+    def unsure(self, probability: np.ndarray) -> np.ndarray:
+        """No nearer to 0 or 1 than half a run's share."""
+        return probability.clip(0.5 / (self.runs + 1), 1 - 0.5 / (self.runs + 1))
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
         return np.asarray(np.interp(share, self.shares, self.late))

@@ -19,6 +19,7 @@ FOLDS = 8
 LEVEL = 0.9
 FEWEST_RUNS = 20  # a 90% interval needs 19 misses
 FEWEST_FLIPS = 8
+MOST_GONE = 0.95  # the share of its forecast that a run can be said to have outlasted
 FEWEST_BARREN = 4  # runs of a setting, none of which flips, to say that it does not
 FEWEST_ALIKE = 12  # runs in a typical setting, for curves to be compared within each
 
@@ -152,12 +153,14 @@ class Forecaster:
         """Without the outcomes of these folds. `passed` is a later step by which the runs have still not flipped."""
         (_, log_steps, barren), misses, cohort = self.fitted(*without), self.misses(*without), self.cohort
         log_steps, barren, now = log_steps[rows], barren[rows], passed or cohort.step
-        gone = misses.share_by(np.log(passed) - log_steps) if passed else np.zeros(len(rows))
+        # A run that is overdue may flip at once, but its interval must not shrink to this very step.
+        log_steps = log_steps.clip(np.log(max(now, 1)) - misses.quantile(np.array(MOST_GONE if passed else 0.5)))
+        gone = misses.share_by(np.log(passed) - log_steps).clip(max=MOST_GONE) if passed else np.zeros(len(rows))
         known = (self.folds[:, None] != without).all(1)
         longest = np.flatnonzero(known)[np.argmax(cohort.times[known])]
         # If the longest run had not flipped, nothing shows that a later flip ever comes.
         end = np.inf if cohort.flipped[longest] else max(cohort.times[longest], now)
-        probability = (misses.share_by(np.log(min(horizon, end)) - log_steps) - gone).clip(0) / (1 - gone)
+        probability = misses.unsure((misses.share_by(np.log(min(horizon, end)) - log_steps) - gone) / (1 - gone))
         shares = gone + (1 - gone) * np.array([[0.5], [(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
         median, low, high = np.exp(log_steps + misses.quantile(shares)).clip(now)
         median, high = (np.where(barren | (each > end), np.inf, each) for each in (median, high))

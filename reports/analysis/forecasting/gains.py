@@ -49,7 +49,7 @@ QUESTIONS = {
 def best_without(backtest: Backtest, step: int, information: InformationSet) -> Trial:
     """Chosen with hindsight, which can only count against the internals. A tie goes to the smaller set."""
     rivals = (backtest.trial(step, each) for each in SOURCES if information.includes(each))
-    return min(rivals, key=lambda trial: round(trial.error, 6))
+    return min(rivals, key=lambda trial: trial.error)
 
 
 def error_removed(without: Sequence[Trial], with_: Sequence[Trial]) -> Estimate:
@@ -193,8 +193,7 @@ class Gains:
         trials = [best_without(self.backtest, step, InformationSet.INTERNALS)]
         trials += [self.backtest.trial(step, each) for each in self.backtest.sets if each is InformationSet.INTERNALS]
         cohort = trials[0].cohort
-        end = max(cohort.times.max(), self.backtest.horizon)
-        steps = ([each.clip(max=end) for each in trial.predictions[1:4]] for trial in trials)
+        steps = ([each.clip(max=trial.end) for each in trial.predictions[1:4]] for trial in trials)
         return [
             Outcomes(trial.information.value, step, cohort.times, cohort.flipped, *own)
             for trial, own in zip(trials, steps, strict=True)

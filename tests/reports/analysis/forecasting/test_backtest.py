@@ -154,3 +154,11 @@ def test_the_section_has_one_table_across_parts_and_says_why_one_has_no_forecast
 def test_a_study_that_asks_for_no_forecast_and_has_few_runs_has_no_section():
     assert section(replace(study(seeds=19), forecast={})) is None
     assert section(replace(study(seeds=20), forecast={})).question is None
+
+
+def test_rounding_is_no_gain_and_a_far_horizon_is_no_error():
+    evidence = study(seeds=24, rates=(0.6,))
+    rows = evidence.measurements
+    together = rows.assign(value=rows.value.mask(rows.metric == "heldout_accuracy", 1.0 * (rows.step > 900)))
+    assert Gains(replace(evidence, measurements=together)).findings[0].verdict is Verdict.REFUTED
+    assert made(replace(evidence, forecast=evidence.forecast | {"horizon": 10**6})).error == made(evidence).error
