@@ -80,7 +80,7 @@ class Engine(ABC):
         """What multiplies a unit vector by the loss's Hessian. This default needs an engine that works in float64.
 
         It takes the gradient's change over a step so short that it hardly ever passes a ReLU's kink. In float32 no
-        step serves: with ReLUs, steps from 0.001 to 0.1 gave up to 50 times the largest eigenvalue.
+        step serves: with ReLUs, steps from 0.001 to 0.1 gave as much as 55 times the largest eigenvalue.
         """
         start = row.double()
         moved = start[None].clone()

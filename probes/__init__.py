@@ -20,7 +20,7 @@ ALWAYS_MEASURED = "behaviour"
 
 
 def define(function: Callable[..., Any] | None = None, /, *, margin: bool = False, ideal: float | None = None) -> Any:
-    """Make a probe of a function of `train`, `heldout`, `site`, `task` or `model`. Other parameters are its options.
+    """Make a probe of a function of `train`, `heldout`, `site`, `task`, `model` or `checkpoint`, and of its options.
 
     Args:
         function: It returns a number, one for each held-out example, or a dict of those.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from inspect import Parameter, signature
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -21,6 +22,12 @@ from .scores import share_positive
 
 BY_SITE = ("train", "heldout", "site")
 OFFERED = (*BY_SITE, "task", "model")
+
+
+def _offered(definition: Definition) -> tuple[str, ...]:
+    """A parameter `checkpoint` that has a default is an option like any other."""
+    own = signature(definition.function).parameters.get("checkpoint")
+    return OFFERED if own and own.default is not Parameter.empty else (*OFFERED, "checkpoint")
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class FunctionProbe(Probe):
     definition: ClassVar[Definition]
 
     def prepare(self) -> None:
-        self._taken = wanted(self.definition, OFFERED)
+        self._taken = wanted(self.definition, _offered(self.definition))
         self._is_margin, self._ideal = (self.definition.settings[key] for key in ("margin", "ideal"))
         self._key = "margin" if self._is_margin else "value"
         self._places: dict[str | None, tuple[str, str]] = {None: ("", "")}
@@ -105,6 +112,7 @@ class FunctionProbe(Probe):
             "site": lambda: site,
             "task": lambda: self.task,
             "model": lambda: checkpoint.model,
+            "checkpoint": lambda: checkpoint,
         }
         given = {name: offered[name]() for name in self._taken}
         with self.definition.blamed(f" at {site}" if site else ""), seeded(self.task.seed):
@@ -135,11 +143,12 @@ class FunctionProbe(Probe):
 
 def kind_of(definition: Definition) -> type[FunctionProbe]:
     margin, ideal = definition.settings["margin"], definition.settings["ideal"]
-    taken = wanted(definition, OFFERED)
+    taken = wanted(definition, _offered(definition))
     if ideal is not None and (margin or not isinstance(ideal, Real) or not 0 <= float(ideal) < float("inf")):
         raise definition.refusal(f"ideal={ideal!r}; give either margin=True, or an ideal of 0 or more")
     if margin and "heldout" not in taken:
         raise definition.refusal("a margin scores the held-out examples; give it the parameter `heldout`")
     options = options_of(definition, OFFERED, ProbeOptions)
     members = {"name": definition.name, "definition": definition, "Options": options}
+    members["looks_back"] = "checkpoint" in taken
     return type(definition.name, (FunctionProbe,), members)

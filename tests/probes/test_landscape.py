@@ -1,11 +1,13 @@
 """The training loss at any weights, against autograd on the hooked model."""
 
+from math import log
+
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from reachlens import models, tasks
+from reachlens import models, probes, tasks
 from reachlens.core.options import parse_options
 from reachlens.core.plugins.finder import Finder
 from reachlens.models import MODELS
@@ -90,6 +92,21 @@ def test_the_tuned_hessian_is_that_of_autograd_despite_the_relus(task, name):
     tuned, plain = (shown(task, name, product, tuned=each) for each in (True, False))
     torch.testing.assert_close(tuned, plain, atol=1e-5, rtol=1e-3)
     assert max(each.abs().max() for each in plain.values()) > 0.01
+
+
+def test_a_function_is_given_the_checkpoint_unless_that_is_its_own_option():
+    @probes.define
+    def at_zero(checkpoint):
+        landscape = checkpoint.landscape
+        return {"loss": landscape.at(0 * landscape.point, landscape.batch(0, 8))[0], "first": bool(checkpoint.first)}
+
+    @probes.define
+    def with_option(checkpoint=3):
+        return checkpoint
+
+    model = nn.Sequential(nn.Linear(8, 6), nn.ReLU(), nn.Linear(6, 2))
+    assert probes.measure(at_zero, model, PARITY, first=model).value.tolist() == pytest.approx([log(2), 1])
+    assert probes.measure(with_option, model, PARITY, checkpoint=5).value.tolist() == [5]
 
 
 def test_the_loss_and_the_frozen_weights_are_those_of_the_stage_that_led_there():

@@ -1,5 +1,7 @@
 """The measures of progress through training, beside those of the control runs."""
 
+from dataclasses import replace
+
 from ...analysis.mechanisms.weights import METRICS, MOST_INPUTS, Progress
 from ...analysis.words.sites import site_words
 from ..blocks import GREY, Block, Figure, Line, LinePanel, Paragraph, Section, Table, colour
@@ -11,6 +13,7 @@ FIGURES = {
     "The activations": METRICS["spectrum"],
     "The training loss near the weights": METRICS["gradients"] + METRICS["llc"],
 }
+LIMITS = {"spectral_entropy": (0, 1.02), "cka": (0, 1.02), "gradient_agreement": (-1, 1)}
 MEANINGS = {
     "neuron_relevant_share": "A relevant share is the part of the squared weights that lies on the inputs that decide "
     "the answer, so it must be told which those are.",
@@ -58,13 +61,12 @@ def _course(found: Progress, name: str) -> LinePanel:
     lines += [
         control(name.replace("-", " ") + where, runs.curves(every[-1])) for name, runs in found.controls().items()
     ]
-    return LinePanel(
-        f"{metric.name} {found.label}", metric.label[0].upper() + metric.label[1:], STEP, metric.unit, lines
-    )
+    title = metric.label[0].upper() + metric.label[1:]
+    return LinePanel(f"{name} {found.label}", title, STEP, metric.unit, lines, limits=LIMITS.get(name))
 
 
 def _tensors(found: Progress) -> LinePanel:
-    lines = [nth_line(place, *each) for place, each in enumerate(found.moved_most().items())]
+    lines = [replace(nth_line(place, *each), shaded=False) for place, each in enumerate(found.moved_most().items())]
     return LinePanel(f"tensors {found.label}", "The tensors that move furthest", STEP, "distance moved", lines)
 
 
