@@ -109,6 +109,8 @@ def _measures(kinds: pd.DataFrame, declared: Mapping[str, Sequence[Metric]]) -> 
         if used is None or Uses.LATER_CHECKPOINT in used or row["control"] != "none":
             continue
         place = {key: value for key, value in sorted(row.items()) if key not in NOT_A_PLACE and pd.notna(value)}
+        if row["probe"] == "behaviour":  # always at the read-out, which a log does not name
+            place.pop("position", None)
         loose = [key for key in place if key.rpartition("_")[2] in UNALIGNED]
         words = [
             str(value)

@@ -89,7 +89,8 @@ class _Experiment:
 
     @cached_property
     def past(self) -> list[Past]:
-        return past_runs(self.evidence, FOREVER, self.settings)
+        varied = {run: {key: own.get(key) for key in self.varied} for run, own in self.settings.items()}
+        return past_runs(self.evidence, FOREVER, varied)
 
     def differences(self, settings: Mapping[str, Any]) -> list[str]:
         """A phrase for each setting that is outside the history's. One that only one side records is let pass."""
