@@ -104,8 +104,8 @@ class StoredRun(MeasuredRun):
         self.arrays = Arrays(self.files, self.probes)
 
     def rows(self, probe: str) -> pa.Table:
-        with self.files.reading(self.folder.rows(probe)) as path:
-            return pq.read_table(path)
+        with self.files.reading(self.folder.rows(probe)) as path, pq.ParquetFile(path) as file:
+            return file.read(use_threads=False)  # for a small file, twice as fast as read_table
 
 
 class UnfinishedRun(MeasuredRun):
