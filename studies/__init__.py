@@ -11,6 +11,7 @@ from ..core.errors import InputError
 if TYPE_CHECKING:
     from .loading.comparing import compare
     from .loading.export import export
+    from .loading.forecasts import backtest, forecast
     from .loading.results import Results, Run, load, report
     from .loading.status import status
     from .logs.importing import from_logs
@@ -26,9 +27,11 @@ __all__ = [
     "Run",
     "Watcher",
     "analyse",
+    "backtest",
     "compare",
     "estimate",
     "export",
+    "forecast",
     "from_logs",
     "lightning_callback",
     "load",
@@ -43,6 +46,7 @@ __all__ = [
 _HOMES = {
     ".loading.comparing": ("compare",),
     ".loading.export": ("export",),
+    ".loading.forecasts": ("backtest", "forecast"),
     ".loading.results": ("Results", "Run", "load", "report"),
     ".loading.status": ("status",),
     ".logs.importing": ("from_logs",),

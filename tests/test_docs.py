@@ -107,7 +107,7 @@ def test_each_command_is_accepted(name, typed, tiny_size, monkeypatch):
 
     monkeypatch.setattr(studies, "run", only_plan)
     monkeypatch.setattr(estimating, "estimate", only_plan)
-    for call in ("analyse", "from_logs", "probe", "report", "compare", "export"):
+    for call in ("analyse", "from_logs", "forecast", "backtest", "probe", "report", "compare", "export"):
         monkeypatch.setattr(studies, call, only_parse)
     for command in commands_on(name):
         typed(command)

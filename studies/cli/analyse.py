@@ -17,7 +17,7 @@ def parse_controls(given: Iterable[str]) -> dict[str, str]:
     return controls
 
 
-def parse_steps(given: str | None) -> list[int] | None:
+def parse_steps(given: str | None, key: str = "--steps") -> list[int] | None:
     if given is not None and not re.fullmatch(r"\s*[0-9]{1,20}(\s*,\s*[0-9]{1,20})*\s*", given):
-        raise InputError(f"--steps: got {given!r}; write whole numbers with commas between, as in 0,512,1000")
+        raise InputError(f"{key}: got {given!r}; write whole numbers with commas between, as in 0,512,1000")
     return None if given is None else [int(step) for step in given.split(",")]

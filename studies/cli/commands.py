@@ -42,6 +42,11 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; the value is TOML or plain text."),
 ]
+HISTORY = typer.Option(metavar="DIR", help="A folder of finished runs to forecast from.")
+Horizon = Annotated[
+    int | None, typer.Option(metavar="STEP", help="The step by which a run may flip (default: the planned training).")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes (default: one per core).")]
 
 
@@ -190,12 +195,41 @@ def probe(
 def status(
     directory: Directory,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every run and every signal.")] = False,
+    history: Annotated[Path | None, HISTORY] = None,
+    horizon: Horizon = None,
 ) -> None:
     """Print each run's step, accuracy and signals, even while it trains."""
     with _one_line_errors():
         from .status import status_text
 
-        typer.echo(status_text(directory, as_json=as_json))
+        typer.echo(status_text(directory, history, horizon, as_json=as_json))
+
+
+@app.command()
+def forecast(
+    directory: Directory, history: Annotated[Path, HISTORY], horizon: Horizon = None, as_json: AsJson = False
+) -> None:
+    """Print when each run that has not flipped will, judged by finished runs like it."""
+    with _one_line_errors():
+        from .forecasts import forecast_text
+
+        typer.echo(forecast_text(directory, history, horizon, json=as_json))
+
+
+@app.command()
+def backtest(
+    directory: Directory,
+    landmarks: Annotated[str | None, typer.Option(metavar="N,N,...", help="The steps to forecast from.")] = None,
+    horizon: Horizon = None,
+    left_out: Annotated[str, typer.Option(metavar="seeds|settings", help="What a forecast has not seen.")] = "seeds",
+    as_json: AsJson = False,
+) -> None:
+    """Print how well the finished runs could have been forecast, and what the internals add."""
+    with _one_line_errors():
+        from .forecasts import backtest_text
+
+        steps = parse_steps(landmarks, "--landmarks")
+        typer.echo(backtest_text(directory, json=as_json, landmarks=steps, horizon=horizon, left_out=left_out))
 
 
 @app.command()
@@ -233,7 +267,7 @@ def export(
 def audit(
     task: Annotated[str, typer.Argument(metavar="TASK", help="From `reachlens list`, MODULE:NAME or a CSV file.")],
     assignments: Assignments = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find a task's leaks and shortcuts, without training."""
     with _one_line_errors():

@@ -24,7 +24,7 @@ def comparison_text(a: Path, b: Path) -> str:
         table = studies.compare(a, b)
     settings = [(key, *map(_setting, values)) for key, values in table.attrs["settings"].items()]
     parts = [f"a: {a}\nb: {b}", "\n".join(table.attrs["notes"])]
-    parts.append(_aligned([("setting", "a", "b"), *settings]) if settings else "They differ in no setting.")
+    parts.append(aligned([("setting", "a", "b"), *settings]) if settings else "They differ in no setting.")
     for measure, rows in table.groupby("measure", sort=False):
         parts.append(_measure(str(measure), rows.to_dict("records")))
     return "\n\n".join(filter(None, [*parts, KEY]))
@@ -34,7 +34,7 @@ def _setting(value: Any) -> str:
     return "not set" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -51,7 +51,7 @@ def _measure(measure: str, rows: Sequence[Any]) -> str:
         censored = "{censored_a} of {runs_a}, {censored_b} of {runs_b}".format(**row)
         levels = (str(Cell(row[side], level)) for side in "ab")
         lines.append([f"  {row['condition']}", *levels, _difference(row, change), seeds, censored, row["note"]])
-    return _aligned([line[:5] + line[6:] for line in lines] if measure == ACCURACY else lines)
+    return aligned([line[:5] + line[6:] for line in lines] if measure == ACCURACY else lines)
 
 
 def _difference(row: Any, form: Format) -> str:

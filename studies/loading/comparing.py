@@ -13,7 +13,7 @@ from ...reports.analysis.differences.comparison import Comparison, Side
 from ...reports.analysis.evidence import describe
 from ..planning.spec import NEWER_DEFAULTS
 from ..source.reading import PART
-from .results import Results, load
+from .results import Results, opened
 
 
 class ComparisonWarning(UserWarning):
@@ -34,7 +34,7 @@ def compare(a: Results | str | PathLike[str], b: Results | str | PathLike[str]) 
     Example:
         >>> studies.compare("results/quickstart", "results/wider").query("condition == 'overall'")  # doctest: +SKIP
     """
-    both = [_opened(a, "a"), _opened(b, "b")]
+    both = [opened(a, "a"), opened(b, "b")]
     sides, left_out = _matched(both)
     found = Comparison(*sides)
     for text in found.warnings:
@@ -45,12 +45,6 @@ def compare(a: Results | str | PathLike[str], b: Results | str | PathLike[str]) 
     table.attrs["settings"] = {key: (first.get(key), second.get(key)) for key in differing}
     table.attrs["notes"] = [*found.warnings, *left_out, *found.notes]
     return table
-
-
-def _opened(given: object, name: str) -> Results:
-    if not isinstance(given, Results | str | PathLike):
-        raise InputError(f"{name}: got a {type(given).__name__}; give a results folder, or its Results")
-    return given if isinstance(given, Results) else load(given)
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,7 +11,7 @@ from ...reports.analysis.words.sites import site_words
 from .stored import StoredRun
 
 
-def _by_depth(sites: Sequence[str]) -> dict[str, str]:
+def by_depth(sites: Sequence[str]) -> dict[str, str]:
     """Nothing for hooks, which keep their names. A lone module counts as a layer."""
     if all("hook" in site.rpartition(".")[2] for site in sites):
         return {}
@@ -49,7 +49,7 @@ def _run_by_depth(run: RunEvidence, names: Mapping[str, str]) -> RunEvidence:
 
 def with_sites_by_depth(evidence: Evidence, runs: Sequence[StoredRun]) -> Evidence:
     """With a note that says which module is which."""
-    names = {run.spec.id: own for run in runs if (own := _by_depth(run.record.get("sites", ())))}
+    names = {run.spec.id: own for run in runs if (own := by_depth(run.record.get("sites", ())))}
     if not names:
         return evidence
     rows = evidence.measurements

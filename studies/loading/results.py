@@ -88,6 +88,13 @@ def load(path: str | PathLike[str], *, trust: bool = False) -> Results:
     return Results(StoredStudy(Folder(path), Trust(all=trust), unfinished=True))
 
 
+def opened(given: object, key: str, *, unfinished: bool = True) -> Results:
+    """An argument that may be a folder or its `Results`."""
+    if not isinstance(given, Results | str | PathLike):
+        raise InputError(f"{key}: got a {type(given).__name__}; give a results folder, or its Results")
+    return given if isinstance(given, Results) else Results(StoredStudy(Folder(given), unfinished=unfinished))
+
+
 def report(path: str | PathLike[str]) -> Results:
     """Write a folder's table, findings and report again, from its stored measurements.
 

@@ -7,13 +7,14 @@ import pandas as pd
 
 from ...reports.analysis.evidence import ACCURACY, LOSS, TRAIN_ACCURACY, Series
 from ..store.folder import Folder
+from .forecasts import Given, check_no_horizon, forecast_of
 from .so_far import curve_of, reader_of
 from .stored import StoredStudy
 
 BEHAVIOUR = (TRAIN_ACCURACY, ACCURACY, LOSS)
 
 
-def status(path: str | PathLike[str]) -> pd.DataFrame:
+def status(path: str | PathLike[str], *, history: Given | None = None, horizon: int | None = None) -> pd.DataFrame:
     """A row per run, with its state and its latest numbers. It can be called while another command writes.
 
     The columns are `run`, `seed`, `regime`, the swept keys, `state` ("waiting", "training", "stopped", "done" or
@@ -21,11 +22,24 @@ def status(path: str | PathLike[str]) -> pd.DataFrame:
 
     Args:
         path: The results folder.
+        history: Finished runs, as a folder or its `Results`. A run that has not flipped then has the last columns of
+            `studies.forecast` too, from `probability` on.
+        horizon: As in `studies.forecast`.
 
     Example:
         >>> studies.status("results/quickstart").query("state == 'training'")  # doctest: +SKIP
     """
-    return status_of(StoredStudy(Folder(path), unfinished=True))
+    stored = StoredStudy(Folder(path), unfinished=True)
+    return with_forecasts(status_of(stored), stored, history, horizon)
+
+
+def with_forecasts(runs: pd.DataFrame, stored: StoredStudy, history: Given | None, horizon: int | None) -> pd.DataFrame:
+    if history is None:
+        check_no_horizon(horizon)
+        return runs
+    found = forecast_of(stored, history, horizon).set_index("run").loc[:, "probability":]
+    found = found.astype({"horizon": "Int64", "history": "Int64"}).reset_index()
+    return runs.merge(found, "left", "run", suffixes=(" (signal)", ""))
 
 
 def status_of(stored: StoredStudy) -> pd.DataFrame:

@@ -151,7 +151,8 @@ def _manifest(log: Log, name: str, command: str) -> Manifest:
     sweep = {key: own for key, own in values.items() if own[1:]}
     runs = sorted(log.runs, key=lambda run: (*(order(run.settings[key]) for key in sweep), run.seed))
     seeds = sorted({run.seed for run in runs})
-    study = ResolvedStudy(seeds=seeds, probes=[], primary=[], task={"name": LOGGED_TASK}, model=dict(EXTERNAL_MODEL))
+    study = ResolvedStudy(seeds=seeds, probes=[], primary=[], model=dict(EXTERNAL_MODEL))
+    study["task"] = {"name": LOGGED_TASK, "floor": log.floor, "ceiling": log.ceiling}
     study |= {"train": {key: own[0] for key, own in values.items() if key not in sweep}, "sweep": _keyed(sweep)}
     points = (_keyed({key: run.settings[key] for key in sweep}) for run in runs)
     return {

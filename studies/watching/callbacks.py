@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.errors import InputError, suggest
 from ...tasks.task import Task
+from ..loading.results import opened
 from .live import require
 from .watcher import watch
 
@@ -14,6 +15,8 @@ def _arguments(task: Task, out: str | PathLike[str], options: dict[str, Any]) ->
     known = [name for name, each in signature(watch).parameters.items() if each.kind is each.KEYWORD_ONLY]
     for name in (name for name in options if name not in known):
         raise InputError(f"{name}: no option of studies.watch; {suggest(name, known)}")
+    if options.get("history") is not None:  # now, and not once the trainer has set itself up
+        options = options | {"history": opened(options["history"], "history", unfinished=False)}
     return {"task": task, "out": out, **options}
 
 

@@ -14,22 +14,27 @@ from filelock import Timeout
 from safetensors.torch import save
 
 from ...core.errors import InputError
+from ...core.records.audit import accuracy_bar
 from ...core.records.rows import Row
 from ...core.records.runs import MAIN
 from ...models.own.user_model import UserModel
 from ...probes import ALWAYS_MEASURED
 from ...probes.probe import Measurement
 from ...probes.recorder import Recorder
+from ...reports.analysis.forecasting.curves import NO_CURVES
+from ...reports.analysis.forecasting.history import RunSoFar
 from ...tasks.sequences.tensors import Tensors
 from ...tasks.task import Task
+from ..loading.settings import settings_of
 from ..loading.stored import StoredRun
 from ..planning.probe_requests import ProbeRequest
+from ..planning.spec import ResolvedStudy
 from ..running.jobs import write_probes
 from ..store.folder import Folder
 from ..store.journal import Entry, Heading, Journal, heading_of, read_rows, read_whole
 from ..store.records import ExamplesEntry, ProbeError, RunRecord
 from ..store.run_files import RunFiles
-from .roster import Roster
+from .roster import Point, Roster
 
 
 class WatchedRun:
@@ -125,6 +130,17 @@ class WatchedRun:
             for entry in before:
                 self._journal.append(entry.step, entry.measured(), **entry.notes)
         return max(entry.step for entry in before)
+
+    def so_far(self, point: Point, study: ResolvedStudy) -> RunSoFar:
+        """As a forecast sees it, before it has any curve."""
+        spec, plateaus = self._spec, [each["loss"] for each in self._audit.get("plateaus", ())]
+        settings = settings_of(spec, point, study, self._examples)
+        return RunSoFar(spec.id, spec.seed, settings, NO_CURVES, 0, accuracy_bar(self._audit), plateaus)
+
+    def entries(self) -> list[Entry]:
+        """Those in its journal, without their arrays."""
+        so_far = read_rows(self._folder)
+        return so_far.entries if so_far else []
 
     def _check_repeats(self) -> None:
         if self._earlier and self._earlier[min(self._earlier, key=int)] != self._model.digest():

@@ -25,6 +25,7 @@ from ...probes import ALWAYS_MEASURED
 from ...probes.recorder import DivergedError, Recorder
 from ...reports.analysis.evidence import describe
 from ...tasks.task import Task
+from ..loading.forecasts import Finished, Given, check_no_horizon
 from ..planning.plan import check_primary
 from ..planning.probe_requests import study_requests
 from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, RunSpec, create_task, digests, without_newer_defaults
@@ -32,6 +33,7 @@ from ..planning.study_file import StudyFile, resolve
 from ..source.plugins import check_distinct
 from ..source.reading import read_study
 from ..store.folder import Folder
+from .forecasting import LiveForecast
 from .live import Board, Numbers, numbers_of, with_step
 from .roster import Point, Roster, point_of
 from .schedule import Schedule, usual_interval, whole
@@ -61,6 +63,8 @@ def watch(
     keep_every: Steps | None = None,
     tensorboard: str | PathLike[str] | None = None,
     log: Callable[..., object] | None = None,
+    history: Given | None = None,
+    horizon: int | None = None,
 ) -> "Watcher":
     """Measure a model while your own loop trains it. Call `.step(step)` before each update, inside a `with` block.
 
@@ -82,6 +86,9 @@ def watch(
         keep_every: The steps between stored weights, or a list of steps. By default none are stored.
         tensorboard: A folder for TensorBoard, in which each run gets one of its own.
         log: A function that is given each dict of numbers, such as `wandb.log`.
+        history: Finished runs like this one, as a folder or its `Results`. Until the run flips, the numbers then have
+            `forecast/probability`, `forecast/median`, `forecast/low` and `forecast/high`, as in `studies.forecast`.
+        horizon: The step by which that probability is. By default, the history's length of training.
 
     Example:
         >>> with studies.watch(model, task, out="results/mine", seed=0, every=25) as watcher:  # doctest: +SKIP
@@ -98,7 +105,12 @@ def watch(
         spec = _spec(study, task, whole("seed", seed, most=2**32 - 1), control)
         seen = UserModel(model, task, sites=sites, forward=forward, reads_tuned=True)
         spec = replace(spec, train=spec.train | {"device": next(seen.parameters()).device.type})
-        return _Measuring(seen, Folder(out), study, spec, point, every, keep_every, tensorboard, log)
+        # Its size is all that tells a forecast that this is another model than the history's.
+        spec = replace(spec, model=spec.model | {"n_weights": sum(each.numel() for each in model.parameters())})
+        if history is None:
+            check_no_horizon(horizon)
+        past = None if history is None else Finished(history, horizon)
+        return _Measuring(seen, Folder(out), study, spec, point, every, keep_every, tensorboard, log, past)
 
 
 def _check_whole(model: Any) -> None:
@@ -198,6 +210,7 @@ class _Measuring(Watcher):
         keep_every: Steps | None,
         tensorboard: str | PathLike[str] | None,
         log: Callable[..., object] | None,
+        past: Finished | None,
     ) -> None:
         self._model, requests = model, study_requests(study)
         self._name = ", ".join(
@@ -225,6 +238,7 @@ class _Measuring(Watcher):
         self._loggers = {"log": log and with_step(log), "tensorboard": self._board}
         roster = Roster(folder, study, spec, point)
         self._run = WatchedRun(folder, roster, self._name, self._recorder, model, self._requests)
+        self._forecast = past and LiveForecast(past, self._run.so_far(point, study), model.sites, self._run.say)
         self._reported: set[str] = set()
         self._step: int | None = None
         """The last that the loop gave."""
@@ -244,6 +258,9 @@ class _Measuring(Watcher):
         if before is None:
             with generators_kept():
                 before = self._run.begin(step)
+                if self._forecast and before is not None:
+                    for entry in self._run.entries():
+                        self._forecast.add(entry.step, entry.rows)
             if self._board:
                 self._board.first_step = step
         elif step < before:
@@ -295,6 +312,10 @@ class _Measuring(Watcher):
             if not measured:
                 return None
             numbers = numbers_of(step, measured, recorder.probes)
+            if self._forecast:
+                with self._tolerating("The forecast", step):
+                    self._forecast.add(step, {name: own.rows for name, own in measured.items()})
+                    numbers |= self._forecast.numbers(numbers)
             for name, logger in self._loggers.items():
                 with self._tolerating(f"{name}=", step):
                     if logger and logs:
