@@ -6,10 +6,12 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...core.errors import InputError
@@ -203,8 +205,12 @@ def _write_run(folder: Folder, log: Log, run: LoggedRun) -> None:
     files.write_record(spec, 0, RunRecord(state="done", probes=probes, stored_steps=[], sites=[], should_fail=False))
 
 
-def _parquet(probe: str, steps: pd.Index, metrics: pd.Index, values: pd.Series) -> bytes:
+@cache
+def _blank_row(probe: str) -> pd.DataFrame:
     """With the columns and types of any probe's rows."""
-    rows = steps_frame(probe, [(0, Row("", 0.0))]).take([0] * len(values))
-    rows = rows.assign(step=steps, metric=pd.Categorical(metrics), value=values.to_numpy())
-    return rows.to_parquet(index=False)
+    return steps_frame(probe, [(0, Row("", 0.0))])
+
+
+def _parquet(probe: str, steps: pd.Index, metrics: pd.Index, values: pd.Series) -> bytes:
+    rows = _blank_row(probe).take(np.zeros(len(values), dtype=int))
+    return rows.assign(step=steps, metric=pd.Categorical(metrics), value=values.to_numpy()).to_parquet(index=False)
