@@ -99,6 +99,17 @@ DECLARED["fourier"] = (
     Metric("frequencies", "frequencies that hold nine tenths of the variance", "frequencies", None, INTERNALS),
 )
 
+PROBES.add(
+    "subcircuits", ".circuits.subcircuits:Subcircuits", "The three parts of an induction circuit, and their product"
+)
+DECLARED["subcircuits"] = (
+    Metric("pointing", "pointing to the cue", "share", 0, INTERNALS),
+    Metric("token_matching", "token matching", "attention logits", 0, INTERNALS),
+    Metric("copying", "copying", "logits", 0, INTERNALS),
+    Metric("circuit_strength", "strength of the induction circuit", "product", 0, INTERNALS),
+    Metric("induction_excess", "attention to the right answer, beyond the mean answer", "share", 0, INTERNALS),
+)
+
 PROBES.add("weights", ".progress.weights:WeightSizes", "The weights' norm, distance moved, rank and concentration")
 DECLARED["weights"] = (
     Metric("weight_norm", "norm of the weights", "L2 norm", None, INTERNALS),
@@ -111,6 +122,7 @@ DECLARED["weights"] = (
     Metric("neuron_concentration", "best neuron's concentration", "0 (even) to 1 (one input)", None, INTERNALS),
     Metric("layer_concentration", "first layer's concentration", "0 (even) to 1 (one input)", None, INTERNALS),
     Metric("neuron_relevant_share", "best neuron's relevant share", "share", None, INTERNALS | HIDDEN),
+    Metric("relevant_product", "best neurons' product of relevant shares", "0 to 1", None, INTERNALS | HIDDEN),
     Metric("layer_relevant_share", "first layer's relevant share", "share", None, INTERNALS | HIDDEN),
 )
 

@@ -17,6 +17,7 @@ from ...tasks.sequences.parity import Sparse
 from ..checkpoint import Checkpoint
 from ..probe import Measurement, Probe, ProbeOptions, Row, rows_of
 
+LEADING_NEURONS = 2
 LARGEST_EXACT = 512  # the shorter side of a matrix, past which iterating is faster
 
 
@@ -27,6 +28,15 @@ class WeightsOptions(ProbeOptions):
 def concentration(shares: Float[Tensor, "neuron feature"]) -> Float[Tensor, " neuron"]:
     """One minus their entropy over its greatest value: 0 for equal shares, and 1 if one feature has all."""
     return 1 - torch.special.entr(shares).sum(1) / log(shares.shape[1])
+
+
+def relevant_product(shares: Float[Tensor, "neuron relevant"]) -> float:
+    """A neuron learns a parity only as fast as the product of its weights on all the relevant inputs allows.
+
+    Their shares' geometric mean, times their number, is 1 for equal shares on them alone, and 0 if one is unused.
+    """
+    by_neuron = shares.log().mean(1).exp() * shares.shape[1]
+    return float(by_neuron.topk(min(LEADING_NEURONS, len(by_neuron))).values.mean())
 
 
 def stable_rank(matrix: Tensor) -> float:
@@ -111,6 +121,8 @@ class WeightSizes(Probe[WeightsOptions]):
             found.rows.append(Row(f"{place}_concentration", float(concentration(shares).max())))
             if self._is_sparse:
                 found.rows.append(Row(f"{place}_relevant_share", float(shares[:, self.task.relevant].sum(1).max())))
+            if self._is_sparse and place == "neuron":
+                found.rows.append(Row("relevant_product", relevant_product(shares[:, self.task.relevant])))
         return found
 
     def _first_layer(self, weights: Weights) -> Tensor | None:

@@ -13,13 +13,14 @@ METRICS = {
     "spectrum": ("effective_rank", "spectral_entropy", "cka"),
     "gradients": ("gradient_norm", "gradient_noise", "gradient_agreement", "sharpness"),
     "llc": ("llc",),
+    "subcircuits": ("pointing", "token_matching", "copying", "circuit_strength"),
 }
 SHARES, RELEVANT = "weights/input_shares", "weights/relevant"
 MOST_INPUTS, MOST_LINES = 32, 6
 
 
 class Progress(Analysis):
-    probe, other_probes = "weights", ("spectrum", "gradients", "llc")
+    probe, other_probes = "weights", ("spectrum", "gradients", "llc", "subcircuits")
 
     def __post_init__(self) -> None:
         self.first_flip = accuracy_flip(self.evidence, self.first)

@@ -12,6 +12,7 @@ FIGURES = {
     "The weights": METRICS["weights"],
     "The activations": METRICS["spectrum"],
     "The training loss near the weights": METRICS["gradients"] + METRICS["llc"],
+    "The parts of an induction circuit": METRICS["subcircuits"],
 }
 LIMITS = {"spectral_entropy": (0, 1.02), "cka": (0, 1.02), "gradient_agreement": (-1, 1)}
 MEANINGS = {
@@ -29,6 +30,8 @@ MEANINGS = {
     "sharpness": "Sharpness is the loss's greatest curvature: the top eigenvalue of its Hessian, on one batch.",
     "llc": "The local learning coefficient grows with the number of directions in which the weights cannot move "
     "without raising the loss. Compare it only between checkpoints, since it depends on its chain's settings.",
+    "circuit_strength": "An induction circuit has three parts: an answer points to the cue before it, a query matches "
+    "that cue's token, and the answer is copied. Its strength is their product.",
 }
 
 

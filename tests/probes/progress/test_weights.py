@@ -39,12 +39,21 @@ def test_shares_are_those_of_the_squared_weights(neurons, neuron_share, layer_sh
     expected = {"neuron_relevant_share": neuron_share, "layer_relevant_share": layer_share}
     expected |= {"neuron_concentration": neuron_concentration, "weight_norm": float(first.square().sum() + 25) ** 0.5}
     expected["layer_concentration"] = 1 - float(torch.distributions.Categorical(shares).entropy()) / log(8)
+    found.pop("relevant_product")
     assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_relevant_product_needs_every_relevant_input():
+    lopsided = RELEVANT * (RELEVANT.cumsum(0) == 1)
+    assert measured({"first": torch.stack([RELEVANT, -RELEVANT, EVEN])})["relevant_product"] == pytest.approx(1)
+    assert measured({"first": torch.stack([EVEN, EVEN])})["relevant_product"] == pytest.approx(1 / 4)
+    found = measured({"first": torch.stack([lopsided, lopsided])})
+    assert (found["neuron_relevant_share"], found["relevant_product"]) == (1, 0)
 
 
 def test_a_layer_of_zeros_has_no_shares():
     found = measured({"first": torch.zeros(2, 8)})
-    assert found.pop("weight_norm") == 0 and len(found) == 4 and torch.tensor(list(found.values())).isnan().all()
+    assert found.pop("weight_norm") == 0 and len(found) == 5 and torch.tensor(list(found.values())).isnan().all()
 
 
 def test_the_first_layer_is_told_from_a_later_one_of_its_shape():
