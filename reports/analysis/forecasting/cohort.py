@@ -161,7 +161,9 @@ class Forecaster:
         # If the longest run had not flipped, nothing shows that a later flip ever comes.
         end = np.inf if cohort.flipped[longest] else max(cohort.times[longest], now)
         probability = misses.unsure((misses.share_by(np.log(min(horizon, end)) - log_steps) - gone) / (1 - gone))
-        shares = gone + (1 - gone) * np.array([[0.5], [(1 - LEVEL) / 2], [(1 + LEVEL) / 2]])
+        # Where it has outlasted most of the misses, the few that are left show the tails poorly, so it reaches farther.
+        tail = (1 - LEVEL) / 2 * np.where(gone > 0, ((1 - gone) * misses.runs / FEWEST_RUNS).clip(max=1), 1)
+        shares = gone + (1 - gone) * np.array([np.full(len(rows), 0.5), tail, 1 - tail])
         median, low, high = np.exp(log_steps + misses.quantile(shares)).clip(now)
         median, high = (np.where(barren | (each > end), np.inf, each) for each in (median, high))
         low = low.clip(max=end)
