@@ -46,7 +46,7 @@ def timings():
     print(f"their backtest, of {rows} rows: {process_time() - start:.1f} s")
 
 
-def main(studies=300):
+def main(studies=200):
     timings()
     for case in CASES:
         found, coverage = np.array([judge(case, number) for number in range(studies)]).T

@@ -23,7 +23,7 @@ SUMMARIES = np.array(
     ]
 )
 SUMMARY_PRIOR = np.array([0.4, 0.2, 0.1, 0.2, 0.1])
-THEMES = 12
+THEMES = 30
 SHARED = 0.9  # of the runs must have a curve, and the rest get their median
 OWN_EFFECT = 0.05  # the variance of a setting's own effect, beside 1 for a trend and 1 for a smooth departure from it
 
