@@ -8,7 +8,7 @@ from reachlens import studies
 from reachlens.studies.source.reading import builtins
 
 # Drawing is most of their time, and the other studies draw the same kinds of figure.
-UNDRAWN = ("quickstart", "stronger-test", "grokking")
+UNDRAWN = ("quickstart", "stronger-test", "grokking", "forecast-benchmark")
 
 
 @pytest.mark.parametrize("name", builtins())
