@@ -149,9 +149,9 @@ class _Experiment:
         return known._replace(values=values).keep(own.latest() >= FRESH * known.latest)
 
     def forecast(self, run: RunSoFar, horizon: int) -> FlipForecast:
-        self._check_bar(run)
         if differences := self.differences(run.settings):
             raise _RefusedError(NoForecast.UNLIKE_SETTINGS, f"It is unlike the history: {listed(differences[:3])}.")
+        self._check_bar(run)
         step, waiting = self._waiting(run)
         cohort = Cohort(step, waiting, self._readings(step, waiting, run), [run.settings])
         alike = cohort.setting[:-1] == cohort.setting[-1]
