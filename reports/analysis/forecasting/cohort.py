@@ -134,7 +134,8 @@ class Forecaster:
             found, log_steps = None, np.full(len(setting), np.log(cohort.times[rows].max(initial=cohort.step + 1)))
             rows = rows[~barren[rows]]
             if cohort.flipped[rows].any():
-                found = fit(self._inputs.of(rows), self.candidates.odds, cohort.times[rows], cohort.flipped[rows])
+                outcomes = cohort.seeds[rows], cohort.times[rows], cohort.flipped[rows]
+                found = fit(self._inputs.of(rows), self.candidates.odds, *outcomes)
                 log_steps = found.log_steps(self._inputs)
             self._fits[key] = found, log_steps, barren
         return self._fits[key]

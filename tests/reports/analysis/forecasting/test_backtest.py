@@ -162,3 +162,12 @@ def test_rounding_is_no_gain_and_a_far_horizon_is_no_error():
     together = rows.assign(value=rows.value.mask(rows.metric == "heldout_accuracy", 1.0 * (rows.step > 900)))
     assert Gains(replace(evidence, measurements=together)).findings[0].verdict is Verdict.REFUTED
     assert made(replace(evidence, forecast=evidence.forecast | {"horizon": 10**6})).error == made(evidence).error
+
+
+def test_a_seeds_twins_in_other_settings_are_no_further_evidence():
+    one = study("noise", seeds=24, curves=40, outputs=0)
+    rows = pd.concat(one.measurements.assign(run=one.measurements.run.astype(str) + twin) for twin in "abcd")
+    runs = [replace(run, id=run.id + twin, point={"model.twin": twin}) for run in one.runs for twin in "abcd"]
+    trial = made(replace(one, runs=runs, measurements=rows))
+    assert sum(trial.inclusion.values()) < 1
+    assert trial.error < 1.15 * made(one, TIME).error
