@@ -272,6 +272,10 @@ class Task(ABC):
         shuffled.labels_shuffled = True
         return shuffled
 
+    def doubts(self) -> list[str]:
+        """A sentence for each likely slip in what the user gave, to be shown before training."""
+        return []
+
     def fingerprint(self) -> str:
         """A hash of every input and label."""
         digest = hashlib.sha256()

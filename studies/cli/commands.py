@@ -281,6 +281,8 @@ def audit(
         typer.echo(json.dumps(facts, indent=1))
     else:
         _print_audit(facts, words)
+    for doubt in made.doubts():
+        typer.echo(doubt, err=as_json)
     if facts["leaked"] and "leaks" in words:
         typer.echo(words["leaks"], err=as_json)
 

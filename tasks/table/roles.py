@@ -151,8 +151,7 @@ def _check_filled(sheet: Sheet, named: Sequence[Column], rest: Sequence[Column])
         where = f"{sheet.path}: {column}"
         if not column.name:
             filled = on_lines(sheet.lines[column.codes != EMPTY])
-            hint = " (from pandas, save with index=False)" * (column.number == 1)
-            raise InputError(f"{where} has no name, but has cells ({filled}); name it or delete it{hint}")
+            raise InputError(f"{where} has no name, but has cells ({filled}); name it or delete it")
         if len(lines := sheet.lines[column.codes == EMPTY]):
             leave_out = ", or name the other columns in task.inputs" if column in rest else ""
             raise InputError(f"{where} is empty on {on_lines(lines)}; fill in a symbol or delete the row{leave_out}")

@@ -31,6 +31,7 @@ SAMPLE_ROWS = 200  # that the delimiter and the header are found from
 SAMPLE_CHARACTERS = 2**19
 STRAY_AMONG = 8  # in fewer rows than these, one may well share no symbol with the others
 TITLE_ROWS = 5
+COUNTING = 0.9  # of the rows follow on from the one before, in a column of row numbers
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 Record = tuple[int, list[str]]
@@ -111,6 +112,7 @@ def _sheet(path: Path, *version: int) -> Sheet:
     usual = _commonest(_filled(cells) for _, cells in sample if _filled(cells) > 1)[0]
     first = next(place for place, (_, cells) in enumerate(sample) if _filled(cells) >= usual)
     width = checked_width(path, text, sample[first:])
+    _check_not_square(path, sample)
     # Where that row holds symbols, the header is the one above it, and leaves a column unnamed.
     above = [record for record in sample[:first][-1:] if _width(record[1]) >= usual - 1 and _filled(record[1]) > 1]
     for header in (sample[first], *above):
@@ -122,6 +124,18 @@ def _sheet(path: Path, *version: int) -> Sheet:
         f"{path}: line {sample[first][0]} holds symbols, and no header stands above it; "
         "add a line that names the columns, such as a,b,label"
     )
+
+
+def _check_not_square(path: Path, sample: Sequence[Record]) -> None:
+    """An operation's table has the same symbols along its top and down its side."""
+    for place, (line, cells) in enumerate(sample[:TITLE_ROWS]):
+        top, side = {clean(cell) for cell in cells[1:]} - {""}, [clean(row[0]) for _, row in sample[place + 1 :]]
+        is_whole = len(side) == len(top) or len(sample) == SAMPLE_ROWS
+        if len(side) > 1 and is_whole and len(top.intersection(side)) == len(side):
+            raise InputError(
+                f"{path}: it is a square table, with the symbols of line {line} down its first column too; "
+                "give a row for each of its cells, under a header such as a,b,label"
+            )
 
 
 def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[Record]:
@@ -163,7 +177,12 @@ def _delimited(path: Path, start: str, wanted: str) -> tuple[str, list[Record]]:
 
     best = max(DELIMITERS, key=agreement)
     if not agreement(best)[0]:
-        cause = "it has only one column" if start.strip() else "it is empty"
+        rows = [line.split() for line in start.splitlines()[:SAMPLE_ROWS] if line.strip()]
+        cause = "it has only one column" if rows else "it is empty"
+        if 2 * sum("=" in "".join(row) for row in rows) > len(rows):
+            cause = "its lines are equations, and 3 + 4 = 7 must be a row 3,4,7 under a header a,b,label"
+        elif 2 * sum(len(row) > 1 for row in rows) > len(rows):
+            cause = "its cells are separated by spaces"
         raise InputError(f"{path}: {cause}; give {wanted}, separated by commas, semicolons or tabs")
     return best, samples[best]
 
@@ -221,7 +240,14 @@ def _below(path: Path, text: str, delimiter: str, header: Record, width: int) ->
     repeats = repeats[:0] if (others == own).any(0).all() else np.setdiff1d(repeats, swapped)
     grid, numbers = np.delete(grid, repeats, 0), np.delete(numbers, repeats)
     columns = (_column(name, place + 1, grid[:, place], cleaned) for place, name in enumerate(names))
-    return Sheet(path, [column for column in columns if column.name or column.symbols], numbers)
+    return Sheet(path, [each for each in columns if each.name or (each.symbols and not _numbers_rows(each))], numbers)
+
+
+def _numbers_rows(unnamed: Column) -> bool:
+    """As pandas and R do. Rows may have been shuffled or dropped, and joined files start their numbers again."""
+    is_numbers = all(map(str.isdecimal, unnamed.symbols)) and (unnamed.codes != EMPTY).all()
+    counts_up = (np.diff(unnamed.codes) == 1).mean() > COUNTING if len(unnamed.codes) > 1 else False
+    return bool(unnamed.number == 1 and is_numbers and (counts_up or 2 * len(unnamed.symbols) > len(unnamed.codes)))
 
 
 def _column(name: str, number: int, ids: np.ndarray, cleaned: Sequence[str]) -> Column:

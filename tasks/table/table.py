@@ -23,6 +23,7 @@ from ..task import Latent, Slot, Split, Task
 from .layout import Layout, alike_columns, table_words
 from .roles import HELDOUT_WORDS, TRAIN_WORDS, Roles, TableOptions, assign_roles, split_words
 from .sheet import Column, Sheet, name_key, on_lines, quoted, read_sheet
+from .slips import slips
 
 Codes = dict[str, np.ndarray]
 
@@ -204,6 +205,9 @@ class Table(Task):
             for kept, redrawn in (self.constituents, self.constituents[::-1]):
                 changes[f"{kept.name}-only"] = {redrawn.name: rng.integers(redrawn.size, size=n)}
         return {name: self._split(latents | change, self.heldout.labels.numpy()) for name, change in changes.items()}
+
+    def doubts(self) -> list[str]:
+        return slips(self._roles, self.options)
 
     def fingerprint(self) -> str:
         """With everything else that a report takes from the table, so that no edit of it finds an old run."""

@@ -2,6 +2,7 @@ import csv
 from itertools import product
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -75,6 +76,10 @@ SAVED = {
     "margins": as_text(["", *row, "", ""] for row in [HEADER, *ROWS]),
     "decomposed accents": CLEAN.replace("é", "e\u0301", 3),
     "joined files": as_text([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
+    "pandas": pd.DataFrame(ROWS, columns=HEADER).to_csv(),
+    "pandas, shuffled": pd.DataFrame(ROWS, columns=HEADER).sample(frac=1, random_state=0).to_csv(),
+    "pandas, joined": pd.concat(pd.DataFrame(ROWS[at : at + 12], columns=HEADER) for at in (0, 12, 24)).to_csv(),
+    "R": "".join(",".join(f'"{c}"' for c in [i or "", *row]) + "\n" for i, row in enumerate([HEADER, *ROWS])),
     "other order": as_text([row[2], *row[:2]] for row in [HEADER, *reversed(ROWS)]),
 }
 
@@ -96,7 +101,14 @@ REFUSED = [
     ("Made,in,March\nby,me,alone\nfor,my,thesis\n" + CLEAN, "no other row shares a symbol with line 4"),
     (CLEAN + "Total,,36\n", "no other row shares a symbol with line 38"),
     ("x,X,label\n" + BODY, "columns 1 and 2 the same name"),
-    (as_text([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]), "column 1 has no name"),
+    (as_text([["", *HEADER], *([i % 2, *row] for i, row in enumerate(ROWS))]), "column 1 has no name"),
+    (
+        pd.DataFrame([[(a + b) % 5 for a in range(5)] for b in range(5)]).to_csv(),
+        "square table, with the symbols of line 1",
+    ),
+    ("My group\n*,e,a,b\ne,e,a,b\na,a,b,e\nb,b,e,a\n", "square table, with the symbols of line 2"),
+    ("1 + 1 = 2\n1 + 2 = 3\n2+2=4\n", "its lines are equations"),
+    ("a b label\n1 1 2\n1 2 3\n", "separated by spaces"),
     (
         as_text([["id", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
         "'id' has a new symbol in almost every row",
