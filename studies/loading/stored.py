@@ -195,7 +195,8 @@ class StoredStudy:
         owners = [place for place, run in enumerate(measured) for _ in run.probes]
         tables = [run.rows(probe) for run in measured for probe in sorted(run.probes)]
         if not tables:
-            return pd.DataFrame(columns=COLUMNS + swept)
+            kinds = steps_frame("", []).dtypes.to_dict() | {"seed": "int64", "step": "int64"}
+            return pd.DataFrame(columns=COLUMNS + swept).astype(kinds | dict.fromkeys(["run", "regime"], "category"))
         table = pa.concat_tables(tables, promote_options="permissive")
         further = [name for name in table.column_names if name not in COLUMNS]
         whole = [name for name in further if pa.types.is_integer(table[name].type)]

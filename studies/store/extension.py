@@ -24,7 +24,7 @@ def extending(folder: Folder, plan: Plan) -> Plan:
     if folder.is_vacant():
         return plan
     try:
-        manifest = read_manifest(folder, plan.plugins)
+        manifest = read_manifest(folder, plan)
     except NoStudyError:
         raise InputError(f"--out: {folder.path} holds no reachlens study; name a new or empty folder") from None
     if is_external(manifest["study"]["model"]):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from ...core.errors import InputError
+from ...core.phrases import count
 from ...core.plugins.finder import Finder
 from ...core.plugins.plugin import Plugin
 from ...core.records.runs import MAIN
@@ -24,8 +25,11 @@ class NoStudyError(InputError):
     """The folder is not one of ours."""
 
 
-def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> Manifest:
-    """The stored manifest, or else one rebuilt from study.toml with no plug-ins but these. Nothing is written."""
+def read_manifest(folder: Folder, offered: Plan | None = None) -> Manifest:
+    """The stored manifest, or else one rebuilt from study.toml and checked against the runs. Nothing is written.
+
+    `offered` is a study that is about to run here. Its plug-ins may be used, and it stands in for a spoilt study.toml.
+    """
     if (manifest := _stored_manifest(folder)) is not None:
         return manifest
     has_runs = any(path.name in ("run.json", LOCK) for path in folder.path.glob("runs/*/*"))
@@ -34,8 +38,28 @@ def read_manifest(folder: Folder, plugins: Iterable[Plugin] = ()) -> Manifest:
     from ..planning.plan import plan
 
     lost = "its manifest.json is lost or damaged, and NAME is not built in; restore it, or run the study again"
-    planned = plan(folder.study_file, find=Finder(found=plugins, sealed=f"{folder.path}: {lost}"))
-    return _manifest(planned.with_first_paths(folder.study_file))
+    find = Finder(found=offered.plugins if offered else (), sealed=f"{folder.path}: {lost}")
+    try:
+        planned = plan(folder.study_file, find=find).with_first_paths(folder.study_file)
+        if strays := _strays(folder, planned):
+            raise InputError(
+                f"{folder.path}: its manifest.json is lost or damaged, and its study.toml does not describe "
+                f"{count(len(strays), 'finished run')} in it, such as {strays[0]}; restore either file, or run the "
+                "original study into this folder"
+            )
+    except InputError:
+        if offered is None or _strays(folder, offered):
+            raise
+        planned = offered
+    return _manifest(planned)
+
+
+def _strays(folder: Folder, plan: Plan) -> list[str]:
+    """The finished runs that a plan lacks. A control may have dropped out, when a higher density joined the sweep."""
+    ids, regimes = {run.spec.id for run in plan.runs}, {run.spec.regime for run in plan.runs} - {MAIN}
+    others = sorted(path.parent.name for path in folder.path.glob("runs/*/run.json") if path.parent.name not in ids)
+    records = {name: folder.run(name).record() for name in others}
+    return [name for name, each in records.items() if each["state"] == "done" and each["spec"]["regime"] not in regimes]
 
 
 def _stored_manifest(folder: Folder) -> Manifest | None:
@@ -74,7 +98,7 @@ def write_plan(folder: Folder, plan: Plan, more: Manifest | None = None) -> None
     manifest = _manifest(plan) | (more or Manifest())
     if folder.is_vacant():
         write_manifest(folder, manifest)
-    held = read_manifest(folder, plan.plugins)
+    held = read_manifest(folder, plan)
     folder.findings_file.unlink(missing_ok=True)
     for file in plan.kept_files:
         if not ((path := folder.path / file).is_file() and path.read_bytes() == file.content):

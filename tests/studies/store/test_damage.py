@@ -107,3 +107,32 @@ def test_damaged_rows_cost_the_report_nothing_that_it_had(run, tmp_path, cli):
     run("out")
     flip(next(tmp_path.glob("out/runs/*/rows/*")), None)
     assert (cli("report", tmp_path / "out").exit_code, (tmp_path / "out" / "findings.json").exists()) == (2, True)
+
+
+EDITS = {
+    "fewer seeds": lambda text: re.sub(r"seeds = \[[^]]*]", "seeds = 1", text, count=1),
+    "another rate": lambda text: text.replace("lr = 0.003", "lr = 0.01"),
+    "cut at a table": lambda text: text.partition("[train]")[0],
+    "cut in a line": lambda text: text.partition("atch_size")[0],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_without_a_manifest_a_changed_study_overwrites_nothing_and_the_original_mends_it(edit, run, tmp_path, cli):
+    run("out")
+    (manifest := (out := tmp_path / "out") / "manifest.json").unlink()
+    study, findings = (out / "study.toml").read_text(), studies.load(out).findings
+    (out / "study.toml").write_text(EDITS[edit](study))
+    before = {path: path.read_bytes() for path in out.iterdir() if path.is_file()}
+    assert cli("report", out).exit_code == cli("run", out / "study.toml", "--out", out).exit_code == 2
+    assert {path: path.read_bytes() for path in before} == before and not manifest.exists()
+    assert "2 runs, 0 to train" in run("out").stderr
+    assert ((out / "study.toml").read_text(), studies.load(out).findings) == (study, findings)
+
+
+def test_a_table_without_rows_has_the_types_of_one_with_rows(run, tmp_path):
+    run("out")
+    kinds = studies.load(out := tmp_path / "out").measurements.dtypes.astype(str)
+    shutil.rmtree(out / "runs")
+    empty = studies.load(out).measurements
+    assert empty.empty and empty.dtypes.astype(str).equals(kinds)
