@@ -13,6 +13,7 @@ from .errors import InputError
 
 exists, is_file = os.path.exists, os.path.isfile
 KEPT_NAME = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
+BACKSLASHES = 'between double quotes a backslash starts an escape; write a path as "C:/data/t.csv", or in single quotes'
 
 
 class KeptFile(str):
@@ -42,6 +43,8 @@ def absolute(path: str | os.PathLike[str]) -> str:
 def version(path: Path, key: str, wanted: str, most_bytes: int) -> tuple[int, int, int]:
     """What changes when the file does. It refuses one that is missing or too large."""
     if not is_file(path):
+        if re.search("[\b\t\n\f\r]", str(path)):  # what TOML makes of C:\temp\new.csv
+            raise InputError(f"{key}: {str(path)!r} is no file: {BACKSLASHES}")
         raise InputError(f"{key}: {path} is no file; give {wanted}")
     status = path.stat()
     if status.st_size > most_bytes:

@@ -5,12 +5,14 @@ import tomllib
 from typing import Any
 
 from ...core.errors import InputError
+from ...core.files import BACKSLASHES
 
 MAX_DEPTH = 32
 MAX_DIGITS = 100
 MAX_DOTS = 200  # between commas on a line: tomllib's time and memory grow with the square of a dotted key's length
 TOO_DEEP = f"it is nested over the limit of {MAX_DEPTH} levels; use fewer dots and brackets"
 TOO_LONG = f"a number is over the limit of {MAX_DIGITS} digits; use a smaller one"
+WINDOWS_PATH = re.compile(r'"[^"]*(?<!\\)\\[^"\\]')
 
 
 def parse_document(text: str, name: str) -> dict[str, Any]:
@@ -21,6 +23,8 @@ def parse_document(text: str, name: str) -> dict[str, Any]:
         # The line's repr shows what an editor hides, such as a no-break space.
         place = re.search(r"at line (\d+)", str(error))
         line = lines[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        if WINDOWS_PATH.search(line):
+            raise InputError(f"study: {name} is not valid TOML in {line.strip()[:120]}: {BACKSLASHES}") from None
         raise InputError(f"study: {name} is not valid TOML: {error}; mend {line[:120]!r}") from None
     except InputError as error:
         longest = lines.index(max(lines, key=len)) + 1
