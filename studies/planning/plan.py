@@ -1,6 +1,6 @@
 """From a study as written to the list of its runs. Everything that can be refused is refused here."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ from .spec import REGIMES, ResolvedStudy, create_task
 from .study_file import DEFAULT_PRIMARY, MAX_RUNS, Settings, StudyFile, check_run_count, idle_notes, resolve
 
 USUAL_DECAY = TrainOptions.model_fields["weight_decay"].default
+Admit = Callable[[Sequence[PlannedRun], int], None]
+"""May refuse an experiment, given its points and its fewest seeds, before each seed's task is made."""
 
 
 @dataclass(frozen=True)
@@ -114,19 +116,24 @@ class Plan:
         return self.after(self.looks, len(self.study["seeds"]) + 1)
 
 
-def plan(source: StudySource, overrides: Mapping[str, Any] | None = None, find: Finder | None = None) -> Plan:
+def plan(
+    source: StudySource,
+    overrides: Mapping[str, Any] | None = None,
+    find: Finder | None = None,
+    admit: Admit = lambda points, n_seeds: None,
+) -> Plan:
     written = read_study(source, overrides or {}, find)
     study = parse_options(StudyFile, written)
-    planned = _with_parts(study_name(source), study, written)
+    is_auto = study.seeds == "auto"
+    planned = _with_parts(study_name(source), study, written, lambda points, n: admit(points, 1 if is_auto else n))
     if (n_forks := sum(len(run.forks) for run in planned.runs)) > MAX_RUNS:
         raise InputError(f"fork: {n_forks:,} forks is over the limit of {MAX_RUNS:,}; lower fork.seeds or fork.copies")
-    is_auto = study.seeds == "auto"
     idle = ['max_seeds has no effect, because seeds is not "auto".'] * ("max_seeds" in written and not is_auto)
     planned = replace(planned, remarks=planned.remarks + idle, whole=planned.runs if is_auto else [])
     return replace(planned, written_looks=study.earlier_looks).after(study.earlier_looks)
 
 
-def _with_parts(title: str, study: StudyFile, written: dict[str, Any]) -> Plan:
+def _with_parts(title: str, study: StudyFile, written: dict[str, Any], admit: Admit) -> Plan:
     """For every seed that it may come to have, so that no later look is refused for what could be known now."""
     part_studies, own = {}, {"primary": [], "seeds": study.seed_list}
     for name in study.part:
@@ -137,11 +144,11 @@ def _with_parts(title: str, study: StudyFile, written: dict[str, Any]) -> Plan:
     if part_studies:
         check_run_count(PART, sum(each.n_main_runs for each in (study, *part_studies.values())))
     with pointing_to_parts(written):
-        main = _experiment(title, study)
+        main = _experiment(title, study, admit)
     runs, parts = {run.spec.id: run for run in main.runs}, {}
     for name, each in part_studies.items():
         with within(name):
-            parts[name] = _experiment(name, each)
+            parts[name] = _experiment(name, each, admit)
         for run in parts[name].runs:
             first = runs.get(run.spec.id)
             runs[run.spec.id] = first.shared_with(name, run) if first else replace(run, point={PART: name} | run.point)
@@ -160,15 +167,17 @@ def _part_table(resolved: Mapping[str, Any], written: dict[str, Any]) -> dict[st
     return {key: resolved[key] for key in PART_KEYS if key in resolved and (key != "seeds" or key in written)}
 
 
-def _experiment(name: str, study: StudyFile) -> Plan:
+def _experiment(name: str, study: StudyFile, admit: Admit) -> Plan:
     """The main experiment or one part. Every point is checked before the slow work of making each seed's task."""
     resolved, sweep = resolve(study)
     regimes = [REGIMES.load(control, "controls")() for control in resolved["controls"]]
     points, signals, ignored, composite = [], set(), [], False
+    doubts: dict[str, None] = {}
     for settings in sweep:
         task, kind = create_task(settings.section("task"), 0), MODELS.load(settings.names["model"])
         kind.check_inputs(task)
         _check_forecast(resolved.get("forecast", {}), settings, task)
+        doubts |= dict.fromkeys(task.doubts())
         composite |= isinstance(task, Composite)
         architecture = kind(settings.options["model"], task)
         training, requests = _training(settings, architecture), study_requests(resolved, bool(architecture.sites))
@@ -182,6 +191,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
         ignored.append(architecture.ignored())
     remarks = idle_notes(sweep, ignored) + ([] if composite else _without_retrieval(resolved["primary"], signals))
     remarks += fork_notes(resolved, [point.spec.train for point in points])
+    remarks += doubts
     check_primary(resolved["primary"], sorted(signals))
     if study.seeds == "auto" and signals.isdisjoint(resolved["primary"]):
         raise InputError(
@@ -189,6 +199,7 @@ def _experiment(name: str, study: StudyFile) -> Plan:
             "name one in `primary` and its probe in `probes`, or give a count"
         )
 
+    admit(points, len(resolved["seeds"]))
     amount = swept_amount(study.sweep, sweep)
     unlisted = [probe for probe in study.probe if probe not in resolved["probes"]]
     return Plan(name, resolved, enumerate_runs(resolved, points, amount), amount, unlisted, remarks=remarks)

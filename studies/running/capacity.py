@@ -84,14 +84,27 @@ class Allocation:
         return None
 
 
+def _check_one_run(runs: Sequence[PlannedRun]) -> None:
+    if alone := Allocation(runs, 1, 1).shortfall():
+        raise InputError(f"study: one run {alone}; lower the model's size, train.batch_size or train.checkpoints")
+
+
+def admit(folder: Folder, points: Sequence[PlannedRun], n_seeds: int, *, trains_here: bool) -> None:
+    """Refuse from a sweep's points alone what cannot fit, since planning each seed's run can take minutes."""
+    begun = sum(1 for _ in folder.path.glob("runs/*"))
+    if trains_here and not begun:  # a folder's runs may have been trained on a larger machine
+        _check_one_run(points)
+    sizes = [footprint.checkpoint_bytes(point) + footprint.array_bytes(point) for point in points]
+    _check_room(folder, n_seeds * sum(sizes) - begun * max(sizes))
+
+
 def allocate(runs: Sequence[PlannedRun], jobs: int | None, stack: int | None) -> tuple[Allocation, list[str]]:
     """As asked, and with a note if a default had to be lowered to fit in memory. What cannot fit is refused."""
     workers = jobs or default_jobs({run.spec.train["device"] for run in runs} or {"cpu"})
     allocation = wanted = Allocation(runs, workers, stack)
     if not (runs and wanted.shortfall()):
         return wanted, []
-    if alone := Allocation(runs, 1, 1).shortfall():
-        raise InputError(f"study: one run {alone}; lower the model's size, train.batch_size or train.checkpoints")
+    _check_one_run(runs)
     while shortfall := allocation.shortfall():
         if allocation.stack is None:
             allocation = Allocation(runs, allocation.workers, 1)
@@ -117,13 +130,20 @@ def _disk(folder: Folder, runs: Sequence[PlannedRun]) -> tuple[int, int]:
     for run in runs:
         whole = footprint.checkpoint_bytes(run) + footprint.array_bytes(run)
         needed += max(0, whole - _used(folder.run(run.spec.id).path))
-    return needed, shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
+    return needed, _free(folder)
+
+
+def _free(folder: Folder) -> int:
+    return shutil.disk_usage(next(path for path in (folder.path, *folder.path.parents) if path.exists())).free
 
 
 def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:
     """It counts what is sure to be written, and so refuses no study that fits."""
-    needed, free = _disk(folder, runs)
-    if needed > free:
+    _check_room(folder, _disk(folder, runs)[0])
+
+
+def _check_room(folder: Folder, needed: int) -> None:
+    if needed > (free := _free(folder)):
         raise InputError(
             f"--out: the study needs at least {size(needed)} more of disk, and {folder.path} has {size(free)} free; "
             "make room, name another folder, or lower train.keep"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ from ..store.extension import checked_edits, extending
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
 from .adding_probes import requests_by_run
-from .capacity import allocate, check_disk, check_machine, default_jobs, slow_settings
+from .capacity import admit, allocate, check_disk, check_machine, default_jobs, slow_settings
 from .jobs import ProbeJob
 from .looking import budget_cost, schedule, wants_another_look
 from .stacking import fork_jobs, training_jobs
@@ -43,11 +44,16 @@ def check_counts(**counts: int | None) -> None:
 
 
 def plan_into(
-    study: StudySource, out: str | PathLike[str] | None, overrides: Mapping[str, Any] | None, device: str | None
+    study: StudySource,
+    out: str | PathLike[str] | None,
+    overrides: Mapping[str, Any] | None,
+    device: str | None,
+    scheduler: str | None = None,
 ) -> tuple[Folder, Plan]:
     folder = Folder(Path("results", study_name(study)) if out is None else out)
     on_device = {} if device is None else {"train.device": device}
-    planned = plan(study, {**(overrides or {}), **on_device}).with_first_paths(folder.study_file)
+    fits = partial(admit, folder, trains_here=scheduler is None)
+    planned = plan(study, {**(overrides or {}), **on_device}, admit=fits).with_first_paths(folder.study_file)
     return folder, extending(folder, planned)
 
 
@@ -79,7 +85,7 @@ def run(
         >>> studies.run("quickstart", overrides={"seeds": 3, "task.density": 0.4})  # doctest: +SKIP
     """
     check_counts(jobs=jobs, stack=stack)
-    folder, planned = plan_into(study, out, overrides, device)
+    folder, planned = plan_into(study, out, overrides, device, scheduler)
     console = progress_console(quiet)
     room = _room(folder, planned, jobs, stack, scheduler)
     with folder.exclusively():

@@ -113,3 +113,14 @@ def test_a_huge_model_is_refused_before_a_weight_is_drawn(name, family, machine,
     monkeypatch.setattr(f"reachlens.models.{family}.{name}.normal", lambda *_: pytest.fail("a weight was drawn"))
     options = [f"--set=model.name={name}", "--set=train.frozen=embed", *HUGE]
     assert "one run needs about" in cli("run", tiny_file, "--out", tmp_path, *options).stderr
+
+
+@pytest.mark.parametrize(("memory", "disk", "cause"), [(1e6, inf, "of memory"), (inf, 1e7, "of disk")])
+def test_many_seeds_are_refused_before_their_tasks_are_made(
+    memory, disk, cause, machine, tiny_file, tmp_path, cli, monkeypatch
+):
+    machine(memory, disk=disk)
+    monkeypatch.setattr(
+        "reachlens.studies.planning.plan.enumerate_runs", lambda *_: pytest.fail("it planned each seed")
+    )
+    assert cause in cli("run", tiny_file, "--out", tmp_path / "out", "--set", "seeds=3000").stderr
