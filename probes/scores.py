@@ -17,8 +17,8 @@ def margin(scores: Float[Tensor, "query cls ..."], labels: Int[Tensor, "query ..
 
 
 def share_positive(margins: Tensor) -> float:
-    """A tie or a NaN counts as a miss."""
-    return int((margins > 0).sum()) / margins.numel()
+    """A tie is a miss, and so is a NaN, as for a class never trained on. Where all are NaN, nothing was measured."""
+    return nan if margins.isnan().all() else int((margins > 0).sum()) / margins.numel()
 
 
 def significant_mean(values: Float[Tensor, " pair"]) -> float:

@@ -17,10 +17,13 @@ from ..probe import Measurement, Probe, ProbeOptions, Row
 
 FIXED_B = 16  # values of B, at each of which A runs through its cycle
 MOST_VARIANCE = 0.9
+USUAL_FREQUENCIES = 5
 
 
 class FourierOptions(ProbeOptions):
-    frequencies: int = Field(5, ge=1, description="a number of frequencies that counts as sparse, 1 or more")
+    frequencies: int = Field(
+        USUAL_FREQUENCIES, ge=1, description="a number of frequencies that counts as sparse, 1 or more"
+    )
 
 
 def spectrum(points: Float[Tensor, "residue d"]) -> Float[Tensor, " frequency"]:
@@ -42,7 +45,10 @@ class Fourier(Probe[FourierOptions]):
     needs = (Cyclic,)
 
     def prepare(self) -> None:
-        if self.options.frequencies >= (there := len(self.task.cycle) // 2):
+        there, self._counted = len(self.task.cycle) // 2, self.options.frequencies
+        if 1 < there <= self._counted == USUAL_FREQUENCIES:
+            self._counted = there // 2
+        if self._counted >= there:
             raise InputError(f"probe.fourier.frequencies: this task has only {there}; use fewer than that")
 
     def signals(self) -> list[Signal]:
@@ -59,7 +65,7 @@ class Fourier(Probe[FourierOptions]):
             shares = spectrum(activations[:, position].reshape(len(task.cycle), -1))
             strongest = shares.sort(descending=True).values
             needed = float((strongest.cumsum(0) < MOST_VARIANCE).sum() + 1) if shares.isfinite().all() else torch.nan
-            top = float(strongest[: self.options.frequencies].sum())
+            top = float(strongest[: self._counted].sum())
             found.rows.extend([Row("top_share", top, site, position), Row("frequencies", needed, site, position)])
             found.arrays[f"spectrum/{site}"] = shares
         return found
