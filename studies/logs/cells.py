@@ -27,6 +27,12 @@ class Cells:
     text: pd.DataFrame
     """By line of the file. A blank cell is NaN."""
     delimiter: str
+    lines: Sequence[int] = ()
+    """In place of the index, where one line has given several rows."""
+
+    def line(self, faulty: pd.Series) -> int:
+        """Of the first of these rows."""
+        return int(self.lines[faulty.idxmax()] if self.lines else faulty.idxmax())
 
     def named(self, name: str) -> str | None:
         """The column as the header spells it."""
@@ -39,7 +45,7 @@ class Cells:
 
     def refusal(self, name: str, faulty: pd.Series, mend: str) -> InputError:
         """For the first of the faulty cells."""
-        cell = self.text[name][line := faulty.idxmax()]
+        cell, line = self.text[name][faulty.idxmax()], self.line(faulty)
         what = "nothing" if pd.isna(cell) else quoted(cell)
         return InputError(f"{self.path}: line {line} has {what} in column {quoted(name)}; {mend}")
 

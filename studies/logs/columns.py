@@ -22,8 +22,18 @@ ACCURACY, LOSS = r"acc|accuracy", r"loss|nll|xent|ce"
 SCORE = rf"{ACCURACY}|{LOSS}|losses|err|error|perplexity|ppl|bpc|bpb|f1|auc|auroc|precision|recall|bleu|rouge|mse|mae"
 SCORE += r"|rmse|reward|correct|top|brier|ece|wer|em|mrr|logit|logits|logprob|prob|probability|confidence|margin|gap"
 CLOCK = r"epoch|epochs|step|steps|iter|iteration|iterations|time|timestamp|runtime|elapsed|wall|walltime|sec|second"
-CLOCK += r"|seconds|ms|throughput|flops|flos|mfu|memory|seen"
-HINDSIGHT = rf".*\b(final|best|grok|grokked|grokking|flip|flipped|runtime|duration|elapsed)\b.*|.*\b({ACCURACY}|{LOSS})"
+CLOCK += r"|seconds|ms|throughput|flops|flos|mfu|memory|seen|remaining|gpu|cpu|per s"
+COUNTER = (
+    r"(\b(progress|eta|pct|percent|done|complete|tokens|samples|examples|batches|consumed|n|num|total|train)\b ?)+"
+)
+HINDSIGHT = r".*\b(final|best|grok|grokked|grokking|flip|flipped|runtime|duration|elapsed|wall|walltime)\b.*"
+HINDSIGHT += rf"|.*\b({ACCURACY}|{LOSS})( (max|min|mean|last))?|({HELD}) ({SCORE})|({CLOCK}) (to|until)\b.*"
+OUTCOME = r"(is |has |did )?(state|status|outcome|success|succeeded|solved|converged|diverged|crashed|failed|finished"
+OUTCOME += r"|stopped( early)?|early stopped|generali[sz]ed|grok|grokked|flip|flipped)"
+LENGTH = r"((max|num|n|total|train|training|planned|last|stop|stopped|end|global) )*"
+LENGTH += r"(steps?|epochs?|iters?|iterations?|time)( (trained|run|done))?"
+SUMMARY = "it sums up a whole run"
+FEWEST_VALUES, IN_STEP = 8, 0.95  # for a column to follow the runs' flips; the second is a rank correlation
 
 
 class Reading(NamedTuple):
@@ -98,8 +108,9 @@ def reading_of(cells: Cells, name: str, runs: pd.Series, given: str | None) -> R
     if says(name, SCORE):
         return Reading(TRAINING if says(name, TRAIN) or words_of(name) == "loss" else HELDOUT, "by name")
     if 2 * runs[changed].nunique() < (by_run.count() > 1).sum():
-        return Reading(IGNORED, f"constant in most runs, yet it changes on line {changed.idxmax()}")
-    if says(name, CLOCK) or (len(numbers) > 2 and (numbers.diff().iloc[1:] == 1).all()):
+        return Reading(IGNORED, f"constant in most runs, yet it changes on line {cells.line(changed)}")
+    counts_rows = len(numbers) > 2 and (numbers.diff().iloc[1:] == 1).all()
+    if says(name, CLOCK) or re.fullmatch(COUNTER, words_of(name)) or counts_rows:
         return Reading(IGNORED, "it counts time")
     if says(name, HELD) or says(name, "output|outputs|prediction|predictions"):
         return Reading(HELDOUT, "by name")
@@ -110,10 +121,21 @@ def _constant(name: str, values: pd.Series, runs: pd.Series) -> Reading:
     """A summary of a whole run would tell a forecast its answer."""
     by_run = values.groupby(runs)
     is_late = by_run.count().max() == 1 and not by_run.head(1).count()
-    if is_late or (values.dtype == float and re.fullmatch(HINDSIGHT, words_of(name))):
-        return Reading(IGNORED, "it sums up a whole run")
+    words, differs = words_of(name), values.nunique() > 1 or by_run.count().min() == 0
+    if is_late or (values.dtype == float and re.fullmatch(HINDSIGHT, words)) or re.fullmatch(OUTCOME, words):
+        return Reading(IGNORED, SUMMARY)
+    if differs and re.fullmatch(LENGTH, words):
+        return Reading(IGNORED, "a run's length, which may follow from its flip")
     if values.dtype != float and values.nunique() == by_run.ngroups > 3:
         return Reading(IGNORED, "a name for each run")
     if says(name, "seed") and values.nunique() > 1:
         return Reading(IGNORED, "another seed")
     return Reading(SETTING, "constant within each run")
+
+
+def follows(values: pd.Series, *outcomes: pd.Series) -> bool:
+    """Whether most runs have a number of their own, which rises with one of these, as the step of a flip would."""
+    if values.dtype != float or values.nunique() < max(FEWEST_VALUES, values.count() / 2):
+        return False
+    known = (each[values.notna()] for each in outcomes)
+    return any(each.nunique() > 1 and values.corr(each, method="spearman") >= IN_STEP for each in known)

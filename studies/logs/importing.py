@@ -62,8 +62,9 @@ def from_logs(
 ) -> Results:
     """Turn a CSV file of training logs into a results folder, with its report.
 
-    The columns `run`, `seed` or both name the runs. A column that is constant within each run is a setting. Any other
-    is an output if its name says so, as `val_loss` does, and else a measure of the internals.
+    The columns `run`, `seed` or both name the runs. A column that is constant within each run is a setting, unless it
+    was written in hindsight. Any other is an output if its name says so, as `val_loss` does, and else a measure of the
+    internals.
 
     Args:
         log: The CSV file, with a row for each run and step.

@@ -18,11 +18,25 @@ from ...core.records.audit import SMALLEST_ROOM
 from ...core.records.logs import HELDOUT, TRAINING, USES
 from ...tasks.table.sheet import quoted
 from .cells import Cells, read_cells
-from .columns import ACCURACY, IGNORED, LOSS, SETTING, Reading, comparable, given_roles, reading_of, says, side_by_side
+from .columns import (
+    ACCURACY,
+    IGNORED,
+    LOSS,
+    SETTING,
+    Reading,
+    comparable,
+    follows,
+    given_roles,
+    reading_of,
+    says,
+    side_by_side,
+)
+from .layouts import tidied
 
 MAX_RUNS = 2000
 MAX_CURVES = 64
 LONGEST_ID = 80
+FALLING = f"{LOSS}|err|error|perplexity|ppl"
 
 
 @dataclass(frozen=True)
@@ -50,10 +64,10 @@ def read_log(
 ) -> Log:
     cells = read_cells(path, ["run", "seed", str(step), str(accuracy)])
     step = cells.required("step", step)
-    if not (naming := [name for name in map(cells.named, ("run", "seed")) if name]):
-        raise InputError(f"{path}: it has no column 'run' or 'seed'; add one that says which run each row is of")
+    cells = tidied(cells, step, str(accuracy))
+    naming = [name for name in map(cells.named, ("run", "seed")) if name]
     cells = side_by_side(cells, step, naming)
-    if (accuracy := cells.required("accuracy", accuracy)) in (step, *naming) or says(accuracy, LOSS):
+    if (accuracy := cells.required("accuracy", accuracy)) in (step, *naming) or says(accuracy, FALLING):
         raise InputError(f"accuracy: column {quoted(accuracy)} is no accuracy; name one that rises as a run learns")
     taken = [*naming, step, accuracy]
     roles, steps = given_roles(cells, given, taken), cells.whole(step)
@@ -65,7 +79,7 @@ def read_log(
         raise InputError(f"{path}: its {len(measured)} curves are over the limit of {MAX_CURVES}; ignore some columns")
 
     curves, notes = pd.DataFrame({name: cells.measured(name) for name in (accuracy, *measured)}), list[str]()
-    if in_percent := _is_in_percent(cells, accuracy, curves[accuracy], floor):
+    if in_percent := _is_in_percent(cells, accuracy, curves[accuracy], runs, floor):
         notes.append(f"{accuracy} is read as a percentage.")
         outputs = [name for name in measured if readings[name].role in (HELDOUT, TRAINING) and says(name, ACCURACY)]
         curves[[accuracy, *(name for name in outputs if curves[name].max() > 1)]] /= 100
@@ -74,6 +88,13 @@ def read_log(
         raise InputError(f"floor: {floor} leaves no room to rise; give the accuracy of a guess, such as 0.1")
 
     settings = {name: comparable(cells, name).groupby(runs).first() for name in others if readings[name][0] == SETTING}
+    ends, bar = steps.groupby(runs).max(), (least + most) / 2
+    crossings = steps.where(curves[accuracy] > bar).groupby(runs).min().fillna(ends)
+    for name in [name for name, own in settings.items() if name not in roles and follows(own, crossings, ends)]:
+        readings[name] = Reading(
+            IGNORED, "it follows the runs' flips or lengths; if it was set beforehand, use --settings"
+        )
+        del settings[name]
     values = {name: _plain(own) for name, own in settings.items()}
     found, replaced = [], []
     for run, rows in curves.set_index(steps).groupby(runs.to_numpy()):
@@ -84,6 +105,8 @@ def read_log(
     if any(replaced):
         repeating = count(sum(map(bool, replaced)), "run")
         notes.append(f"Steps repeat in {repeating}, so later rows replace {count(sum(replaced), 'earlier row')}.")
+    if early := sum(run.curves[accuracy].dropna().iloc[0] > bar for run in found):
+        notes.append(f"Above the bar from the first row, with no flip to time: {count(early, 'run')}. Check --floor.")
     if lacking := len(ids) - len(found):
         notes.append(f"Left out, for want of any {accuracy}: {count(lacking, 'run')}.")
     return Log(accuracy, least, most, readings, found, notes)
@@ -128,7 +151,7 @@ def _check_one_run_each(cells: Cells, names: Sequence[str], runs: pd.Series, ste
             raise cells.refusal(name, own != own.iloc[0], mend)
 
 
-def _is_in_percent(cells: Cells, name: str, values: pd.Series, floor: object) -> bool:
+def _is_in_percent(cells: Cells, name: str, values: pd.Series, runs: pd.Series, floor: object) -> bool:
     if not values.count():
         raise InputError(f"accuracy: column {quoted(name)} of {cells.path} holds no number; name another")
     if (faulty := (values < 0) | (values > 100.001)).any():
@@ -139,11 +162,14 @@ def _is_in_percent(cells: Cells, name: str, values: pd.Series, floor: object) ->
     if 0 < above.sum() < min(HOLD, values.count() / 2) and not str(floor).endswith("%"):
         mend = "the rest lie from 0 to 1, so mend it; if all are percentages, give the floor as one, such as 1%"
         raise cells.refusal(name, above, mend)
-    return bool(above.any() or str(floor).endswith("%"))
+    if above.any() or not str(floor).endswith("%"):
+        return bool(above.any())
+    # No value shows which it is, so the column is read in the way that starts it nearer to the floor.
+    return bool(values.dropna().groupby(runs).first().median() > 10 * _share("floor", floor, True))
 
 
 def _share(key: str, given: object, in_percent: bool) -> float:
-    """A number below 1 is a share, unless it has a percent sign. One on the floor says that the column is so too."""
+    """A number below 1 is a share, unless it has a percent sign."""
     try:
         number = float(str(given).removesuffix("%"))
     except ValueError:

@@ -60,6 +60,8 @@ FORMS = {
     "separate rows": pd.concat([TRAIN_ROWS, VAL_ROWS]).sort_index(kind="stable"),
     "separate blocks": pd.concat([TRAIN_ROWS, VAL_ROWS]),
     "settings once": LOG.assign(lr=LOG.lr.where(LOG.step == 0), seed=LOG.seed.where(LOG.step == 0)),
+    "Weights & Biases's names": LOG.rename(columns={"run": "Name"}),
+    "a row for each number": LOG.melt(["run", "seed", "lr", "step"], var_name="tag"),
     "a restart": pd.concat([LOG[LOG.step <= 800].assign(val_acc=0.2), LOG]),
     "repeated rows": pd.concat([LOG, LOG[LOG.step.between(400, 800)]]),
 }
@@ -113,6 +115,40 @@ def test_no_output_clock_or_summary_of_a_run_is_taken_for_the_internals(read):
     assert [each.role for each in given.values()] == ["ignored", HELDOUT, "ignored", INTERNALS]
 
 
+def test_a_chart_has_a_column_for_each_run_and_lightning_has_a_file_for_each(read):
+    chart = LOG.pivot(index="step", columns="run", values="val_acc")
+    chart = pd.concat([chart.add_suffix(f" - val_acc{end}") for end in ("", "__MIN", "__MAX")], axis=1)
+    found = read(chart.rename_axis("Step").reset_index())
+    assert not found.readings and [run.id for run in found.runs] == list(LOG.run.unique())
+    assert [value for run in found.runs for value in run.curves.val_acc] == list(LOG.val_acc)
+    one = pd.concat([TRAIN_ROWS[:11], VAL_ROWS[:11]]).sort_index(kind="stable").drop(columns=["run", "seed"])
+    (run,) = read(one).runs
+    assert (run.id, list(run.curves.val_acc)) == ("log", list(LOG.val_acc[:11]))
+
+
+def test_a_floor_in_percent_does_not_make_percentages_of_shares(read):
+    assert_is_the_log(read(LOG, floor="10%"))
+    early = read(LOG.assign(val_acc=0.9), floor="1%")
+    assert early.runs[0].curves.val_acc.max() == pytest.approx(0.009)
+    assert "Check --floor" in read(LOG.assign(val_acc=0.6 + 0.4 * LOG.val_acc)).notes[0]
+
+
+def test_what_was_written_in_hindsight_is_no_setting_and_no_measure_of_the_internals(read):
+    whole = made_log(seeds=range(6))
+    flips = whole.step.where(whole.val_acc > 0.55).groupby(whole.run).transform("min") + whole.seed
+    stopped, flips = whole[whole.step <= flips + 100], flips[whole.step <= flips + 100]
+    ends, drawn = stopped.groupby("run").step.transform("max"), stopped.seed * 7 % 6 / stopped.lr % 11 + stopped.lr
+    leaks = {"total_steps": ends, "epochs": ends // 200, "t_gen": flips, "x": ends / 7 + drawn / 100}
+    leaks |= {"steps_to_99": flips // 200, "grokked": flips < 400, "State": np.where(flips < 400, "done", "killed")}
+    leaks |= {"val_acc_max": drawn, "test_f1": drawn, "tokens": stopped.step * 64, "gpu_util": stopped.norm}
+    leaks |= {"progress": stopped.step / ends, "eta": ends - stopped.step, "remaining": ends - stopped.step}
+    settings = {"max_steps": 5000, "warmup_steps": 1 / stopped.lr, "dropout_prob": drawn, "hidden_state": drawn}
+    found = read(stopped.assign(**leaks, **settings, hidden_progress=stopped.norm))
+    assert {name for name, each in found.readings.items() if each.role == "ignored"} == set(leaks)
+    assert set(found.runs[0].settings) == {"lr", *settings}
+    assert "t_gen" in read(stopped.assign(t_gen=flips), settings="t_gen").runs[0].settings
+
+
 def with_cell(column, value):
     return LOG.assign(**{column: LOG[column].astype(object).mask(LOG.index == 3, value)})
 
@@ -123,7 +159,9 @@ def with_cell(column, value):
         (LOG, {"accuracy": "valacc"}, "no column 'valacc'; did you mean val_acc"),
         (LOG, {"accuracy": "val_loss"}, "column 'val_loss' is no accuracy"),
         (LOG.drop(columns="step"), {}, "step: .* has no column 'step'"),
-        (LOG.drop(columns=["run", "seed"]), {}, "no column 'run' or 'seed'"),
+        (LOG.drop(columns=["run", "seed"]), {}, "begin again on line 13, and it has no column 'run' or 'seed'"),
+        (LOG.rename(columns={"val_acc": "val_err"}), {"accuracy": "val_err"}, "column 'val_err' is no accuracy"),
+        ("Step,a - val_acc,b - val_acc\n0,0.1,0.1\n5,0.2,x\n", {}, "line 3 has 'x' in column 'val_acc'"),
         (LOG.drop(columns="run"), {}, "line 24 has '0.02' in column 'lr'; the run began with another value"),
         (with_cell("step", -5), {}, "line 5 has '-5' in column 'step'"),
         (with_cell("step", 0.5), {}, "line 5 has '0.5' in column 'step'"),
