@@ -9,7 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from ..blocks import (
     BLACK,
@@ -148,7 +148,7 @@ def _intervals(panel: IntervalPanel) -> Figure:
         spot = (mark, len(panel.rows) - 0.25)
         axes.annotate(label, spot, (shift, 0), textcoords="offset points", fontsize=8, ha=side)
     if panel.in_percent:
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.xaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 6) + 0.0:g}%".replace("-", "−"))
     if panel.log_x:
         _log_ticks(axes.xaxis, None)
     else:

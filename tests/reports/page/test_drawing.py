@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from reachlens.reports.analysis.estimates import Band
-from reachlens.reports.page.blocks import BLACK, Line, LinePanel
+from reachlens.reports.analysis.statistics import over_seeds
+from reachlens.reports.page.blocks import BLACK, IntervalPanel, Line, LinePanel
 from reachlens.reports.page.drawing.frames import STYLE
 from reachlens.reports.page.drawing.plots import PAINTERS, draw
 
@@ -46,3 +47,11 @@ def test_a_pdf_embeds_truetype_fonts_and_is_the_same_at_any_time(monkeypatch):
 def test_a_label_that_starts_with_an_underscore_is_in_the_legend():
     line = Line("_carry", Band(np.arange(3.0), np.arange(3.0)), BLACK)
     assert b"_carry" in draw(LinePanel("name", "title", "step", "loss", [line]))["svg"]
+
+
+def test_small_percentages_are_told_apart_on_an_axis():
+    rows = [("limit", over_seeds([(0, 0.001), (1, 0.002), (2, 0.003)]), BLACK)]
+    figure = PAINTERS[IntervalPanel](IntervalPanel("name", "title", "error", rows, {"": 0}, in_percent=True))
+    figure.draw_without_rendering()
+    labels = [each.get_text() for each in figure.axes[0].get_xticklabels()]
+    assert "0.2%" in labels and len(set(labels)) == len(labels)
