@@ -13,7 +13,7 @@ from .spec import ResolvedStudy, hashed_id
 
 MOST_COPIES, MOST_STEPS, MOST_EDITS = 32, 50, 50
 USUAL_COPIES = 3
-FULL_BATCHES = "With full batches there are no other batches, so no such fork is trained: the weights settle the flip."
+FULL_BATCHES = "train.full_batch leaves no other batches, so no such fork is trained: the weights settle the flip."
 
 Step = Annotated[int, Field(ge=0, le=10**8)]
 Parts = Annotated[Names, Field(min_length=1, max_length=256)]

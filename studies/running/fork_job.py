@@ -8,6 +8,7 @@ from math import ceil, isfinite
 
 import numpy as np
 import pyarrow.parquet as pq
+import torch
 from torch.nn.functional import cross_entropy
 
 from ...core.flips import flip_step
@@ -19,7 +20,7 @@ from ...models.protocols import Weights
 from ...models.training.parts import edited
 from ...models.training.trainer import Trainer, Variation
 from ...probes import ALWAYS_MEASURED
-from ...probes.checkpoint import Checkpoint, Examples
+from ...probes.checkpoint import chunks, reading_size
 from ...probes.recorder import AtWeights, DivergedError, Recorder
 from ...probes.scores import margin, share_positive
 from ..planning.edits import parts_of
@@ -92,10 +93,6 @@ class Trunk:
     @cached_property
     def architecture(self) -> Architecture:
         return self.spec.architecture()
-
-    @cached_property
-    def examples(self) -> Examples:
-        return Examples(self.architecture.task)
 
     def flip_with(self, later: dict[int, float]) -> float | None:
         """Had it gone on with these accuracies. None too where the loss is what is judged, so that forks go on."""
@@ -196,8 +193,8 @@ class ForkRun(_OfTrunk):
     def _measure(self, step: int, weights: Weights) -> None:
         """The held-out examples alone, at a fraction of the cost of the probe `behaviour`."""
         model, execution, heldout = self.architecture, self.training.execution, self.architecture.task.heldout
-        reader, editor = model.reader(weights, execution), partial(model.editor, weights, execution)
-        logits = Checkpoint(self._trunk.examples, reader, False, editor).read(heldout, at_readout=True).logits
+        reader = model.reader(weights, execution)
+        logits = torch.cat([reader(chunk)[0] for chunk in chunks(heldout, reading_size(heldout))])
         if not logits.isfinite().all():
             raise DivergedError(step)
         loss = cross_entropy(logits, heldout.labels, reduction="none").mean()

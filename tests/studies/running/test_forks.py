@@ -130,4 +130,4 @@ def test_a_run_that_has_flipped_is_not_forked_nor_one_of_full_batches(tmp_path):
     found = {each["id"]: each for each in studies.run(study, tmp_path, quiet=True).findings}
     assert [record["outcome"] for record in records(tmp_path).values()] == ["flipped before"] * 3
     assert (found["limit/380/parity"]["reason"], found["full/limit/fixed"]["verdict"]) == ("no flip", "void")
-    assert any("With full batches" in note for note in plan(study).notes)
+    assert any(note.startswith("In part full, train.full_batch leaves") for note in plan(study).notes)
