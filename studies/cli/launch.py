@@ -1,5 +1,6 @@
 """The command's entry point. It takes charge of Ctrl-C before anything slow is imported."""
 
+import io
 import multiprocessing
 import os
 import signal
@@ -22,7 +23,17 @@ def _stop(*_: object) -> NoReturn:
         os._exit(130)
 
 
+def _print_any_character() -> None:
+    """Windows gives a redirected stream a code page. It gets UTF-8, as which `show > study.toml` is read again."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            keeps_bytes = (encoding, stream.errors) == ("utf-8", "surrogateescape")  # of a path that is no text
+            stream.reconfigure(encoding=encoding, errors=stream.errors if keeps_bytes else "backslashreplace")
+
+
 def main() -> None:
+    _print_any_character()
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as it is for a shell's background command
         signal.signal(signal.SIGINT, _stop)
     # The processes that free the pool's semaphores after a kill would warn that they had to.
