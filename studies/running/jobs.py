@@ -1,6 +1,7 @@
 """A worker's job, which stores what it measures. It locks its runs and skips what is done, so it can be repeated."""
 
 import json
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
@@ -24,6 +25,9 @@ from ..store.folder import Folder
 from ..store.records import ProbeEntry
 from ..store.run_files import RunFiles
 
+_ONE_AT_A_TIME = threading.Lock()
+"""The threads of a Dask worker would share the global random generators, and torch's settings."""
+
 
 class JobProgress(NamedTuple):
     share: float
@@ -43,7 +47,7 @@ class Job:
         if self.folder.is_vacant():
             raise InputError(f"--out: a worker cannot see {self.folder.path}; use a folder that all workers share")
         keep_freed_memory()
-        with ExitStack() as held, torch_defaults(), one_thread():
+        with _ONE_AT_A_TIME, ExitStack() as held, torch_defaults(), one_thread():
             for run in map(self.folder.run, sorted(spec.id for spec in self.specs)):
                 held.enter_context(run.lock())
                 RunFiles(run, run.record().get("files")).settle()

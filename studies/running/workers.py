@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, cast
 from uuid import uuid4
 
+import psutil
 from joblib.externals.loky import ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -32,6 +33,10 @@ WORKER_WAIT_SECONDS = 600  # a batch queue can take minutes to start the first w
 POLL_SECONDS = 1.0
 IDLE_SECONDS = 60  # after which a local worker ends
 LOG_EVERY_SECONDS = 15.0  # when standard error is not a terminal
+THREAD_LIMITS = (
+    *(f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "BLIS", "NUMBA", "NUMEXPR")),
+    "VECLIB_MAXIMUM_THREADS",  # of macOS's Accelerate
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +62,12 @@ def _serve(parent: int) -> None:
     """Leave Ctrl-C to the parent, and exit if it dies: by default a worker would outlive it."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        if sys.platform == "win32":  # where an orphan keeps its parent's id
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(parent).wait()
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -77,7 +86,7 @@ def _pool(count: int) -> Workers:
                 workers.submit(lambda: None).result()
                 return workers
         workers.executor.shutdown()
-    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    one_thread = dict.fromkeys(THREAD_LIMITS, "1")
     pool = ProcessPoolExecutor(count, timeout=IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),), env=one_thread)
     return Workers(pool, count)
 
@@ -128,6 +137,8 @@ def cluster_workers(address: str, folder: Folder, trainings: list[dict[str, Any]
                 client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
             except TimeoutError:
                 raise InputError(f"--scheduler: it has no worker; run `dask worker {address} --nthreads 1`") from None
+        if max(client.nthreads().values(), default=1) > 1:
+            say("A worker runs one job at a time, whatever its threads; start them with --nthreads 1 --nworkers N")
         token = folder.path / f".shared-{uuid4().hex}"
         token.touch()
         try:
