@@ -61,7 +61,8 @@ class Job:
         return set()
 
     def show_progress(self, progress: JobProgress) -> None:
-        write_file(self.folder.progress / self.specs[0].id, json.dumps(progress), durable=False)
+        with suppress(PermissionError):  # on Windows, while something has it open
+            write_file(self.folder.progress / self.specs[0].id, json.dumps(progress), durable=False)
 
     def read_progress(self) -> JobProgress:
         with suppress(OSError, ValueError):  # it has not begun, or a network file system lags behind a rename

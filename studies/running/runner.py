@@ -27,6 +27,7 @@ from ..source.plugins import Trust, check_distinct
 from ..source.reading import PART, StudySource, study_name
 from ..store.damage import clear_damage, intact_record, lacking_forks, needs_training, unmet
 from ..store.extension import checked_edits, extending
+from ..store.files import remove
 from ..store.folder import Folder
 from ..store.manifest import add_plugins, read_manifest, write_plan
 from .adding_probes import requests_by_run
@@ -225,7 +226,7 @@ def _add_probes(
         new = {each.name: each.create(model).signals() for each in wanted}
         held = {name: [Signal(**signal) for signal in each["signals"]] for name, each in run.probes.items()}
         check_distinct({name: signals for name, signals in held.items() if name not in new} | new)
-    folder.findings_file.unlink(missing_ok=True)
+    remove(folder.findings_file)
     add_plugins(folder, {each.name for spec in specs for each in probes[spec.id] if isinstance(each.name, Plugin)})
     with _workers(specs, folder, jobs, scheduler, console) as pool:
         complete([ProbeJob(folder, (spec,), probes[spec.id]) for spec in specs], pool, folder, console)

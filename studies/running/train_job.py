@@ -19,6 +19,7 @@ from ...probes.recorder import AtWeights, DivergedError
 from ..planning.probe_requests import ProbeRequest, recorder_for, set_course
 from ..planning.spec import RunSpec
 from ..store.damage import needs_training
+from ..store.files import remove
 from ..store.folder import Folder
 from ..store.fork_files import ForkFiles
 from ..store.journal import Journal, heading_of
@@ -84,7 +85,7 @@ class TrainingRun(StackedRun):
         """Take up what an interrupted command saved, if anything. The journal stays open as long as `held`."""
         saved = load_resume_state(self._folder, self._spec, self._probes)
         if saved is None:
-            self._folder.resume_file.unlink(missing_ok=True)  # one of other probes, whose journal is about to go
+            remove(self._folder.resume_file)  # one of other probes, whose journal is about to go
         heading = heading_of(self._spec, self._recorder, self._audit)
         self._journal = Journal(self._folder, heading, saved.mark if saved else None)
         held.enter_context(self._opened).callback(self._journal.close)
@@ -204,6 +205,6 @@ class TrainingRun(StackedRun):
         self._files.write_record(self._spec, self.seconds, outcome)
         self._opened.close()
         if outcome["state"] == "done" or outcome["diverged"]:  # any other failure is tried again, from where it was
-            self._folder.resume_file.unlink(missing_ok=True)
-            self._folder.journal_file.unlink(missing_ok=True)
+            remove(self._folder.resume_file)
+            remove(self._folder.journal_file)
         self.ended = True

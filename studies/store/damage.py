@@ -13,7 +13,7 @@ from ..planning.forks import Fork
 from ..planning.planned_runs import PlannedRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
-from .files import DRAFTS, DamageError, read_record, reading
+from .files import DRAFTS, DamageError, read_record, reading, remove
 from .folder import Folder, RunFolder
 from .fork_files import ForkFiles
 from .records import PENDING, RunRecord
@@ -108,24 +108,24 @@ def clear_damage(folder: Folder, runs: Sequence[PlannedRun], say: Say) -> None:
         last = max((step for step in stage.steps if stage.folder.checkpoint(step).exists()), default=-1)
         for step in stage.steps:
             if step <= last and _is_damaged(tell, stage.read, step):
-                stage.folder.checkpoint(step).unlink(missing_ok=True)
+                remove(stage.folder.checkpoint(step))
 
 
 def _clear_run(results: Folder, run: PlannedRun, tell: Say) -> None:
     folder = results.run(run.spec.id)
     if _is_damaged(tell, folder.record):
-        folder.record_file.unlink(missing_ok=True)
+        remove(folder.record_file)
     intact_record(folder, tell)
     is_due = needs_training(results, run.spec, run.probes)
     if not is_due or _is_damaged(tell, load_resume_state, folder, run.spec, run.probes):
-        folder.resume_file.unlink(missing_ok=True)
+        remove(folder.resume_file)
     if not is_due:
-        folder.journal_file.unlink(missing_ok=True)
+        remove(folder.journal_file)
     RunFiles(folder, folder.record().get("files")).settle()
     for path in results.forks(run.spec.id).glob("*"):
         read = {".json": _read_json, ".safetensors": SavedState.read}.get(path.suffix)
         if path.match(DRAFTS) or (read and _is_damaged(tell, read, path)):
-            path.unlink()
+            remove(path)
 
 
 def _read_json(path: Path) -> None:

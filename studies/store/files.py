@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ...core.errors import InputError
 from .records import FORMAT
@@ -20,6 +22,10 @@ OUT_OF_MEMORY = re.compile(
     r"|failed to map segment|can't start new thread|failed to launch worker thread",
     re.IGNORECASE,
 )
+OPEN_FILES_ARE_BUSY = sys.platform == "win32"
+BUSY_SECONDS = 10.0
+
+Result = TypeVar("Result")
 
 
 class DamageError(InputError):
@@ -33,19 +39,43 @@ class DamageError(InputError):
         return f"{self.what}; restore it, or repeat the command that wrote it, which makes it again"
 
 
+def patiently(act: Callable[[], Result]) -> Result:
+    """Windows refuses to replace or delete a file while a reader or a virus scanner has it open, and the reverse."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            return act()
+        except PermissionError as error:
+            if not OPEN_FILES_ARE_BUSY:
+                raise
+            if time.monotonic() > deadline:
+                why = f"{error.strerror}; close it in any other program, and repeat the command"
+                raise PermissionError(error.errno, why, error.filename) from None
+        time.sleep(0.02)
+
+
+def remove(path: Path) -> None:
+    """If it is there."""
+    patiently(lambda: path.unlink(missing_ok=True))
+
+
+def rename(source: Path, path: Path) -> None:
+    patiently(lambda: source.replace(path))
+
+
 def write_file(path: Path, content: bytes | str, *, durable: bool = True) -> None:
     draft = path.with_name(f".{path.name}.tmp")  # writers hold a lock, so one name is enough
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft.unlink(missing_ok=True)  # it may be a link to somewhere else
+    remove(draft)  # it may be a link to somewhere else
     try:
         with draft.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             if durable:  # or a machine that loses power may keep the new name without the content
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        rename(draft, path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        remove(draft)
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
@@ -84,7 +114,7 @@ def sealed(content: Mapping[str, Any]) -> dict[str, Any]:
 
 def read_record(path: Path) -> Any:
     """A run.json or a manifest.json. Its format is checked first, since a newer one may differ in all else."""
-    content = json.loads(path.read_bytes())
+    content = json.loads(patiently(path.read_bytes))
     if (version := int(content["format"])) > FORMAT:
         raise InputError(f"{path.parent}: format {version} is newer than {FORMAT}; upgrade reachlens to open it")
     if CHECKSUM in content and content[CHECKSUM] != sealed(content)[CHECKSUM]:  # an earlier release wrote none

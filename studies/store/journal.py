@@ -18,7 +18,7 @@ from ...core.plugins.plugin import digest_of
 from ...core.records.audit import Audit, accuracy_bar
 from ...core.records.rows import Row
 from ..planning.spec import RunSpec
-from .files import reading
+from .files import patiently, reading, remove
 from .folder import RunFolder
 from .records import ExamplesEntry, ProbeEntry
 
@@ -105,7 +105,7 @@ class Journal:
         self._path, self._mark = folder.journal_file, mark or Mark()
         folder.path.mkdir(parents=True, exist_ok=True)
         if mark is None:
-            self._path.unlink(missing_ok=True)
+            remove(self._path)
         self._file = self._path.open("xb" if mark is None else "r+b", buffering=0)
         if sys.platform != "win32":
             fcntl.flock(self._file, fcntl.LOCK_EX)  # a reader holds it only between two system calls
@@ -144,7 +144,7 @@ class Journal:
     def discard(self) -> None:
         """For a run whose record is written."""
         self.close()
-        self._path.unlink(missing_ok=True)
+        remove(self._path)
 
     def _write(self, content: dict[str, Any], arrays: bytes = b"") -> None:
         text = json.dumps(content | {"follows": [len(arrays), crc32(arrays)]}).encode()
@@ -177,7 +177,7 @@ def is_being_written(folder: RunFolder) -> bool | None:
 def read_rows(folder: RunFolder) -> SoFar | None:
     """The rows so far, without arrays, up to the first entry that is not whole. It takes no lock."""
     try:
-        with folder.journal_file.open("rb") as file:
+        with patiently(lambda: folder.journal_file.open("rb")) as file:
             return _gathered(file, _contents(file, with_arrays=False), folder)
     except FileNotFoundError:
         return None

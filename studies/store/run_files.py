@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from safetensors import safe_open
 
 from ..planning.spec import RunSpec
-from .files import DRAFTS, json_text, reading, sealed, write_file, write_json
+from .files import DRAFTS, json_text, reading, remove, rename, sealed, write_file, write_json
 from .folder import RunFolder
 from .records import RunRecord, header
 
@@ -113,11 +113,11 @@ class RunFiles:
         """Put committed files in their places, and remove what interrupted writers left."""
         for successor in list(self.folder.path.rglob(f"*{NEW}")):
             if self._vouches(successor.with_suffix(""), successor):
-                successor.replace(successor.with_suffix(""))
+                rename(successor, successor.with_suffix(""))
             elif not self.folder.resume_file.exists():  # a replay that goes on needs its checkpoints
-                successor.unlink()
+                remove(successor)
         for draft in list(self.folder.path.rglob(DRAFTS)):
-            draft.unlink()
+            remove(draft)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self.folder.path).as_posix()

@@ -47,7 +47,8 @@ def _read_sealed(path: Path, owner: str, older: set[str] | None = None) -> tuple
     """The tensors and the notes. A file with just the `older` notes is an earlier release's, and has no checksum."""
     with reading(path), safe_open(path, "pt") as saved:
         notes, names = dict(saved.metadata() or {}), saved.keys()
-        tensors = {name: saved.get_tensor(name) for name in names}
+        # Copied, or the file would stay mapped, and Windows could neither replace nor delete it.
+        tensors = {name: saved.get_tensor(name).clone() for name in names}
         if notes.keys() != older and notes.pop(CHECKSUM, None) != _checksum(owner, tensors, notes):
             raise ValueError("its checksum differs")
     return tensors, notes
@@ -114,7 +115,7 @@ def _older_entries(notes: Mapping[str, Any], arrays: Mapping[tuple[Any, ...], Te
             entries[step].rows.setdefault(probe, []).append(Row(*row))
     order = {(probe, key): place for place, (probe, key) in enumerate(notes.get("arrays", ()))}
     for probe, key, step in sorted(arrays, key=lambda address: order.get(address[:2], 0)):
-        entries[step].arrays.setdefault(probe, {})[key] = arrays[probe, key, step].clone()
+        entries[step].arrays.setdefault(probe, {})[key] = arrays[probe, key, step]
     return list(entries.values())
 
 

@@ -30,6 +30,7 @@ from ..loading.stored import StoredRun
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import ResolvedStudy
 from ..running.jobs import write_probes
+from ..store.files import remove
 from ..store.folder import Folder
 from ..store.journal import Entry, Heading, Journal, heading_of, read_rows, read_whole
 from ..store.records import ExamplesEntry, ProbeError, RunRecord
@@ -212,7 +213,7 @@ class WatchedRun:
             self._journal.discard()
         for path in self._folder.checkpoint(0).parent.glob("*"):
             if not files.holds(path):  # of an earlier attempt
-                path.unlink()
+                remove(path)
 
     def _set_aside(self) -> None:
         """A finished run that this one does not repeat or continue may have been meant as another condition."""
@@ -221,7 +222,7 @@ class WatchedRun:
         ours = shutil.ignore_patterns(".*", self._folder.journal_file.name)
         shutil.copytree(self._folder.path, place, ignore=ours, dirs_exist_ok=True)
         with self._roster.changing():
-            self._folder.record_file.unlink()
+            remove(self._folder.record_file)
         self._earlier = {}
         self.say(f"It replaces a run that went otherwise, now in {place}. To keep both, give each a condition=.")
 
