@@ -49,7 +49,7 @@ class Job:
         keep_freed_memory()
         with _ONE_AT_A_TIME, ExitStack() as held, torch_defaults(), one_thread():
             for run in map(self.folder.run, sorted(spec.id for spec in self.specs)):
-                held.enter_context(run.lock())
+                held.enter_context(run.locked())
                 RunFiles(run, run.record().get("files")).settle()
             self.work()
 

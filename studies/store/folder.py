@@ -3,27 +3,24 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
 from ...core.errors import InputError
 from ..source.reading import STUDY_FILE
 from .files import read_record, reading
+from .locks import LOCK as LOCK
+from .locks import BusyError as BusyError
+from .locks import busy, lock_in, waiting_for
 from .records import PENDING, RunRecord
-
-LOCK = ".lock"
 
 
 def _file_name(probe: str) -> str:
     """A plug-in's name has a colon, which not every file system takes."""
     return re.sub(r"[^\w.-]", "-", probe)
-
-
-class BusyError(InputError):
-    """Another command holds the folder's lock."""
 
 
 class RunFolder:
@@ -55,9 +52,13 @@ class RunFolder:
     def arrays(self, probe: str) -> Path:
         return self.path / "arrays" / f"{_file_name(probe)}.safetensors"
 
-    def lock(self) -> FileLock:
+    def lock(self) -> BaseFileLock:
         self.path.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / LOCK)
+        return lock_in(self.path)
+
+    def locked(self) -> AbstractContextManager[BaseFileLock]:
+        """Hold its lock, after waiting for whoever has it."""
+        return waiting_for(self.lock(), self.path.parents[1])
 
 
 class Folder:
@@ -107,14 +108,15 @@ class Folder:
             raise InputError(f"{path}: it is a link out of the folder, and would be written to; remove the link")
 
     def _lock(self, wait: bool = False) -> AbstractContextManager[object]:
+        lock = lock_in(self.path)
         try:
-            return FileLock(self.path / LOCK).acquire(blocking=wait)
+            return waiting_for(lock, self.path) if wait else lock.acquire(blocking=False)
         except Timeout:
-            raise BusyError(f"{self.path}: another command is writing to it; wait for that to end") from None
+            raise busy(lock, f"{self.path}: another command is writing to it; wait for that to end") from None
 
-    def page_lock(self) -> FileLock:
+    def page_lock(self) -> BaseFileLock:
         """Held while the report's files are written, which a reader may do during another command."""
-        return FileLock(self.path / f".report{LOCK}")
+        return lock_in(self.path, ".report")
 
     def unchanging(self) -> AbstractContextManager[object]:
         """For a command that only reads. It keeps writers out, unless the folder is read-only and takes no lock."""
@@ -126,10 +128,10 @@ class Folder:
     @contextmanager
     def exclusively(self, *, wait: bool = False) -> Iterator[None]:
         self._check_links()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = self._lock(wait)
-        except (NotADirectoryError, PermissionError) as error:
-            raise InputError(f"{self.path}: cannot write there ({error.strerror}); name another folder") from None
-        with held:
+        with ExitStack() as held:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                held.enter_context(self._lock(wait))
+            except (NotADirectoryError, PermissionError) as error:
+                raise InputError(f"{self.path}: cannot write there ({error.strerror}); name another folder") from None
             yield

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-import sys
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, NotRequired, TypedDict
@@ -20,16 +20,16 @@ from ...core.records.rows import Row
 from ..planning.spec import RunSpec
 from .files import patiently, reading, remove
 from .folder import RunFolder
+from .locks import flock
 from .records import ExamplesEntry, ProbeEntry
-
-if sys.platform != "win32":
-    import fcntl
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from ...probes.probe import Measurement
     from ...probes.recorder import Recorder
+
+READER_SECONDS = 1.0
 
 
 class Heading(TypedDict):
@@ -107,8 +107,10 @@ class Journal:
         if mark is None:
             remove(self._path)
         self._file = self._path.open("xb" if mark is None else "r+b", buffering=0)
-        if sys.platform != "win32":
-            fcntl.flock(self._file, fcntl.LOCK_EX)  # a reader holds it only between two system calls
+        # A reader holds it only between two system calls. A killed loop's child may keep it, and writes nothing.
+        deadline = time.monotonic() + READER_SECONDS
+        while flock(self._file, "exclusive") is False and time.monotonic() < deadline:
+            time.sleep(0.005)
         if mark is None:
             self._write({"heading": heading})
         else:
@@ -137,8 +139,8 @@ class Journal:
         return self._mark
 
     def close(self) -> None:
-        if sys.platform != "win32" and not self._file.closed:
-            fcntl.flock(self._file, fcntl.LOCK_UN)  # a forked child, such as a DataLoader's, would keep it
+        if not self._file.closed:
+            flock(self._file, "unlock")  # a forked child, such as a DataLoader's, would keep it
         self._file.close()
 
     def discard(self) -> None:
@@ -161,17 +163,13 @@ class Journal:
 
 
 def is_being_written(folder: RunFolder) -> bool | None:
-    """Whether a living process has the journal open to write. Windows cannot say."""
-    if sys.platform == "win32":
-        return None
+    """Whether a living process has the journal open to write. Without `flock`, as on Windows, nobody can say."""
     try:
-        with folder.journal_file.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with patiently(lambda: folder.journal_file.open("rb")) as file:
+            is_free = flock(file, "shared")
     except FileNotFoundError:
         return False
-    except BlockingIOError:
-        return True
-    return False
+    return None if is_free is None else not is_free
 
 
 def read_rows(folder: RunFolder) -> SoFar | None:

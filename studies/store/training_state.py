@@ -171,7 +171,7 @@ def claiming(stages: Sequence[FirstStage]) -> Iterator[None]:
     """Wait for whoever trains these stages, and hold those that are still to train until the block ends."""
     with ExitStack() as held:
         for stage in sorted(stages, key=lambda stage: stage.folder.path):
-            lock = held.enter_context(stage.folder.lock())
+            lock = held.enter_context(stage.folder.locked())
             if stage.is_trained:
                 lock.release()
         yield

@@ -33,6 +33,7 @@ from ..running.jobs import write_probes
 from ..store.files import remove
 from ..store.folder import Folder
 from ..store.journal import Entry, Heading, Journal, heading_of, read_rows, read_whole
+from ..store.locks import busy
 from ..store.records import ExamplesEntry, ProbeError, RunRecord
 from ..store.run_files import RunFiles
 from .roster import Point, Roster
@@ -64,11 +65,12 @@ class WatchedRun:
         self._examples = _examples_of(task)
         self._check_alike()
         with roster.changing():
+            self._lock = self._folder.lock()
             try:
-                self._lock = self._folder.lock().acquire(blocking=False).lock
+                self._lock.acquire(blocking=False)
             except Timeout:
                 mend = "give each run its own seed=, or close that watcher"
-                raise InputError(f"seed: another watcher is writing {name} to {folder.path}; {mend}") from None
+                raise busy(self._lock, f"seed: another watcher is writing {name} to {folder.path}; {mend}") from None
         self._earlier = self._folder.record().get("weights", {})
         """Of the finished run in its place, if there is one: a hash by step."""
         self._began = perf_counter()
