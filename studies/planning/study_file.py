@@ -179,6 +179,13 @@ def available_devices() -> list[str]:
     return [device for device, available in found.items() if available]
 
 
+def _device_for(train: TrainOptions) -> str:
+    unfit = {"mps"} if train.loss_precision == "float64" else set()
+    if train.device in unfit:
+        raise InputError(f'train.loss_precision: {train.device} has no float64; use "float32", or --device cpu')
+    return next(each for each in available_devices() if each not in unfit) if train.device == "auto" else train.device
+
+
 def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
     written: dict[str, dict[str, Any]] = {section: dict(getattr(study, section)) for section in SECTIONS}
     for key, value in point.items():
@@ -202,8 +209,7 @@ def _settings_at(study: StudyFile, point: dict[str, Any]) -> Settings:
         own = {key: value for key, value in without_name(written[section]).items() if key not in foreign}
         options[section] = parse_options(kind.Options, own, section)
     train = parse_options(TrainOptions, written["train"], "train")
-    device = available_devices()[0] if train.device == "auto" else train.device
-    return Settings(names, options | {"train": train.model_copy(update={"device": device})})
+    return Settings(names, options | {"train": train.model_copy(update={"device": _device_for(train)})})
 
 
 def _with_defaults(study: StudyFile, points: Sequence[Settings]) -> StudyFile:
