@@ -46,7 +46,7 @@ class TunedEngine(Engine):
         self._pass = self._differentiate
         if execution.compile:
             # Each shape compiles anew, and past eight of them torch would stop compiling without a word.
-            torch._dynamo.config.cache_size_limit = 256
+            torch.compiler.config.recompile_limit = 256
             self._pass = torch.compile(self._differentiate, dynamic=False)
         self._viewed: Tensor | None = None
         self._views: Weights = {}
