@@ -174,6 +174,8 @@ class Evidence:
     amount: str | None = None
     """The swept key, if any, that sets how much training data there is."""
     missing: Sequence[Missing] = ()
+    under_way: int = 0
+    """How many main runs have begun, and have not ended."""
     study: str = ""
     commands: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -43,6 +43,7 @@ class Reason(StrEnum):
     FEW_EXAMPLES = "too few examples turn right"
     EARLY_FLIPS = "flips before the first landmark"
     LATE_LANDMARKS = "too few runs left at any landmark"
+    UNDER_WAY = "slower runs have not ended"
     NO_CONTROL = "no control run"
     NO_UNTRAINED = "no untrained model"
     OLD_FOLDER = "not stored by an earlier release"
@@ -61,6 +62,7 @@ REMEDIES = {
     Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",
     Reason.EARLY_FLIPS: "Lower train.steps, of which the landmarks are shares.",
     Reason.LATE_LANDMARKS: "Choose earlier landmarks, or add seeds.",
+    Reason.UNDER_WAY: "Let the study finish.",
     Reason.NO_CONTROL: 'Probe a control per seed; in a study, controls = ["random-labels"], control_seeds = "all".',
     Reason.NO_UNTRAINED: "Save or measure each model before its first update, as step 0.",
     Reason.OLD_FOLDER: "Run its study.toml into a new folder.",

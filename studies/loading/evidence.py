@@ -161,11 +161,12 @@ def _experiment(stored: StoredStudy, part: str | None, **more: Any) -> Evidence:
     points, rows = stored.points_in(part), stored.measurements
     if failed := [(run.spec.id, probe) for run in stored.runs for probe in _failed_probes(run)]:
         rows = rows[~pd.MultiIndex.from_frame(rows[["run", "probe"]]).isin(failed)]
-    declared = declared_metrics(rows)
+    declared, main = declared_metrics(rows), {entry["id"] for entry in stored.pending if entry["regime"] == MAIN}
     found = Evidence(
         name=part or stored.manifest["name"],
         measurements=rows[rows["run"].isin(points)] if PART in stored.study else rows,
         runs=[_run_evidence(run, points[run.spec.id], declared) for run in stored.runs_of(part)],
+        under_way=sum(stored.states[run] in ("training", "stopped") for run in points.keys() & main),
         primary=stored.study["primary"],
         declared=declared,
         own_probes=[probe for probe in declared if probe not in DECLARED],

@@ -88,7 +88,7 @@ class Finished:
     def forecast(self, run: RunSoFar) -> FlipForecast:
         alike = [end for settings, end in self._ends if settings.items() <= run.settings.items()]
         longest = max(alike or [end for _, end in self._ends], default=None)
-        return self._history.forecast(run, self._horizon or longest)
+        return self._history.forecast(run, self._horizon, longest)
 
 
 def run_curves(rows: pd.DataFrame, sites: Sequence[str]) -> dict[str, Curves]:

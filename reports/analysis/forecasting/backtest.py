@@ -16,6 +16,7 @@ from .features import Readings
 from .landmarks import LANDMARKS
 
 FEWEST_SETTINGS = 5  # that flip, to leave whole settings out
+MOST_UNDER_WAY = 0.05  # of the finished runs, where those stop at their flips
 COLUMNS = ["landmark", "information", "left_out", "error", "median_error", "brier", "coverage", "width", "runs"]
 COLUMNS += ["flipped", "horizon"]
 
@@ -38,6 +39,14 @@ def horizon_of(evidence: Evidence) -> int:
 def landmarks_of(evidence: Evidence) -> list[int]:
     planned = planned_steps(evidence)
     return sorted(set(evidence.forecast.get("landmarks") or {int(share * planned) for share in LANDMARKS} - {0}))
+
+
+def only_the_quick(evidence: Evidence) -> str | None:
+    """Where runs stop at their flips, those that have ended first are no fair sample. It says so, if they are not."""
+    if evidence.under_way > MOST_UNDER_WAY * len(evidence.main) and any(run.planned_steps for run in evidence.main):
+        ended = f"{count(len(evidence.main), 'run')} that ended"
+        return f"Runs stop at their flips, and {evidence.under_way:,} have yet to, so the {ended} are the quick ones."
+    return None
 
 
 def _mean(values: np.ndarray) -> float:
@@ -141,7 +150,7 @@ class Backtest:
     @cached_property
     def cohorts(self) -> dict[int, Cohort]:
         """By landmark, for those at which enough runs have yet to flip."""
-        if len(self.evidence.main) < FEWEST_RUNS or not self.landmarks:
+        if len(self.evidence.main) < FEWEST_RUNS or not self.landmarks or only_the_quick(self.evidence):
             return {}
         past, found = past_runs(self.evidence, self.landmarks[-1]), {}
         for step in self.landmarks:
@@ -180,6 +189,8 @@ class Backtest:
         """Why the table is empty, if it is."""
         if self.cohorts:
             return None
+        if biased := only_the_quick(self.evidence):
+            return biased
         need = f"A backtest needs {FEWEST_RUNS} runs that have not flipped at a landmark, of which {FEWEST_FLIPS} flip "
         need += "later, in three seeds or more."
         past = past_runs(self.evidence, 0)

@@ -19,6 +19,7 @@ FOLDS = 8
 LEVEL = 0.9
 FEWEST_RUNS = 20  # a 90% interval needs 19 misses
 FEWEST_FLIPS = 8
+FEWEST_SEEDS = 3  # in which runs flip
 MOST_GONE = 0.95  # the share of its forecast that a run can be said to have outlasted
 FEWEST_BARREN = 4  # runs of a setting, none of which flips, to say that it does not
 FEWEST_ALIKE = 12  # runs in a typical setting, for curves to be compared within each
@@ -64,7 +65,7 @@ def past_runs(evidence: Evidence, until: int, settings: Mapping[str, Mapping[str
 def enough(runs: Sequence[Past]) -> bool:
     """To fit a forecaster without any two folds of seeds, and to give it an interval."""
     seeds = [run.seed for run in runs if run.flipped]
-    return len(runs) >= FEWEST_RUNS and len(seeds) >= FEWEST_FLIPS and len(set(seeds)) >= 3
+    return len(runs) >= FEWEST_RUNS and len(seeds) >= FEWEST_FLIPS and len(set(seeds)) >= FEWEST_SEEDS
 
 
 def folds_of(groups: np.ndarray) -> np.ndarray:

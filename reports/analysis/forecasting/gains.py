@@ -14,8 +14,8 @@ from ..forks.limit import limit
 from ..statistics import over_seeds
 from ..verdicts import bound_to_clear, reaches
 from ..words.numbers import Cell, TableRow, percent, plain, with_interval
-from .backtest import Backtest, LeftOut, Trial
-from .cohort import FEWEST_FLIPS, FEWEST_RUNS, past_runs
+from .backtest import Backtest, LeftOut, Trial, only_the_quick
+from .cohort import FEWEST_FLIPS, FEWEST_RUNS, FEWEST_SEEDS, enough, past_runs
 from .curves import InformationSet
 from .information import SMALLEST_ERROR_CUT
 
@@ -96,9 +96,16 @@ def gain(backtest: Backtest, information: InformationSet, steps: Sequence[int]) 
 
 def _undecided(backtest: Backtest) -> Finding:
     past, question = past_runs(backtest.evidence, 0), QUESTIONS[InformationSet.INTERNALS]
-    flipped, seeds = sum(run.flipped for run in past), len({run.seed for run in past})
-    needed = max(3, ceil(seeds * max(FEWEST_RUNS / max(len(past), 1), FEWEST_FLIPS / max(flipped, 1))))
-    obstacle = Reason.NO_FLIP if past and not flipped else Reason.FEW_RUNS if needed > seeds else Reason.LATE_LANDMARKS
+    # More seeds help only by the share of their runs that are waiting at the first landmark, and that flip after it.
+    waiting = [run for run in past if run.waiting(min(backtest.landmarks, default=0))]
+    flips, seeds = [run.seed for run in waiting if run.flipped], len({run.seed for run in past})
+    shares = len(waiting) / FEWEST_RUNS, len(flips) / FEWEST_FLIPS, len(set(flips)) / FEWEST_SEEDS
+    needed = ceil(round(seeds / min(shares), 6)) if flips else FEWEST_RUNS
+    obstacle = Reason.FEW_RUNS if not past or (flips and not enough(past)) else Reason.LATE_LANDMARKS
+    if only_the_quick(backtest.evidence):
+        obstacle = Reason.UNDER_WAY
+    elif past and not any(run.flipped for run in past):
+        obstacle = Reason.NO_FLIP
     blank = Finding("backtest/internals", f"{question.claim}.", Verdict.INCONCLUSIVE, over_seeds([]), "")
     return replace(blank, summary=str(backtest.shortfall), obstacle=obstacle, seeds_needed=needed)
 
@@ -133,7 +140,7 @@ class Gains:
 
     def _placed(self, finding: Finding, details: dict[str, Any]) -> Finding:
         name = f"{self.part}/{finding.id}" if self.part else finding.id
-        claim = f"In {self.part}: {finding.claim}" if self.part else finding.claim
+        claim = f"In {self.part}, {finding.claim[0].lower()}{finding.claim[1:]}" if self.part else finding.claim
         headline = bool(self.evidence.forecast) and finding.id == "backtest/internals"
         return replace(finding, id=name, claim=claim, headline=headline, details=finding.details | details)
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ....core.flips import flip_step
 from ....core.phrases import count, listed
 from .. import Evidence
 from ..evidence import ACCURACY, LOSS
-from .backtest import FEWEST_SETTINGS, horizon_of
+from .backtest import FEWEST_SETTINGS, horizon_of, only_the_quick
 from .cohort import FEWEST_FLIPS, FEWEST_RUNS, Cohort, Forecaster, Past, enough, own_settings, past_runs
 from .curves import Curves, InformationSet
 from .features import GRID, Readings, is_number, setting_name, varied_keys
@@ -23,6 +23,7 @@ FAR = 2  # ranges of the history's values, outside that range
 MOST_FAR = 0.1  # of the curves of one information set
 SMALLEST_RANGE = 0.05  # of all that a curve has spanned so far
 FEWEST_SLOWER = 4  # runs of the history that had not flipped either
+MISSED = 2  # of a curve's longest gaps so far, after which it has stopped
 FOREVER = 2**62
 
 
@@ -124,10 +125,24 @@ class _Experiment:
         if rising[-1] > sign * bar or flip_step((curve.steps, rising), sign * bar) is not None:
             raise _RefusedError(NoForecast.PAST_BAR, "It has already crossed its bar.")
 
+    def _others(self, run: RunSoFar) -> list[Past]:
+        return [each for each in self.past if each.seed != run.seed and each.id != run.id]
+
+    def _check_lasted(self, run: RunSoFar) -> None:
+        """Runs of other settings cannot vouch for it by never flipping, nor once it has outlasted all of its own."""
+        own, others = setting_name(run.settings, self.varied), self._others(run)
+        alike = {each for each in others if setting_name(each.settings, self.varied) == own}
+        slower = {each for each in others if each.time >= run.step and (each.flipped or each in alike)}
+        if len(slower) < FEWEST_SLOWER or (len(alike) >= FEWEST_SLOWER and not alike & slower):
+            some = f"Only {count(len(slower), 'run')}" if slower & alike or (slower and not alike) else "No run"
+            note = f"{some} like it in the history went on to step {run.step:,} without a flip."
+            raise _RefusedError(NoForecast.LITTLE_HISTORY, note)
+
     def _waiting(self, run: RunSoFar) -> tuple[int, list[Past]]:
         """The latest step that the run has measured and at which enough others had not flipped, with those."""
-        others = [each for each in self.past if each.seed != run.seed and each.id != run.id]
-        if not enough(others):
+        if biased := only_the_quick(self.evidence):
+            raise _RefusedError(NoForecast.LITTLE_HISTORY, biased)
+        if not enough(others := self._others(run)):
             have = f"{count(len(others), 'run')} of other seeds, of which {sum(each.flipped for each in others)} flip"
             need = f"a forecast needs {FEWEST_RUNS}, of which {FEWEST_FLIPS} flip, in three seeds or more"
             raise _RefusedError(NoForecast.LITTLE_HISTORY, f"The history has {have}; {need}.")
@@ -145,10 +160,11 @@ class _Experiment:
             self._last_read = key, Readings.of([each.curves.until(step) for each in waiting])
         known = self._last_read[1]
         own = run.curves.until(step).of(known.measures)
+        _check_none_stopped(own, known)
         values = np.concatenate([known.values, own.at(GRID[:, None] * known.latest)[None]])
         return known._replace(values=values).keep(own.latest() >= FRESH * known.latest)
 
-    def forecast(self, run: RunSoFar, horizon: int) -> FlipForecast:
+    def forecast(self, run: RunSoFar, horizon: int, is_asked: bool) -> FlipForecast:
         if differences := self.differences(run.settings):
             raise _RefusedError(NoForecast.UNLIKE_SETTINGS, f"It is unlike the history: {listed(differences[:3])}.")
         self._check_bar(run)
@@ -159,12 +175,17 @@ class _Experiment:
         if new_setting and len(set(cohort.setting[:-1][cohort.flipped])) < FEWEST_SETTINGS:
             self._refuse_new_setting(run, step)
         _check_curves(cohort.readings, alike if alike.sum() >= FEWEST_RUNS else np.ones_like(alike))
-        slower = sum(each.time >= run.step for each in waiting)
-        if slower < FEWEST_SLOWER:
-            note = f"Only {count(slower, 'run')} of the history went on to step {run.step:,} without a flip."
-            raise _RefusedError(NoForecast.LITTLE_HISTORY, note)
+        self._check_lasted(run)
         forecaster = Forecaster(cohort, InformationSet.INTERNALS, new_setting)
-        made = forecaster.predict(np.array([len(waiting)]), horizon, passed=run.step if run.step > step else None)
+        predict = partial(forecaster.predict, np.array([len(waiting)]), passed=run.step if run.step > step else None)
+        made = predict(horizon)
+        # An interval without an end reaches past the history, which cannot say what happens there.
+        end = int(cohort.times[alike if made.barren[0] else slice(None)].max())
+        if np.isinf(made.high[0]) and horizon > max(end, run.step):
+            if is_asked or end <= run.step:
+                note = f"Runs like it in the history end without a flip by step {end:,}, before the horizon."
+                raise _RefusedError(NoForecast.LITTLE_HISTORY, note)
+            made = predict(horizon := end)
         probability, median, low, high = (float(each[0]) for each in made[:4])
         probability *= horizon > run.step
         return FlipForecast(run.id, run.seed, run.step, horizon, probability, median, low, high, len(waiting))
@@ -176,6 +197,16 @@ class _Experiment:
             raise _RefusedError(NoForecast.LITTLE_HISTORY, note)
         note = f"No run of the history has its {listed(self.varied)}, and a forecast for new settings needs "
         raise _RefusedError(NoForecast.UNLIKE_SETTINGS, f"{note}{FEWEST_SETTINGS} others that flip.")
+
+
+def _check_none_stopped(own: Curves, known: Readings) -> None:
+    """A loss that has turned to NaN must not pass for one that was never measured."""
+    for place in np.flatnonzero(own.latest() < FRESH * known.latest).tolist():
+        steps, measure = own.steps[~np.isnan(own.values[:, place])], known.measures[place]
+        is_output = InformationSet.OUTPUTS.includes(measure.information)
+        if is_output and len(steps) > 1 and own.steps[-1] - steps[-1] > MISSED * np.diff(steps).max():
+            note = f"Its {measure} has no number after step {steps[-1]:,}, as if it had diverged."
+            raise _RefusedError(NoForecast.UNLIKE_CURVES, note)
 
 
 def _check_curves(readings: Readings, peers: np.ndarray) -> None:
@@ -209,19 +240,20 @@ class History:
         experiments = [each for each in evidence.experiments if each.main] or [evidence]
         self._experiments = [_Experiment(each, settings) for each in experiments]
 
-    def forecast(self, run: RunSoFar, horizon: int | None = None) -> FlipForecast:
+    def forecast(self, run: RunSoFar, horizon: int | None = None, usual: int | None = None) -> FlipForecast:
         """From the history's other seeds, and from every curve that both they and the run have.
 
         Args:
             run: What is known of the run.
             horizon: The step of "flips by the horizon". By default the history's own, or its planned training.
+            usual: Another default. Unlike a `horizon`, a default is lowered to the last step that the history shows.
 
         Example:
             >>> history.forecast(run, horizon=2000).probability  # doctest: +SKIP
         """
         nearest = min(self._experiments, key=lambda each: len(each.differences(run.settings)))
-        horizon = horizon or nearest.horizon
+        is_asked, horizon = bool(horizon), horizon or usual or nearest.horizon
         try:
-            return nearest.forecast(run, horizon)
+            return nearest.forecast(run, horizon, is_asked)
         except _RefusedError as refusal:
             return FlipForecast(run.id, run.seed, run.step, horizon, reason=refusal.args[0], note=refusal.args[1])

@@ -73,6 +73,14 @@ def test_a_run_unlike_the_history_gets_a_reason_and_no_number(imported, history,
     assert "unlike" in found.reason[0] and note in found.note[0]
 
 
+def test_a_historys_runs_that_are_under_way_are_counted(new):
+    stored = StoredStudy(new._stored.folder)
+    assert Results(stored)._evidence().under_way == 0
+    stored.pending = [entry for entry in stored.manifest["runs"] if entry["id"] != stored.runs[0].spec.id][:3]
+    stored.states |= dict(zip((each["id"] for each in stored.pending), ("training", "stopped", "waiting"), strict=True))
+    assert Results(stored)._evidence().under_way == 2
+
+
 def test_every_setting_of_a_study_counts_but_for_its_length_and_checkpoints():
     def settings(**overrides):
         planned = plan({"seeds": 1, "controls": [], "task": {"name": "parity"}}, overrides)

@@ -12,6 +12,7 @@ from reachlens.core.records.measures import Metric, Uses
 from reachlens.reports.analysis import Reason, Verdict
 from reachlens.reports.analysis.forecasting.backtest import Backtest, LeftOut
 from reachlens.reports.analysis.forecasting.censored import Misses
+from reachlens.reports.analysis.forecasting.cohort import past_runs
 from reachlens.reports.analysis.forecasting.curves import InformationSet, curves_of
 from reachlens.reports.analysis.forecasting.gains import Gains
 from reachlens.reports.page.forecasting.backtest import section
@@ -171,3 +172,10 @@ def test_a_seeds_twins_in_other_settings_are_no_further_evidence():
     trial = made(replace(one, runs=runs, measurements=rows))
     assert sum(trial.inclusion.values()) < 1
     assert trial.error < 1.15 * made(one, TIME).error
+
+
+def test_the_seeds_that_a_backtest_needs_count_only_runs_that_flip_after_a_landmark():
+    few = study(seeds=6)
+    third = sorted(run.time for run in past_runs(few, 0))[2]
+    assert Gains(replace(few, forecast={"landmarks": [int(third) + 1]})).findings[0].seeds_needed == 40
+    assert Gains(replace(few, forecast={"landmarks": [1990]})).findings[0].reason is Reason.LATE_LANDMARKS

@@ -7,6 +7,7 @@ import pytest
 from simulated_flips import BAR, HORIZON, LANDMARK, flips_study
 
 from reachlens.reports.analysis.forecasting.curves import InformationSet, curves_of
+from reachlens.reports.analysis.forecasting.gains import Gains
 from reachlens.reports.analysis.forecasting.history import History, NoForecast, RunSoFar
 
 
@@ -97,6 +98,35 @@ def test_what_the_history_cannot_speak_for_gets_a_reason_and_no_number(history, 
     ]:
         assert (asked.reason, words in asked.note) == (reason, True), asked
         assert np.isnan([asked.probability, asked.median, asked.low, asked.high]).all()
+
+
+def test_no_probability_is_given_for_steps_that_the_history_never_reached(history, new):
+    never, usual = so_far(study(2, seeds=[100], rates=(0.0,))[0])[0], so_far(new[0])[0]
+    assert "by step 2,000, before the horizon" in history.forecast(never, horizon=4000).note
+    assert history.forecast(never, usual=4000) == history.forecast(never, horizon=2000)
+    assert history.forecast(usual, horizon=4000).probability > 0.9
+
+
+def test_a_setting_that_never_flips_does_not_vouch_for_an_overdue_run_of_another(history):
+    overdue = replace(so_far(study(2, seeds=[100], rates=(0.0,))[0], 1950)[0], settings={"train.lr": 1.0})
+    overdue = replace(overdue, curves=overdue.curves.of([each for each in overdue.curves.measures if "acc" in each[0]]))
+    assert "like it in the history went on to step 1,950" in history.forecast(overdue).note
+
+
+def test_a_loss_that_turns_to_nan_is_unlike_the_history(history, new):
+    run = so_far(new[0])[0]
+    lost = np.outer(run.curves.steps > 100, ["loss" in each.metric for each in run.curves.measures])
+    made = history.forecast(replace(run, curves=replace(run.curves, values=np.where(lost, np.nan, run.curves.values))))
+    assert made.reason is NoForecast.UNLIKE_CURVES and "no number after step 100" in made.note
+
+
+def test_the_runs_that_stopped_first_are_no_history_while_the_slow_ones_go_on(past, new):
+    run, stopped = so_far(new[0])[0], [replace(each, planned_steps=2000) for each in past.runs]
+    assert History(replace(past, under_way=30)).forecast(run).reason is None
+    assert History(replace(past, runs=stopped, under_way=2)).forecast(run).reason is None
+    quick = replace(past, runs=stopped, under_way=30)
+    assert "the quick ones" in History(quick).forecast(run).note
+    assert Gains(quick).findings[0].remedy == "Let the study finish."
 
 
 def test_a_new_setting_between_many_known_ones_is_forecast():
