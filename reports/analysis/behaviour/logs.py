@@ -26,13 +26,13 @@ def is_scattered(evidence: Evidence) -> bool:
 class Logged(Analysis):
     def __post_init__(self) -> None:
         self.flips = {run: flip for run in self.runs if (flip := accuracy_flip(self.evidence, run)) is not None}
-        for each in self.split():
+        for table, each in [("overall", self), *(("flips", each) for each in self.split())]:
             flips = self._flips_of(each)
             ends = [self.evidence.accuracy(run).steps[-1] for run in each.runs if run not in self.flips]
             row: TableRow = {"condition": each.label, "flipped": f"{len(flips)} of {len(each.runs)}"}
             for column, pick in (("earliest", np.min), ("median", np.median), ("latest", np.max)):
                 row[column] = Cell(float(pick(flips)) if flips else None, whole)
-            self.tabulate("flips", row | {"others end by": Cell(float(max(ends)) if ends else None, whole)})
+            self.tabulate(table, row | {"others end by": Cell(float(max(ends)) if ends else None, whole)})
 
     def _flips_of(self, runs: Condition) -> list[float]:
         return [self.flips[run] for run in runs.runs if run in self.flips]

@@ -1,5 +1,6 @@
 """An imported log is a results folder like any other."""
 
+import json
 import shlex
 
 import pandas as pd
@@ -62,6 +63,8 @@ def test_runs_that_start_late_end_early_or_lack_a_curve_are_ordinary(imported, c
     results = imported(log.assign(val_acc=log.val_acc.where(log.run != "lr0.01-s1")))
     assert len(results.runs) == 5
     assert not any(each.get("warning") for each in results.findings)
+    (overall,) = json.loads((results.path / "estimates.json").read_text())["log/overall"]
+    assert f"{overall['flipped']} runs flipped" in (results.path / "report.md").read_text()
     page = results.report_path.read_text(encoding="utf-8")
     assert "2 of 5 runs flipped" in page and "Left out, for want of any val_acc: 1 run" in page
     for command in (["status"], ["export"], ["export", "--format", "latex"], ["compare", results.path]):
