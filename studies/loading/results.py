@@ -22,7 +22,7 @@ from ...probes import ALWAYS_MEASURED
 from ...reports.analysis.evidence import Evidence
 from ..planning.spec import is_external, study_toml
 from ..source.plugins import Trust
-from ..store.files import DRAFTS, reading, write_file, write_json
+from ..store.files import DRAFTS, reading, remove, write_file, write_json
 from ..store.folder import BusyError, Folder
 from ..store.manifest import is_imported, read_manifest, write_manifest
 from .display import Findings, results_html, run_html
@@ -135,7 +135,7 @@ def _write_page(folder: Folder, files: Iterable[tuple[str, bytes | str]]) -> Non
     for name, content in files:
         write_file(folder.path / name, content)
     for stem, kind in product(drawn_before - set(folder.figures()), ("svg", "pdf")):
-        (folder.path / "figures" / f"{stem}.{kind}").unlink(missing_ok=True)
+        remove(folder.path / "figures" / f"{stem}.{kind}")
 
 
 def publish(folder: Folder, trust: Trust | None = None) -> Results:
@@ -144,7 +144,7 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
 
     stored = StoredStudy(folder, trust, unfinished=True)
     table = stored.measurements.to_parquet(index=False)  # first, so that damaged rows cost no findings
-    folder.findings_file.unlink(missing_ok=True)
+    remove(folder.findings_file)
     write_manifest(folder, stored.manifest)
     if not folder.study_file.exists():
         write_file(folder.study_file, study_toml(stored.study))
@@ -153,7 +153,7 @@ def publish(folder: Folder, trust: Trust | None = None) -> Results:
     shutil.rmtree(folder.progress, ignore_errors=True)
     with folder.page_lock():
         for draft in (*folder.path.glob(DRAFTS), *folder.path.glob(f"figures/{DRAFTS}")):
-            draft.unlink()
+            remove(draft)
         _write_page(folder, written.files())
         write_json(folder.path / "estimates.json", written.estimates())
         write_json(folder.findings_file, written.findings())

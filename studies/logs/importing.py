@@ -27,6 +27,7 @@ from ...probes import ALWAYS_MEASURED
 from ..loading.results import Results, publish
 from ..planning.looks import with_look
 from ..planning.spec import EXTERNAL_MODEL, ResolvedStudy, RunSpec
+from ..store.files import rename
 from ..store.folder import Folder
 from ..store.manifest import write_manifest
 from ..store.records import Manifest, ProbeEntry, RunEntry, RunRecord, header
@@ -107,7 +108,7 @@ def from_logs(
         try:
             for run in found.runs:
                 _write_run(draft, found, run)
-            (draft.path / "runs").rename(folder.path / "runs")
+            rename(draft.path / "runs", folder.path / "runs")
             write_manifest(folder, manifest)
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)

@@ -28,6 +28,7 @@ from ..planning.forks import Fork
 from ..planning.probe_requests import ProbeRequest
 from ..planning.spec import RunSpec
 from ..store.damage import lacking_forks
+from ..store.files import remove
 from ..store.folder import Folder
 from ..store.fork_files import ForkFiles, ForkRecord
 from ..store.run_files import RunFiles
@@ -148,7 +149,7 @@ class Replay(_OfTrunk):
         SavedState.of(trainer, row, {"owner": self._owner}).write(self._file)
 
     def finish(self) -> None:
-        self._file.unlink(missing_ok=True)
+        remove(self._file)
         self.ended = True
 
 

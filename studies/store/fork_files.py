@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from ..planning.forks import Fork
-from .files import read_record, reading, sealed, write_json
+from .files import read_record, reading, remove, sealed, write_json
 from .folder import Folder
 from .records import FORMAT, RunRecord
 
@@ -51,4 +51,4 @@ class ForkFiles:
         edit = {"edit": fork.edit.changed(), "is_matched": fork.is_matched} if fork.edit else {}
         what = {"format": FORMAT, "owner": self.owner(fork.id, run), "step": fork.step, "copy": fork.copy, **edit}
         write_json(self.record_file(fork), sealed(what | record))
-        self.resume_file(fork.id).unlink(missing_ok=True)
+        remove(self.resume_file(fork.id))

@@ -13,7 +13,7 @@ from ...core.records.runs import MAIN
 from ..planning.looks import with_look
 from ..planning.spec import study_toml
 from ..source.reading import PART
-from .files import read_record, sealed, write_file, write_json
+from .files import read_record, remove, sealed, write_file, write_json
 from .folder import LOCK, Folder
 from .records import Header, Manifest, PluginEntry, RunEntry, RunRecord, header
 
@@ -99,7 +99,7 @@ def write_plan(folder: Folder, plan: Plan, more: Manifest | None = None) -> None
     if folder.is_vacant():
         write_manifest(folder, manifest)
     held = read_manifest(folder, plan)
-    folder.findings_file.unlink(missing_ok=True)
+    remove(folder.findings_file)
     for file in plan.kept_files:
         if not ((path := folder.path / file).is_file() and path.read_bytes() == file.content):
             write_file(path, file.content)
