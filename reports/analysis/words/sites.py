@@ -10,6 +10,7 @@ from ..selection import Rows
 from .own_words import has_constituents, has_context, own_name, slot_names
 
 PARTS = {
+    "attn.hook_pattern": "in layer {}'s attention",
     "hook_resid_pre": "before layer {}",
     "hook_resid_mid": "after attention {}",
     "hook_resid_post": "after layer {}",
