@@ -71,7 +71,8 @@ def typed(cli, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("no_figures", "in_process")
 @pytest.mark.parametrize(
-    ("name", "folders"), [("README.md", {"ops", "mine"}), ("tutorial.md", {"stronger-test", "short-ancestors"})]
+    ("name", "folders"),
+    [("README.md", {"quickstart", "ops", "mine"}), ("tutorial.md", {"stronger-test", "short-ancestors"})],
 )
 def test_a_new_user_can_follow_the_page_at_a_tiny_size(name, folders, typed, tiny_size, monkeypatch):
     def shrunk(call):

@@ -62,7 +62,7 @@ REMEDIES = {
     Reason.FEW_EXAMPLES: "Hold out more examples, or train for longer.",
     Reason.EARLY_FLIPS: "Lower train.steps, of which the landmarks are shares.",
     Reason.LATE_LANDMARKS: "Choose earlier landmarks, or add seeds.",
-    Reason.UNDER_WAY: "Let the study finish.",
+    Reason.UNDER_WAY: "Let the runs that are under way finish.",
     Reason.NO_CONTROL: 'Probe a control per seed; in a study, controls = ["random-labels"], control_seeds = "all".',
     Reason.NO_UNTRAINED: "Save or measure each model before its first update, as step 0.",
     Reason.OLD_FOLDER: "Run its study.toml into a new folder.",

@@ -13,8 +13,9 @@ from reachlens.reports.analysis.estimates import Curve
 from reachlens.reports.analysis.evidence import Evidence, RunEvidence
 from reachlens.reports.analysis.races.precedence import leads
 from reachlens.reports.page.behaviour import losses
+from reachlens.reports.page.forks import transplant
 from reachlens.reports.page.mechanisms import ancestors
-from reachlens.reports.page.races import loss_steps, transplant
+from reachlens.reports.page.races import loss_steps
 from reachlens.reports.papers.hierarchy import learning, sensitivity, text
 from reachlens.reports.papers.hierarchy.thresholds import crossing
 from reachlens.tasks.hierarchy.correlations import threshold

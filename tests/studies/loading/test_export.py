@@ -99,11 +99,11 @@ def test_it_is_refused_while_a_command_writes(old, tmp_path):
 
 
 def test_a_read_only_folder_needs_another_place(old, tmp_path, monkeypatch, snapshot):
-    def refuse(path):
+    def refuse(path, timeout):
         raise PermissionError(13, "Permission denied", path)
 
     # Permissions would not bind a test that runs as root.
-    monkeypatch.setattr("reachlens.studies.store.folder.FileLock", refuse)
+    monkeypatch.setattr("reachlens.studies.store.locks.FileLock", refuse)
     monkeypatch.setattr(os, "access", lambda path, mode: not Path(path).is_relative_to(old))
     before = snapshot(old)
     with pytest.raises(InputError, match="name another folder with --out"):

@@ -126,7 +126,7 @@ def test_the_runs_that_stopped_first_are_no_history_while_the_slow_ones_go_on(pa
     assert History(replace(past, runs=stopped, under_way=2)).forecast(run).reason is None
     quick = replace(past, runs=stopped, under_way=30)
     assert "the quick ones" in History(quick).forecast(run).note
-    assert Gains(quick).findings[0].remedy == "Let the study finish."
+    assert Gains(quick).findings[0].remedy == "Let the runs that are under way finish."
 
 
 def test_a_new_setting_between_many_known_ones_is_forecast():
