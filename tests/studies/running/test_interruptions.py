@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from smallest_study import STUDY as PLAIN
 
 from reachlens import studies
 from reachlens.models.training.objective import Objective
@@ -23,15 +24,6 @@ pytestmark = pytest.mark.usefixtures("no_figures", "in_process")
 
 KILLS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "kills.py"))
 differences = KILLS["differences"]
-PLAIN = {
-    "seeds": 1,
-    "controls": [],
-    "probes": [],
-    "primary": [],
-    "task": {"name": "fixed", "n_a": 10, "n_b": 10, "modulus": 3},
-    "model": {"d_model": 8, "n_layers": 1},
-    "train": {"steps": 4, "batch_size": 16, "checkpoints": [2], "keep": 2},
-}
 STAGED = PLAIN | {
     "probes": ["subtasks"],
     "train": PLAIN["train"] | {"mix": "context=0", "bank_size": 16, "stage2": {"steps": 3, "mix": "context=1"}},

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from smallest_study import STUDY
 
 from reachlens import studies
 from reachlens.studies.planning.plan import plan
@@ -19,16 +20,6 @@ from reachlens.studies.store.manifest import write_plan
 from reachlens.studies.store.training_state import FirstStage, claiming
 
 fcntl = pytest.importorskip("fcntl")
-
-STUDY = {
-    "seeds": 1,
-    "controls": [],
-    "probes": [],
-    "primary": [],
-    "task": {"name": "fixed", "n_a": 10, "n_b": 10, "modulus": 3},
-    "model": {"d_model": 8, "n_layers": 1},
-    "train": {"steps": 4, "batch_size": 16, "checkpoints": [2], "keep": 2},
-}
 
 
 @pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP], ids=errno.errorcode.get)

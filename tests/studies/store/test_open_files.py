@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from smallest_study import STUDY
 
 from reachlens import studies
 from reachlens.models.training.objective import Objective
@@ -22,16 +23,6 @@ from reachlens.studies.store.run_files import RunFiles
 from reachlens.studies.store.training_state import SavedState
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="it reads /proc")
-
-STUDY = {
-    "seeds": 1,
-    "controls": [],
-    "probes": [],
-    "primary": [],
-    "task": {"name": "fixed", "n_a": 10, "n_b": 10, "modulus": 3},
-    "model": {"d_model": 8, "n_layers": 1},
-    "train": {"steps": 4, "batch_size": 16, "checkpoints": [2], "keep": 2},
-}
 
 
 def in_use(path):
