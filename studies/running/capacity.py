@@ -124,13 +124,13 @@ def first_stage_bytes(folder: Folder, runs: Sequence[PlannedRun]) -> int:
     return sum(max(0, whole - _used(folder.stage(name).path)) for name, whole in sizes.items())
 
 
-def _disk(folder: Folder, runs: Sequence[PlannedRun]) -> tuple[int, int]:
-    """The bytes that are sure to be written, and those that are free."""
+def _needed(folder: Folder, runs: Sequence[PlannedRun]) -> int:
+    """The bytes that are sure to be written."""
     needed = first_stage_bytes(folder, runs)
     for run in runs:
         whole = footprint.checkpoint_bytes(run) + footprint.array_bytes(run)
         needed += max(0, whole - _used(folder.run(run.spec.id).path))
-    return needed, _free(folder)
+    return needed
 
 
 def _free(folder: Folder) -> int:
@@ -139,7 +139,7 @@ def _free(folder: Folder) -> int:
 
 def check_disk(folder: Folder, runs: Sequence[PlannedRun]) -> None:
     """It counts what is sure to be written, and so refuses no study that fits."""
-    _check_room(folder, _disk(folder, runs)[0])
+    _check_room(folder, _needed(folder, runs))
 
 
 def _check_room(folder: Folder, needed: int) -> None:
@@ -152,7 +152,7 @@ def _check_room(folder: Folder, needed: int) -> None:
 
 def disk_note(folder: Folder, runs: Sequence[PlannedRun]) -> str:
     """For runs that may never be needed, and so are not refused."""
-    needed, free = _disk(folder, runs)
+    needed, free = _needed(folder, runs), _free(folder)
     return f"at least {size(needed)} of disk" + f", where only {size(free)} is free" * (needed > free)
 
 
